@@ -1,0 +1,2 @@
+class LocalDatabaseError(Exception):
+    """The local PostgreSQL cannot be found, created, started or stopped."""
