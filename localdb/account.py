@@ -23,7 +23,10 @@ def process_options() -> dict[str, Any]:
 
 def claim_directory(directory: Path) -> None:
     """Create or reuse a folder that only the caller and the server's account can enter."""
-    directory.mkdir(mode=0o700, exist_ok=True)
+    try:
+        directory.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise LocalDatabaseError(f"Cannot create {directory}: {error.strerror}.") from error
     found = directory.lstat()
     # The name may be predictable, and in a folder where anyone can write.
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():

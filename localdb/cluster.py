@@ -138,6 +138,7 @@ class Cluster:
         subprocess.run(
             [sys.executable, "-m", "localdb.janitor", chore, self.directory],
             cwd=Path(__file__).parent.parent,
+            env={**os.environ, "LOCALDB_BINDIR": str(self.programs)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

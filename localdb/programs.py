@@ -22,12 +22,13 @@ def find_programs(private_directory: Path) -> Path:
     if chosen == "wheel":
         return _wheel_programs(private_directory)
     if chosen:
-        if not _is_usable(Path(chosen)):
+        directory = Path(chosen).absolute()
+        if not _is_usable(directory):
             raise LocalDatabaseError(
                 f"LOCALDB_BINDIR is {chosen}, which holds no PostgreSQL server of version "
                 f"{OLDEST_VERSION} or later that the server's account can run."
             )
-        return Path(chosen).absolute()
+        return directory
     return next(filter(_is_usable, _installed()), None) or _wheel_programs(private_directory)
 
 

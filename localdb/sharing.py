@@ -14,11 +14,10 @@ from localdb.cluster import Cluster
 
 def project_cluster(project: Path) -> Cluster:
     """Where this user's cluster for this project lives. Nothing is created or started."""
-    if chosen := os.environ.get("LOCALDB_DIRECTORY"):
-        return Cluster(Path(chosen).absolute())
     # Not inside the project, whose path may be too long for a socket or closed to `nobody`.
+    parent = Path(os.environ.get("LOCALDB_PARENT") or "/var/tmp").absolute()
     digest = sha256(bytes(project.resolve())).hexdigest()[:12]
-    return Cluster(Path(f"/var/tmp/localdb-{os.geteuid()}-{digest}"))
+    return Cluster(parent / f"localdb-{os.geteuid()}-{digest}")
 
 
 @contextmanager
