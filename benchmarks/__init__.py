@@ -1,0 +1,1 @@
+"""Benchmarks of this project beside its peers. See `python -m benchmarks --help`."""

@@ -1,0 +1,41 @@
+"""procrastinate with concurrent jobs, batched defers, no history and no log line a job."""
+
+import os
+
+from procrastinate import App, PsycopgConnector
+
+from benchmarks import tally
+from benchmarks.contenders import Contender
+
+CHUNK = 5_000
+
+app = App(connector=PsycopgConnector(conninfo=os.environ["BENCHMARK_DATABASE_URL"]))
+
+
+@app.task(name="no_op")
+def no_op(number: int) -> None:
+    tally.no_op(number)
+
+
+class Procrastinate(Contender):
+    worker_command = (__name__,)
+    backlog = 1_500
+
+    def install(self) -> None:
+        self.cleanup.enter_context(app.open())
+        app.schema_manager.apply_schema()
+
+    def enqueue_each(self, numbers: range) -> None:
+        for number in numbers:
+            no_op.defer(number=number)
+
+    def enqueue_many(self, numbers: range) -> None:
+        for start in range(0, len(numbers), CHUNK):
+            no_op.batch_defer(*({"number": n} for n in numbers[start : start + CHUNK]))
+
+    def unfinished(self) -> int:
+        return self.count("procrastinate_jobs")
+
+
+if __name__ == "__main__":
+    app.run_worker(concurrency=8, delete_jobs="successful")
