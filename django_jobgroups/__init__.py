@@ -1,0 +1,36 @@
+"""Background jobs for Django on PostgreSQL, with job groups and lifecycle hooks."""
+
+from django_jobgroups import hooks, signals
+from django_jobgroups.context import JobContext, current_job
+from django_jobgroups.enqueueing import aenqueue_many, enqueue_many
+from django_jobgroups.exceptions import (
+    GroupClosed,
+    InvalidArguments,
+    InvalidResult,
+    JobInterrupted,
+    JobTimeout,
+    PermanentError,
+    Snooze,
+    UnknownJob,
+    WorkerCrashed,
+)
+from django_jobgroups.job import Job
+
+__all__ = [
+    "GroupClosed",
+    "InvalidArguments",
+    "InvalidResult",
+    "Job",
+    "JobContext",
+    "JobInterrupted",
+    "JobTimeout",
+    "PermanentError",
+    "Snooze",
+    "UnknownJob",
+    "WorkerCrashed",
+    "aenqueue_many",
+    "current_job",
+    "enqueue_many",
+    "hooks",
+    "signals",
+]

@@ -1,0 +1,66 @@
+"""System checks: mistakes that would otherwise show only when a job is enqueued or run."""
+
+from typing import Any
+
+from django.apps import apps
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from django_jobgroups import registry
+from django_jobgroups.conf import conf
+from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.models import JobRecord
+
+
+@checks.register("jobgroups")
+def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
+    try:
+        aliases = {conf().database, conf().listen_database or conf().database}
+    except ImproperlyConfigured as error:
+        return [checks.Error(str(error), id="django_jobgroups.E001")]
+    return [
+        checks.Error(
+            f"django_jobgroups needs PostgreSQL, but the database {alias!r} is "
+            f"{connections[alias].display_name}.",
+            hint='Name a PostgreSQL database in JOBGROUPS["DATABASE"].',
+            id="django_jobgroups.E002",
+        )
+        for alias in sorted(aliases)
+        if connections[alias].vendor != "postgresql"
+    ]
+
+
+@checks.register("jobgroups")
+def check_job_classes(**kwargs: Any) -> list[checks.CheckMessage]:
+    errors: list[checks.CheckMessage] = []
+    for definition in dict.fromkeys(registry.definitions.values()):
+        try:
+            definition.arguments.check()
+            if definition.options.keep_result:
+                definition.result.check()
+        except InvalidArguments as error:
+            errors.append(
+                checks.Error(
+                    str(error),
+                    hint="Import annotated types at run time, not under TYPE_CHECKING.",
+                    obj=definition.job_class,
+                    id="django_jobgroups.E003",
+                )
+            )
+    return errors
+
+
+@checks.register("jobgroups", checks.Tags.models)
+def check_references_to_jobs(**kwargs: Any) -> list[checks.CheckMessage]:
+    return [
+        checks.Error(
+            "A foreign key constraint on a job would keep workers from deleting it.",
+            hint="Add db_constraint=False, or store the job's id in a BigIntegerField.",
+            obj=field,
+            id="django_jobgroups.E004",
+        )
+        for model in apps.get_models(include_auto_created=True)
+        for field in model._meta.local_fields
+        if field.related_model is JobRecord and getattr(field, "db_constraint", False)
+    ]

@@ -1,0 +1,112 @@
+"""The ``JOBGROUPS`` setting, parsed once."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_jobgroups.validation import check_delay, check_period, check_queue
+
+DEFAULTS: dict[str, Any] = {
+    "DATABASE": "default",
+    "LISTEN_DATABASE": "default",
+    "WORKER_TIMEOUT": timedelta(seconds=30),
+    "POLL_INTERVAL": timedelta(seconds=1),
+    "KEEP_FINISHED": timedelta(days=7),
+    "RATE_LIMITS": {},
+    "SCHEDULE": {},
+}
+SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """A token bucket that stays under ``count`` starts, plus 10%, in any window of ``seconds``."""
+
+    count: int
+    seconds: int
+
+    @property
+    def tokens_per_second(self) -> float:
+        # The 3% leave room for the varying time between a claim and its start.
+        return 0.97 * self.count / self.seconds
+
+    @property
+    def capacity(self) -> float:
+        return max(1, 0.08 * self.count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conf:
+    database: str
+    listen_database: str | None
+    worker_timeout: timedelta
+    poll_interval: timedelta
+    keep_finished: timedelta
+    rate_limits: Mapping[str, RateLimit]
+    schedule: Mapping[str, Any]
+
+
+@cache
+def conf() -> Conf:
+    try:
+        return _parse(getattr(settings, "JOBGROUPS", {}))
+    except (TypeError, ValueError) as error:
+        raise ImproperlyConfigured(f"JOBGROUPS: {error}") from None
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **kwargs: object) -> None:
+    if setting == "JOBGROUPS":
+        conf.cache_clear()
+
+
+def _parse(given: dict[str, Any]) -> Conf:
+    _check_mapping("the setting", given)
+    for name in given:
+        if name not in DEFAULTS:
+            raise ValueError(f"unknown setting {name!r}; the settings are {', '.join(DEFAULTS)}.")
+    # Notifications never leave their database, so listen where the jobs are.
+    values = {**DEFAULTS, "LISTEN_DATABASE": given.get("DATABASE", "default"), **given}
+
+    _check_alias("DATABASE", values["DATABASE"])
+    if values["LISTEN_DATABASE"] is not None:
+        _check_alias("LISTEN_DATABASE", values["LISTEN_DATABASE"])
+    check_period("WORKER_TIMEOUT", values["WORKER_TIMEOUT"])
+    check_period("POLL_INTERVAL", values["POLL_INTERVAL"])
+    check_delay("KEEP_FINISHED", values["KEEP_FINISHED"])
+    if values["KEEP_FINISHED"] < timedelta(0):
+        raise ValueError("KEEP_FINISHED must not be negative.")
+    _check_mapping("SCHEDULE", values["SCHEDULE"])
+    _check_mapping("RATE_LIMITS", values["RATE_LIMITS"])
+    values["RATE_LIMITS"] = {
+        queue: _parse_rate(queue, rate) for queue, rate in values["RATE_LIMITS"].items()
+    }
+    return Conf(**{name.lower(): value for name, value in values.items()})
+
+
+def _check_mapping(what: str, value: object) -> None:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{what} must be a dict, not {value!r}.")
+
+
+def _check_alias(what: str, alias: object) -> None:
+    if alias not in list(settings.DATABASES):
+        raise ValueError(f"{what} is {alias!r}, which is not in DATABASES.")
+
+
+def _parse_rate(queue: str, rate: object) -> RateLimit:
+    check_queue("A queue in RATE_LIMITS", queue)
+    match = re.fullmatch(r"([1-9][0-9]{0,8})/([smh])", str(rate))
+    if not match:
+        raise ValueError(
+            f"RATE_LIMITS[{queue!r}] is {rate!r}; write a rate such as '50/s', '10/m' or '1/h'."
+        )
+    return RateLimit(int(match[1]), SECONDS_BY_UNIT[match[2]])

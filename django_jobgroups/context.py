@@ -1,0 +1,78 @@
+"""``current_job()``: what a running job knows about itself."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.apps import apps
+
+from django_jobgroups.arguments import METADATA
+from django_jobgroups.exceptions import Stopping
+from django_jobgroups.store import groups
+from django_jobgroups.store.claim import Claim
+
+if TYPE_CHECKING:
+    from django_jobgroups.models import JobGroup
+
+
+class JobContext:
+    """One attempt of one job."""
+
+    def __init__(self, claim: Claim, worker_is_stopping: Callable[[], bool]) -> None:
+        self._claim = claim
+        self._worker_is_stopping = worker_is_stopping
+
+    def __str__(self) -> str:
+        return f"Job {self.id} {self.name!r} (attempt {self.attempt})"
+
+    @property
+    def id(self) -> int:
+        return self._claim.id
+
+    @property
+    def name(self) -> str:
+        return self._claim.name
+
+    @property
+    def attempt(self) -> int:
+        """The number of this attempt, from 1."""
+        return self._claim.attempts + 1
+
+    @property
+    def group_id(self) -> int | None:
+        return self._claim.group_id or self._claim.ended_group_id
+
+    @cached_property
+    def group(self) -> "JobGroup | None":
+        """The job's group or, for a completion or cancellation job, the group that ended."""
+        if self.group_id is None:
+            return None
+        group: JobGroup = apps.get_model("django_jobgroups.JobGroup").objects.get(pk=self.group_id)
+        return group
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """What ``job_enqueuing`` receivers added."""
+        return METADATA.load(self._claim.metadata) if self._claim.metadata else {}
+
+    def raise_if_stopping(self) -> None:
+        """Give the job up if its group was cancelled or its worker is shutting down."""
+        group_id = self._claim.group_id
+        if self._worker_is_stopping() or (group_id and not groups.is_active(group_id)):
+            raise Stopping
+
+
+running_job: ContextVar[JobContext | None] = ContextVar("running_job", default=None)
+
+
+def current_job() -> JobContext:
+    """The attempt that this code runs in."""
+    if context := running_job.get():
+        return context
+    raise LookupError("current_job() was called outside a job.")
+
+
+def current_claim() -> Claim | None:
+    context = running_job.get()
+    return context._claim if context else None

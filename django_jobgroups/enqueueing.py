@@ -1,0 +1,205 @@
+"""From a job object to its row: options, hooks, signals and serialisation."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import nullcontext
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.apps import apps
+from django.conf import settings
+from django.utils import timezone
+
+from django_jobgroups import signals, validation, wrapping
+from django_jobgroups.arguments import MAX_BYTES, METADATA
+from django_jobgroups.awaiting import resolve
+from django_jobgroups.context import current_claim
+from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.store import database
+from django_jobgroups.store import enqueue as store
+from django_jobgroups.store.enqueue import Draft, Placement
+
+if TYPE_CHECKING:
+    from django_jobgroups.job import Job
+    from django_jobgroups.models import JobRecord
+
+T = TypeVar("T")
+
+CHUNK_JOBS = 2000
+CHUNK_CHARACTERS = 4_000_000
+
+
+class EnqueueOptions(TypedDict, total=False):
+    queue: str | None
+    priority: int | None
+    run_after: datetime | timedelta | None
+
+
+def enqueue(
+    job: "Job",
+    group_id: int | None = None,
+    /,
+    *,
+    unique_key: str | None = None,
+    **options: Unpack[EnqueueOptions],
+) -> "JobRecord":
+    if unique_key is not None:
+        if group_id:
+            raise ValueError("unique_key is refused for a group's members.")
+        validation.check_label("unique_key", unique_key)
+    placement = place(options)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        if group_id:
+            return store.insert_member(draft, placement, group_id, current_claim())
+        return store.insert(draft, placement, unique_key)
+
+    row = submit(job, placement, write)
+    is_new = row.pop("is_new")
+    record: JobRecord = apps.get_model("django_jobgroups.JobRecord").from_row(row)
+    if is_new:
+        announce([job])
+    return record
+
+
+def enqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
+    """Store all the jobs or none, a chunk at a time, and return their number."""
+    return enqueue_into(None, jobs, options)
+
+
+async def aenqueue_many(
+    jobs: Iterable["Job"] | AsyncIterable["Job"], /, **options: Unpack[EnqueueOptions]
+) -> int:
+    return await sync_to_async(enqueue_many)(synchronous(jobs), **options)
+
+
+def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
+    placement = place(options)
+    with database.atomic():
+        writer = store.BulkWriter(placement, group_id, current_claim())
+        for chunk, drafts in _chunks(jobs, placement):
+            writer.write(drafts)
+            announce(chunk)
+        return writer.finish()
+
+
+def _chunks(
+    jobs: Iterable["Job"], placement: Placement
+) -> Iterator[tuple[list["Job"], list[Draft]]]:
+    # A chunk is complete before it is written: a query during COPY would hang.
+    chunk: list[Job] = []
+    drafts: list[Draft] = []
+    characters = 0
+    for job in jobs:
+        draft = submit(job, placement, keep)
+        chunk.append(job)
+        drafts.append(draft)
+        characters += len(draft.arguments) + len(draft.metadata)
+        if len(drafts) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
+            yield chunk, drafts
+            chunk, drafts, characters = [], [], 0
+    if drafts:
+        yield chunk, drafts
+
+
+def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
+    """Run the enqueue hooks and receivers, serialise the job, and pass it to ``write``."""
+    if isinstance(job, type) or not hasattr(job, "_definition"):
+        raise TypeError(f"Expected an instance of a Job subclass, not {job!r}.")
+    if not signals.job_enqueuing.receivers:
+        return write(_draft(job, placement, {}))
+
+    metadata: dict[str, Any] = {}
+    wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
+    entered: list[wrapping.Wrapper] = []
+    # A wrapper that raises after its yield must take the row back.
+    with database.atomic() if wrappers and write is not keep else nullcontext():
+        try:
+            for wrapper in wrappers:
+                wrapping.enter(entered, wrapper)
+            written = write(_draft(job, placement, metadata))
+        except BaseException as error:
+            wrapping.unwind(entered, error)
+            raise
+        if late_error := wrapping.unwind(entered, None):
+            raise late_error
+    return written
+
+
+def keep(draft: Draft) -> Draft:
+    """The ``write`` of callers that store the draft later."""
+    return draft
+
+
+def announce(jobs: Iterable["Job"]) -> None:
+    if signals.job_enqueued.receivers:
+        for job in jobs:
+            signals.job_enqueued.notify(type(job), job=job)
+
+
+def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
+    definition = job._definition
+    if definition.is_abstract:
+        raise TypeError(f"{type(job).__name__} has no perform() method.")
+    for hook in definition.hooks.before_job_enqueue:
+        resolve(hook(job))
+    resolve(job.on_enqueue())
+
+    options = definition.options
+    draft = Draft(
+        options.name,
+        placement.queue or options.queue,
+        options.priority if placement.priority is None else placement.priority,
+        definition.arguments.dump(job),
+        METADATA.dump(metadata) if metadata else "",
+    )
+    if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
+        raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
+    return draft
+
+
+def place(options: EnqueueOptions) -> Placement:
+    """Check the enqueue options."""
+    for name in options:
+        if name == "unique_key":
+            raise ValueError("unique_key is refused in bulk and for a group's jobs.")
+        if name not in EnqueueOptions.__annotations__:
+            raise TypeError(f"Unknown option {name!r}; use queue, priority or run_after.")
+    if (queue := options.get("queue")) is not None:
+        validation.check_queue("queue", queue)
+    if (priority := options.get("priority")) is not None:
+        validation.check_priority("priority", priority)
+
+    match options.get("run_after"):
+        case None:
+            return Placement(queue, priority)
+        case timedelta() as delay:
+            validation.check_delay("run_after", delay)
+            return Placement(queue, priority, delay=delay.total_seconds())
+        case datetime() as moment if timezone.is_aware(moment):
+            return Placement(queue, priority, run_at=moment)
+        case datetime() as moment if not settings.USE_TZ:
+            aware = timezone.make_aware(moment, timezone.get_default_timezone())
+            return Placement(queue, priority, run_at=aware)
+        case other:
+            raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
+
+
+def synchronous(items: Iterable[T] | AsyncIterable[T]) -> Iterator[T]:
+    """Iterate over either kind, from inside ``sync_to_async``."""
+    if isinstance(items, Iterable):
+        yield from items
+        return
+    iterator = aiter(items)
+    while batch := async_to_sync(_next_batch)(iterator):
+        yield from batch
+
+
+async def _next_batch(iterator: AsyncIterator[T]) -> list[T]:
+    # Each switch of threads costs as much as serialising dozens of jobs.
+    batch = []
+    async for item in iterator:
+        batch.append(item)
+        if len(batch) == 100:
+            break
+    return batch

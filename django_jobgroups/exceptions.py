@@ -1,0 +1,48 @@
+from datetime import timedelta
+
+from django_jobgroups.validation import check_delay
+
+
+class InvalidArguments(ValueError):
+    """A job's arguments would not reach it unchanged, or cannot be loaded."""
+
+
+class GroupClosed(Exception):
+    """The group takes no more jobs from this caller."""
+
+
+class Snooze(Exception):
+    """Raise in a job to run it again later without using an attempt."""
+
+    def __init__(self, delay: timedelta) -> None:
+        check_delay("A snooze", delay)
+        super().__init__(delay)
+        self.delay = delay
+
+
+class PermanentError(Exception):
+    """Raise in a job to fail it at once, whatever attempts it has left."""
+
+
+class InvalidResult(PermanentError):
+    """A ``keep_result`` job returned a value that would not come back unchanged."""
+
+
+class UnknownJob(PermanentError):
+    """For a whole day, workers have not known the job's name."""
+
+
+class WorkerCrashed(PermanentError):
+    """The job killed its process several times while it ran alone."""
+
+
+class JobInterrupted(PermanentError):
+    """An ``at_most_once`` job was started, and nobody knows how far it got."""
+
+
+class JobTimeout(Exception):
+    """The attempt ran for longer than ``Meta.timeout``."""
+
+
+class Stopping(BaseException):
+    """Unwinds a job that is to be handed back; ``except Exception`` must not catch it."""

@@ -1,0 +1,96 @@
+"""The base class of all jobs."""
+
+import inspect
+import random
+from abc import abstractmethod
+from dataclasses import Field, dataclass, field
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+from asgiref.sync import sync_to_async
+
+from django_jobgroups import enqueueing, registry
+
+if TYPE_CHECKING:
+    from django_jobgroups.models import JobRecord
+
+DAY = 24 * 3600
+
+
+def default_retry_delay(attempt: int) -> timedelta:
+    # The jitter spreads out jobs that failed together.
+    return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field, Field))
+class Job:
+    """Subclass it, annotate the arguments as fields, and write ``perform``."""
+
+    _definition: ClassVar[registry.Definition]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        try:
+            for name in inspect.get_annotations(cls):
+                if name in RESERVED_NAMES:
+                    raise TypeError(f"{name} cannot be a field: Job uses that name.")
+            dataclass(cls, kw_only=True)
+            cls._definition = registry.Definition(cls)
+            registry.register(cls._definition)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{cls.__name__}: {error}") from None
+
+    @abstractmethod
+    def perform(self) -> Any:
+        """Do the work. May be ``async def``."""
+        raise NotImplementedError(f"{type(self).__name__} has no perform() method.")
+
+    def retry_delay(self, attempt: int) -> timedelta:
+        """How long to wait after the given attempt, counted from 1, has raised."""
+        return default_retry_delay(attempt)
+
+    def enqueue(
+        self,
+        *,
+        queue: str | None = None,
+        priority: int | None = None,
+        run_after: datetime | timedelta | None = None,
+        unique_key: str | None = None,
+    ) -> "JobRecord":
+        """Store the job, as part of the caller's transaction."""
+        return enqueueing.enqueue(
+            self, queue=queue, priority=priority, run_after=run_after, unique_key=unique_key
+        )
+
+    async def aenqueue(
+        self,
+        *,
+        queue: str | None = None,
+        priority: int | None = None,
+        run_after: datetime | timedelta | None = None,
+        unique_key: str | None = None,
+    ) -> "JobRecord":
+        return await sync_to_async(self.enqueue)(
+            queue=queue, priority=priority, run_after=run_after, unique_key=unique_key
+        )
+
+    def on_enqueue(self) -> Any:
+        """Called before the job is stored."""
+
+    def on_before(self) -> Any:
+        """Called before each ``perform``."""
+
+    def on_success(self) -> Any:
+        """Called after ``perform`` has returned."""
+
+    def on_error(self, error: BaseException, /) -> Any:
+        """Called after each attempt that raised."""
+
+    def on_after(self) -> Any:
+        """Called after each attempt, however it went."""
+
+    def on_failure(self, error: BaseException, /) -> Any:
+        """Called when the job has failed for good."""
+
+
+RESERVED_NAMES = {"Meta", "_definition", *(name for name in vars(Job) if not name.startswith("_"))}

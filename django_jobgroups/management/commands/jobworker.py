@@ -1,0 +1,139 @@
+import signal
+import sys
+import threading
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import fields
+from typing import Any
+
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError
+from django.db.migrations.executor import MigrationExecutor
+
+from django_jobgroups.models import JobRecord
+from django_jobgroups.store import database
+from django_jobgroups.worker.config import WorkerConfig
+from django_jobgroups.worker.connections import worker_settings
+from django_jobgroups.worker.health import serve_health
+from django_jobgroups.worker.logs import configure_logging
+from django_jobgroups.worker.supervisor import CannotStart, Supervisor
+
+
+class Command(BaseCommand):
+    help = "Runs background jobs until it is stopped."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("--queues", type=queue_names, default=(), help="Comma-separated. Default: all.")
+        add("--processes", type=positive, default=1, help="Default: %(default)s.")
+        add("--threads", type=positive, default=4, help="In each process. Default: %(default)s.")
+        add("--burst", action="store_true", help="Exit when nothing is left to run.")
+        add(
+            "--grace",
+            type=seconds,
+            default=25,
+            metavar="SECONDS",
+            help="How long a stop waits for running jobs. Default: %(default)s.",
+        )
+        add("--max-jobs", type=positive, metavar="N", help="Replace a process after N jobs.")
+        add(
+            "--max-memory",
+            type=positive,
+            metavar="MB",
+            help="Replace a process that grows past MB.",
+        )
+        add(
+            "--health-port",
+            metavar="[ADDRESS:]PORT",
+            help="Answer HTTP probes here. Default address: 127.0.0.1.",
+        )
+
+    def handle(self, **options: Any) -> None:
+        if isinstance(options["queues"], str):  # call_command() does not parse its keywords.
+            options["queues"] = queue_names(options["queues"])
+        if options["max_memory"] and sys.platform == "win32":
+            raise CommandError("--max-memory is not available on Windows.")
+        config = WorkerConfig(
+            **{f.name: options[f.name] for f in fields(WorkerConfig) if f.name in options}
+        )
+        configure_logging(config.verbosity)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(supervisor_connection())
+                require_migrations()
+                supervisor = Supervisor(config)
+                if options["health_port"]:
+                    host, port = address(options["health_port"])
+                    stack.enter_context(serve_health(host, port, supervisor.is_healthy))
+                stack.enter_context(stopping_on_signals(supervisor))
+                supervisor.run()
+        except (CannotStart, ImproperlyConfigured) as error:
+            raise CommandError(error) from error
+
+
+@contextmanager
+def supervisor_connection() -> Iterator[None]:
+    """Swap in a connection that is set up to last."""
+    original = database.connection()
+    own = type(original)(worker_settings(original.settings_dict, "jobworker"), original.alias)
+    db.connections[original.alias] = own
+    try:
+        with closing(own):
+            yield
+    finally:
+        db.connections[original.alias] = original
+
+
+def require_migrations() -> None:
+    connection = database.connection()
+    try:
+        executor = MigrationExecutor(connection)
+        has_tables = JobRecord._meta.db_table in connection.introspection.table_names()
+    except db.OperationalError as error:
+        raise CommandError(f"Cannot reach the database {connection.alias!r}: {error}") from error
+    latest = executor.loader.graph.leaf_nodes("django_jobgroups")
+    # A test database may have the tables and no record of migrations.
+    is_recorded = any(app == "django_jobgroups" for app, _ in executor.loader.applied_migrations)
+    if not has_tables or (is_recorded and executor.migration_plan(latest)):
+        raise CommandError(
+            "django_jobgroups has unapplied migrations. "
+            f"Run `manage.py migrate --database {connection.alias}`."
+        )
+
+
+@contextmanager
+def stopping_on_signals(supervisor: Supervisor) -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, lambda *_: supervisor.request_stop())
+                stack.callback(signal.signal, number, previous)
+        yield
+
+
+def queue_names(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+    if "" in names:
+        raise ArgumentTypeError(f"{text!r} has an empty queue name")
+    return names
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
+def address(value: str | int) -> tuple[str, int]:
+    host, _, port = str(value).rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise CommandError(f"--health-port: {port!r} is not a port.")
+    return host.strip("[]") or "127.0.0.1", int(port)

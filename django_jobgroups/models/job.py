@@ -1,0 +1,161 @@
+"""A job's row, from enqueueing until it succeeds or is deleted."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from django.apps import apps
+from django.core.exceptions import EmptyResultSet
+from django.db import models
+from django.db.models import F, ProtectedError, Q
+from django.db.models.functions import Coalesce
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.models.base import (
+    PinnedQuerySet,
+    StoredJob,
+    Table,
+    alters_data,
+    loose_group_key,
+)
+from django_jobgroups.models.settling import settle_on_commit
+from django_jobgroups.models.tables import Result
+from django_jobgroups.store import database, review
+
+
+class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
+    @alters_data
+    def retry(self) -> None:
+        """Give the failed jobs their attempts again. Those of ended groups move to new groups."""
+        failed = self.filter(state=JobRecord.State.FAILED)
+        groups = apps.get_model("django_jobgroups.JobGroup").objects
+        with database.own_transaction():
+            review.retry(failed.as_selection(), None, None)
+            for group in groups.filter(pk__in=failed.values("group")):
+                group.retry_failed(among=failed)
+
+    @alters_data
+    def run_now(self) -> int:
+        """Make the scheduled jobs due, and return their number."""
+        return review.run_now(self.as_selection())
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Delete the jobs, which their groups count as cancelled. Refused if one is running."""
+        with database.own_transaction():
+            self._refuse_running()
+            group_ids = set(self.exclude(group=None).order_by().values_list("group").distinct())
+            count = review.delete(self.as_selection())
+            self._refuse_running()  # One may have been claimed meanwhile.
+            settle_on_commit(group_id for (group_id,) in group_ids)
+        return count, {self.model._meta.label: count}
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+    def as_selection(self) -> str:
+        """The SQL that selects these jobs' ids."""
+        query = self.order_by().values("pk").query
+        try:
+            sql, parameters = query.get_compiler(self.db).as_sql()
+        except EmptyResultSet:
+            return "SELECT 0 WHERE false"
+        with database.cursor() as cursor:
+            return cursor.mogrify(sql, parameters)
+
+    def _refuse_running(self) -> None:
+        if running := self.filter(state=JobRecord.State.RUNNING).only("name").first():
+            raise ProtectedError(f"Job {running.pk} is running and cannot be deleted.", {running})
+
+
+JobRecordManager = models.Manager.from_queryset(JobRecordQuerySet)
+
+
+class JobRecord(StoredJob):
+    class State(models.TextChoices):
+        READY = "ready", _("runnable")
+        RUNNING = "running", _("running")
+        SCHEDULED = "scheduled", _("scheduled")
+        HELD = "held", _("held by its group")
+        FAILED = "failed", _("failed")
+
+    state = models.TextField(choices=State, db_collation="C")
+    ended_group = loose_group_key(null=True, blank=True)
+    metadata = models.TextField(blank=True)
+    # Cleared by the claim: from then on, a new job with the key is accepted.
+    unique_key = models.TextField(null=True, blank=True)  # noqa: DJ001
+    claim = models.IntegerField(db_default=0)
+    failed_at = models.DateTimeField(null=True, blank=True)
+    error_type = models.TextField(db_default="", blank=True)
+    last_error = models.TextField(db_default="", blank=True)
+    crashes = models.SmallIntegerField(db_default=0)
+    quarantined = models.BooleanField(db_default=False)
+    interruption = models.TextField(db_default="", blank=True)
+    unknown_since = models.DateTimeField(null=True, blank=True)
+
+    editable_fields = ("queue", "priority")
+
+    objects: ClassVar["JobRecordManager[JobRecord]"] = JobRecordManager()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_job"
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+        default_permissions = ("view", "delete")
+        permissions = [
+            ("retry_jobrecord", "Can retry failed job"),
+            ("run_now_jobrecord", "Can run scheduled job now"),
+        ]
+        indexes = [
+            models.Index(
+                *("quarantined", "queue", "priority", Coalesce("group", 0), "id"),
+                name="jobgroups_job_ready",
+                condition=Q(state="ready"),
+            ),
+            models.Index(
+                "state", "group", F("priority").desc(), "id", name="jobgroups_job_members"
+            ),
+            models.Index(
+                name="jobgroups_job_scheduled", fields=["run_after"], condition=Q(state="scheduled")
+            ),
+            models.Index(
+                name="jobgroups_job_callback",
+                fields=["ended_group"],
+                condition=Q(ended_group__isnull=False),
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                name="jobgroups_job_unique_key",
+                fields=["unique_key"],
+                condition=Q(unique_key__isnull=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} #{self.pk}"
+
+    @alters_data
+    def retry(self) -> None:
+        """If the job has failed, give it all its attempts again."""
+        self._as_queryset().retry()
+        self._refresh_if_present()
+
+    @alters_data
+    def run_now(self) -> None:
+        """If the job is scheduled for later, make it due."""
+        self._as_queryset().run_now()
+        self._refresh_if_present()
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        return self._as_queryset().delete()
+
+    def result(self) -> Any:
+        """The return value of a ``keep_result`` job; ``LookupError`` until it has succeeded."""
+        if kept := Result.objects.filter(pk=self.pk).first():
+            return kept.load()
+        raise LookupError(f"Job {self.pk} has no kept result.")
+
+    def _as_queryset(self) -> JobRecordQuerySet:
+        return JobRecord.objects.filter(pk=self.pk)
+
+    def _refresh_if_present(self) -> None:
+        with suppress(JobRecord.DoesNotExist):
+            self.refresh_from_db()

@@ -1,0 +1,120 @@
+"""The small tables behind jobs and groups."""
+
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from django_jobgroups import registry
+from django_jobgroups.models.base import StoredJob, Table, loose_group_key
+
+
+class LedgerEntry(Table):
+    """A change to a group. Its progress is the sum of its entries."""
+
+    group = loose_group_key()
+    settled = models.BooleanField(db_default=False)
+    added = models.BigIntegerField(db_default=0)
+    succeeded = models.BigIntegerField(db_default=0)
+    failed = models.BigIntegerField(db_default=0)
+    cancelled = models.BigIntegerField(db_default=0)
+    first_success_at = models.DateTimeField(null=True)
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_ledger"
+        indexes = [
+            models.Index(name="jobgroups_ledger_group", fields=["group"]),
+            models.Index(
+                name="jobgroups_ledger_unsettled", fields=["group"], condition=Q(settled=False)
+            ),
+        ]
+
+
+class Stage(Table):
+    """``later`` was created with ``after=[earlier]``."""
+
+    earlier = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_later")
+    later = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_earlier")
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_stage"
+
+
+class Callback(Table):
+    """A serialised job, to be enqueued if its group ends in the state ``event``."""
+
+    group = models.ForeignKey("JobGroup", models.CASCADE, related_name="callbacks")
+    event = models.TextField()
+    name = models.TextField()
+    queue = models.TextField()
+    priority = models.SmallIntegerField()
+    arguments = models.TextField()
+    metadata = models.TextField()
+    run_at = models.DateTimeField(null=True)
+    delay = models.FloatField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_callback"
+
+
+class Result(StoredJob):
+    """A ``keep_result`` job that has succeeded."""
+
+    id = models.BigIntegerField(primary_key=True)
+    value = models.TextField()
+    finished_at = models.DateTimeField(db_default=Now())
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_result"
+        indexes = [
+            models.Index(
+                name="jobgroups_result_group",
+                fields=["group", "id"],
+                condition=Q(group__isnull=False),
+            ),
+            models.Index(
+                name="jobgroups_result_expiry",
+                fields=["finished_at"],
+                condition=Q(group__isnull=True),
+            ),
+        ]
+
+    def load(self) -> Any:
+        return registry.load_result(self.name, self.value)
+
+
+class Worker(Table):
+    """One worker process. Its supervisor renews the row; once it is gone, its jobs are orphans."""
+
+    host = models.TextField()
+    pid = models.IntegerField(help_text="The supervisor's process id.")
+    queues = models.JSONField(help_text="Empty for all queues.")
+    threads = models.IntegerField()
+    started_at = models.DateTimeField(db_default=Now())
+    heartbeat_at = models.DateTimeField(db_default=Now())
+    expires_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_worker"
+
+
+class Bucket(Table):
+    """The starts that a rate-limited queue has saved up."""
+
+    queue = models.TextField(primary_key=True)
+    tokens = models.FloatField()
+    filled_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_bucket"
+
+
+class ScheduleSlot(Table):
+    """The time up to which a ``SCHEDULE`` entry has been dealt with."""
+
+    name = models.TextField(primary_key=True)
+    fired_until = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_schedule"

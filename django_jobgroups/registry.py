@@ -1,0 +1,68 @@
+"""The job classes by name. A stored name is only ever looked up here, never imported."""
+
+import dataclasses
+import inspect
+from functools import cached_property
+from typing import Any, get_type_hints
+
+import msgspec
+
+from django_jobgroups.arguments import Codec
+from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.hooks import collect_hooks
+from django_jobgroups.options import read_options
+
+METHODS = ("perform", "on_enqueue", "on_before", "on_success", "on_error", "on_failure", "on_after")
+
+
+class Definition:
+    """What is worked out once for each job class."""
+
+    def __init__(self, job_class: type[Any]) -> None:
+        self.job_class = job_class
+        self.options = read_options(job_class, [f.name for f in dataclasses.fields(job_class)])
+        self.hooks = collect_hooks(job_class)
+        self.arguments = Codec(job_class.__name__, job_class)
+        self.timeout_seconds = self.options.timeout.total_seconds()
+        self.is_async = any(
+            inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
+            for method in [*self.hooks, *(getattr(job_class, name) for name in METHODS)]
+        )
+        perform = job_class.perform
+        self.is_abstract = getattr(perform, "__isabstractmethod__", False)
+        if inspect.isgeneratorfunction(perform) or inspect.isasyncgenfunction(perform):
+            raise TypeError("perform() must not yield: its body would never run.")
+        if self.options.atomic and inspect.iscoroutinefunction(perform):
+            raise TypeError("An async job cannot be atomic: Django has no async transactions.")
+
+    @cached_property
+    def result(self) -> Codec:
+        label = f"The result of {self.job_class.__name__}"
+        try:
+            hints = get_type_hints(self.job_class.perform, include_extras=True)
+        except NameError as error:
+            raise InvalidArguments(f"{label} has an unusable annotation: {error}") from error
+        return Codec(label, hints.get("return", Any))
+
+
+definitions: dict[str, Definition] = {}
+
+
+def register(definition: Definition) -> None:
+    names = [definition.options.name, *definition.options.aliases]
+    for name in names:
+        other = definitions.get(name)
+        # The same path is the same class, defined anew by a reload or a test.
+        if other and _path_of(other) != _path_of(definition):
+            raise ValueError(f"The name {name!r} already belongs to {_path_of(other)}.")
+    definitions.update(dict.fromkeys(names, definition))
+
+
+def load_result(name: str, text: str) -> Any:
+    """Load a kept result as its job declares it, or as plain JSON if the class is gone."""
+    definition = definitions.get(name)
+    return definition.result.load(text) if definition else msgspec.json.decode(text)
+
+
+def _path_of(definition: Definition) -> str:
+    return f"{definition.job_class.__module__}.{definition.job_class.__qualname__}"

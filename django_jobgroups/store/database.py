@@ -1,0 +1,111 @@
+"""Running statements on the jobs' database."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.rows import RowFactory, dict_row, tuple_row
+
+from django_jobgroups.conf import conf
+
+Row = tuple[Any, ...]
+
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+
+# A queue's statistics are always stale, so leave the planner nothing but the intended index.
+# The penalties would otherwise switch JIT on.
+PLANNED = f"""{READ_COMMITTED}
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_sort = off; SET LOCAL jit = off;
+"""
+
+
+def connection() -> BaseDatabaseWrapper:
+    wrapper = connections[conf().database]
+    if wrapper.vendor != "postgresql":
+        raise ImproperlyConfigured(
+            f"django_jobgroups needs PostgreSQL, but the database {wrapper.alias!r} is "
+            f"{wrapper.display_name}."
+        )
+    return wrapper
+
+
+def atomic() -> transaction.Atomic:
+    """A transaction at the project's isolation level, or a savepoint in the caller's."""
+    return transaction.atomic(using=connection().alias)
+
+
+def on_commit(function: Callable[[], object]) -> None:
+    wrapper = connection()
+    if wrapper.in_atomic_block:
+        wrapper.on_commit(function)
+    else:
+        function()
+
+
+@contextmanager
+def own_transaction() -> Iterator[None]:
+    """A short transaction in which each statement sees the latest commits."""
+    is_outermost = connection().get_autocommit()
+    with atomic():
+        if is_outermost:
+            # A process that freezes in here must not keep its locks.
+            milliseconds = int(conf().worker_timeout.total_seconds() * 1000)
+            execute(f"{PLANNED} SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+        yield
+
+
+@contextmanager
+def cursor() -> Iterator[psycopg.ClientCursor[Row]]:
+    """A cursor that takes several statements at once and never prepares one, as PgBouncer needs."""
+    wrapper = connection()
+    wrapper.validate_no_broken_transaction()
+    try:
+        with (
+            wrapper.cursor(),  # Connects and checks the connection's health.
+            wrapper.wrap_database_errors,
+            psycopg.ClientCursor(wrapper.connection) as client_cursor,
+        ):
+            yield client_cursor
+    except Exception as error:
+        if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
+            error.add_note(f"Run `manage.py migrate --database {wrapper.alias}`.")
+        raise
+
+
+def execute_all(
+    sql: str, prelude: str = PLANNED, rows_as: RowFactory[Any] = tuple_row, /, **parameters: Any
+) -> list[list[Any]]:
+    """Run statements in one round trip and return the rows of each that has any.
+
+    Outside a transaction they form their own, which starts with ``prelude``.
+    """
+    with cursor() as results:
+        results.execute(prelude + sql if results.connection.autocommit else sql, parameters)
+        results.row_factory = rows_as
+        row_sets = []
+        while True:
+            if results.rownumber is not None:
+                row_sets.append(results.fetchall())
+            if not results.nextset():
+                return row_sets
+
+
+def execute(sql: str, prelude: str = PLANNED, /, **parameters: Any) -> list[Row]:
+    """As ``execute_all``, returning only the last rows."""
+    row_sets = execute_all(sql, prelude, **parameters)
+    return row_sets[-1] if row_sets else []
+
+
+def execute_named(sql: str, prelude: str = PLANNED, /, **parameters: Any) -> list[dict[str, Any]]:
+    """As ``execute``, with each row as a dict."""
+    return execute_all(sql, prelude, dict_row, **parameters)[-1]
+
+
+def array(numbers: Iterable[int]) -> str:
+    """An array literal, built many times faster than psycopg adapts a list."""
+    return "{" + ",".join(map(str, numbers)) + "}"

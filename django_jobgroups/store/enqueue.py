@@ -1,0 +1,180 @@
+"""Inserting jobs, alone or into a group."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from django_jobgroups.exceptions import GroupClosed
+from django_jobgroups.store import database
+from django_jobgroups.store.claim import Claim
+from django_jobgroups.store.fragments import NOW, UNGATED
+from django_jobgroups.store.wakeups import Topic, wake
+
+
+class Draft(msgspec.Struct, gc=False):
+    """A serialised job."""
+
+    name: str
+    queue: str
+    priority: int
+    arguments: str
+    metadata: str
+
+
+class Placement(msgspec.Struct):
+    """Checked enqueue options: the job is due at ``run_at``, or else in ``delay`` seconds."""
+
+    queue: str | None = None
+    priority: int | None = None
+    run_at: datetime | None = None
+    delay: float = 0
+
+
+COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
+VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
+RUN_AFTER = f"coalesce(%(run_at)s::timestamptz, {NOW} + %(delay)s * interval '1 second')"
+
+ENTRY = f"""
+    SELECT {RUN_AFTER} AS run_after,
+           CASE WHEN {RUN_AFTER} > {NOW} THEN 'scheduled' ELSE 'ready' END AS entry_state
+"""
+
+INSERT = f"""
+    INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
+    SELECT {VALUES}, run_after, entry_state, %(unique_key)s FROM ({ENTRY}) AS entry
+"""
+
+# The update locks the waiting job, so that it cannot start before the caller's data is committed.
+OR_FIND_WAITING = """
+    ON CONFLICT (unique_key) WHERE unique_key IS NOT NULL
+    DO UPDATE SET unique_key = excluded.unique_key
+    RETURNING *, xmax = 0 AS is_new
+"""
+
+# FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
+ADMISSION = f"""
+    SELECT id, {RUN_AFTER} AS run_after,
+           CASE WHEN {RUN_AFTER} > {NOW} THEN 'scheduled'
+                WHEN {UNGATED} THEN 'ready' ELSE 'held' END AS entry_state
+    FROM jobgroups_group
+    WHERE id = %(group_id)s AND state = 'active' AND (NOT queueing_complete OR {{is_insider}})
+    FOR KEY SHARE
+"""
+
+IS_RUNNING = "EXISTS (SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s)"
+
+IS_IN_EARLIER_STAGE = """
+    %(caller_group_id)s IN (
+        WITH RECURSIVE earlier (id) AS (
+            SELECT %(group_id)s::bigint
+            UNION SELECT earlier_id FROM jobgroups_stage JOIN earlier ON later_id = earlier.id
+        )
+        SELECT id FROM earlier
+    )
+"""
+
+INSERT_MEMBER = f"""
+    WITH admission AS ({{admission}}),
+    counted AS (INSERT INTO jobgroups_ledger (group_id, added) SELECT id, 1 FROM admission)
+    INSERT INTO jobgroups_job ({COLUMNS}, group_id)
+    SELECT {VALUES}, run_after, entry_state, id FROM admission
+    RETURNING *, true AS is_new
+"""
+
+
+def insert(draft: Draft, placement: Placement, unique_key: str | None) -> dict[str, Any]:
+    [row] = database.execute_named(
+        INSERT + (OR_FIND_WAITING if unique_key else "RETURNING *, true AS is_new"),
+        database.READ_COMMITTED,
+        **msgspec.structs.asdict(draft),
+        **_timing(placement),
+        unique_key=unique_key,
+    )
+    wake(Topic.for_state(row["state"]))
+    return row
+
+
+def insert_member(
+    draft: Draft, placement: Placement, group_id: int, caller: Claim | None
+) -> dict[str, Any]:
+    admission, parameters = _admission(placement, group_id, caller)
+    rows = database.execute_named(
+        INSERT_MEMBER.format(admission=admission),
+        database.READ_COMMITTED,
+        **msgspec.structs.asdict(draft),
+        **parameters,
+    )
+    if not rows:
+        raise _refusal(group_id)
+    wake(Topic.for_state(rows[0]["state"]))
+    return rows[0]
+
+
+class BulkWriter:
+    """Copies jobs in, within the caller's transaction."""
+
+    def __init__(self, placement: Placement, group_id: int | None, caller: Claim | None) -> None:
+        self._group_id = group_id
+        self._count = 0
+        if group_id:
+            source, parameters = _admission(placement, group_id, caller)
+        else:
+            source, parameters = ENTRY, _timing(placement)
+        rows = database.execute(
+            f"SELECT run_after::text, entry_state FROM ({source}) AS admission", **parameters
+        )
+        if not rows:
+            raise _refusal(group_id)
+        [(self._run_after, self._state)] = rows
+
+    def write(self, drafts: list[Draft]) -> None:
+        shared = (self._run_after, self._state, self._group_id)
+        with (
+            database.cursor() as cursor,
+            cursor.copy(f"COPY jobgroups_job ({COLUMNS}, group_id) FROM STDIN") as copy,
+        ):
+            for draft in drafts:
+                copy.write_row(msgspec.structs.astuple(draft) + shared)
+        self._count += len(drafts)
+
+    def finish(self) -> int:
+        if self._group_id:
+            database.execute(
+                "INSERT INTO jobgroups_ledger (group_id, added) VALUES (%(group_id)s, %(count)s)",
+                group_id=self._group_id,
+                count=self._count,
+            )
+        wake(Topic.for_state(self._state))
+        return self._count
+
+
+def _timing(placement: Placement) -> dict[str, Any]:
+    return {"run_at": placement.run_at, "delay": placement.delay}
+
+
+def _admission(
+    placement: Placement, group_id: int, caller: Claim | None
+) -> tuple[str, dict[str, Any]]:
+    """The query that lets the caller add to a group, and its parameters."""
+    parameters = {**_timing(placement), "group_id": group_id}
+    is_insider = "false"
+    if caller and caller.group_id:
+        parameters.update(caller=caller.id, token=caller.token, caller_group_id=caller.group_id)
+        is_member = caller.group_id == group_id
+        is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {IS_IN_EARLIER_STAGE})"
+    return ADMISSION.format(is_insider=is_insider), parameters
+
+
+def _refusal(group_id: int | None) -> GroupClosed:
+    match database.execute("SELECT state FROM jobgroups_group WHERE id = %(id)s", id=group_id):
+        case [("active",)]:
+            reason = (
+                "is marked queueing complete: only its running members, and those of earlier "
+                "stages, may add to it"
+            )
+        case [(state,)]:
+            reason = f"is {state} and takes no more jobs"
+        case _:
+            reason = "no longer exists"
+    return GroupClosed(f"Group {group_id} {reason}.")

@@ -1,0 +1,122 @@
+"""Worker processes' rows: heartbeats, and finding what the dead have left behind."""
+
+from collections.abc import Collection, Sequence
+from itertools import starmap
+
+import msgspec
+
+from django_jobgroups.conf import conf
+from django_jobgroups.store import database
+from django_jobgroups.store.claim import Claim
+from django_jobgroups.store.fragments import NOW
+
+# A process's connections carry this name and its id, so that others can end them.
+APPLICATION_NAME = "jobworker "
+
+CLAIM_COLUMNS = """
+    id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes, interruption
+"""
+
+HAS_NO_WORKER = "(SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL"
+
+# A backend outlives a vanished machine by hours, with all its locks. A transaction that began
+# after this one may belong to a worker whose row is not visible yet.
+END_TRANSACTIONS = """
+    WITH abandoned AS MATERIALIZED (
+        SELECT pid FROM pg_stat_activity
+        WHERE datname = current_database() AND xact_start < now() AND {whose}
+    )
+    SELECT pg_terminate_backend(pid, 2000) FROM abandoned
+"""
+
+OF_NO_WORKER = f"""
+    application_name ~ '^{APPLICATION_NAME}[0-9]+$'
+    AND application_name NOT IN (SELECT '{APPLICATION_NAME}' || id FROM jobgroups_worker)
+"""
+
+
+def register(host: str, pid: int, queues: Sequence[str], threads: int) -> int:
+    [(worker_id,)] = database.execute(
+        f"""INSERT INTO jobgroups_worker (host, pid, queues, threads, expires_at)
+            VALUES (%(host)s, %(pid)s, %(queues)s, %(threads)s, {NOW} + %(timeout)s)
+            RETURNING id""",
+        host=host,
+        pid=pid,
+        queues=msgspec.json.encode(queues).decode(),
+        threads=threads,
+        timeout=conf().worker_timeout,
+    )
+    return int(worker_id)
+
+
+def beat(worker_ids: Collection[int]) -> set[int]:
+    """Renew the workers' leases, and return those that had not been reaped."""
+    rows = database.execute(
+        f"""UPDATE jobgroups_worker SET heartbeat_at = {NOW}, expires_at = {NOW} + %(timeout)s
+            WHERE id = ANY (%(ids)s::bigint[]) RETURNING id""",
+        ids=database.array(worker_ids),
+        timeout=conf().worker_timeout,
+    )
+    return {worker_id for (worker_id,) in rows}
+
+
+def unregister(worker_id: int) -> None:
+    database.execute("DELETE FROM jobgroups_worker WHERE id = %(id)s", id=worker_id)
+
+
+def reap_expired() -> list[tuple[int, str]]:
+    return database.execute(
+        f"""DELETE FROM jobgroups_worker WHERE id = ANY (ARRAY (
+                SELECT id FROM jobgroups_worker WHERE expires_at < {NOW} FOR UPDATE SKIP LOCKED
+            ))
+            RETURNING id, host"""
+    )
+
+
+def end_transactions_of(worker_id: int) -> None:
+    sql = END_TRANSACTIONS.format(whose="application_name = %(name)s")
+    database.execute(sql, name=f"{APPLICATION_NAME}{worker_id}")
+
+
+def end_orphaned_transactions() -> None:
+    database.execute(END_TRANSACTIONS.format(whose=OF_NO_WORKER))
+
+
+def claims_of(worker_id: int) -> list[Claim]:
+    return _lock_running("worker_id = %(id)s", id=worker_id)
+
+
+def orphaned_claims() -> list[Claim]:
+    # A job with no worker id is being run by testing.drain().
+    return _lock_running(f"worker_id IS NOT NULL AND {HAS_NO_WORKER}")
+
+
+def _lock_running(condition: str, **parameters: object) -> list[Claim]:
+    sql = f"""SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job
+              WHERE state = 'running' AND {condition} FOR UPDATE SKIP LOCKED"""
+    return list(starmap(Claim, database.execute(sql, **parameters)))
+
+
+def siblings_are_busy(worker_id: int) -> bool:
+    """Whether any process of this worker's supervisor holds a job."""
+    return _any_job_held_by(
+        "(host, pid) = (SELECT host, pid FROM jobgroups_worker WHERE id = %(id)s)"
+        f" AND expires_at >= {NOW}",
+        id=worker_id,
+    )
+
+
+def expired_hold_jobs(queues: Sequence[str]) -> bool:
+    return _any_job_held_by(f"expires_at < {NOW}", queues)
+
+
+def _any_job_held_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:
+    sql = f"""
+        WITH holder AS MATERIALIZED (SELECT id FROM jobgroups_worker WHERE {workers})
+        SELECT FROM jobgroups_job
+        WHERE EXISTS (SELECT FROM holder) AND state = 'running'
+          AND worker_id = ANY (ARRAY (SELECT id FROM holder))
+          AND (%(queues)s::text[] = '{{}}' OR queue = ANY (%(queues)s::text[]))
+        LIMIT 1
+    """
+    return bool(database.execute(sql, queues=list(queues), **parameters))

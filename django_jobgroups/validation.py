@@ -1,0 +1,53 @@
+"""Checks for the values that settings, ``Meta`` and enqueue options have in common."""
+
+from datetime import timedelta
+
+MAX_LABEL_LENGTH = 255
+MAX_DELAY = timedelta(days=36_500)
+
+
+def check_label(what: str, value: object, *, blank: bool = False) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {value!r}.")
+    if not value and not blank:
+        raise ValueError(f"{what} must not be empty.")
+    if len(value) > MAX_LABEL_LENGTH:
+        raise ValueError(f"{what} has {len(value)} characters; the limit is {MAX_LABEL_LENGTH}.")
+    if value != storable(value):
+        raise ValueError(f"{what} holds a NUL or a lone surrogate: {value!r}.")
+
+
+def check_queue(what: str, value: str) -> None:
+    check_label(what, value)
+    if "," in value or value != value.strip():
+        # Otherwise --queues could not name it.
+        raise ValueError(f"{what} must have no comma and no space at either end: {value!r}.")
+
+
+def check_integer(what: str, value: object, lowest: int, highest: int = 2**31 - 1) -> None:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{what} must be an integer, not {value!r}.")
+    if not lowest <= value <= highest:
+        raise ValueError(f"{what} must be between {lowest} and {highest}, not {value}.")
+
+
+def check_priority(what: str, value: object) -> None:
+    check_integer(what, value, -100, 100)
+
+
+def check_delay(what: str, value: object) -> None:
+    if not isinstance(value, timedelta):
+        raise TypeError(f"{what} must be a timedelta, not {value!r}.")
+    if abs(value) > MAX_DELAY:
+        raise ValueError(f"{what} must be within 100 years, not {value}.")
+
+
+def check_period(what: str, value: timedelta) -> None:
+    check_delay(what, value)
+    if value <= timedelta(0):
+        raise ValueError(f"{what} must be longer than zero.")
+
+
+def storable(text: str) -> str:
+    """Escape the characters that PostgreSQL's text type refuses."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")

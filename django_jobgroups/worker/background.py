@@ -1,0 +1,19 @@
+import logging
+import os
+import threading
+from collections.abc import Callable
+
+logger = logging.getLogger("django_jobgroups")
+
+
+def start_essential_thread(name: str, function: Callable[[], object]) -> None:
+    """Start a thread whose death takes the process along, for the supervisor to replace."""
+
+    def run() -> None:
+        try:
+            function()
+        except BaseException:
+            logger.exception("The worker's %s thread died.", name)
+            os._exit(1)
+
+    threading.Thread(target=run, name=name, daemon=True).start()

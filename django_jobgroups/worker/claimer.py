@@ -1,0 +1,123 @@
+"""Claiming the next batch: which lanes, and how much of each."""
+
+import math
+import time
+from collections import defaultdict
+from itertools import islice
+from operator import attrgetter
+
+from django_jobgroups.conf import conf
+from django_jobgroups.store import claim as store
+from django_jobgroups.store.claim import UNGROUPED, Claim, Portion
+from django_jobgroups.worker.config import WorkerConfig
+from django_jobgroups.worker.pace import MAX_BATCH, Pace
+from django_jobgroups.worker.turns import Turns
+
+LANES_AT_ONCE = 32
+
+# A job starts this soon after its claim was sent, or is checked again. That bounds how long after
+# a block or a cancel a member can still start.
+START_WITHIN_SECONDS = 0.2
+
+
+class Claimer:
+    def __init__(self, config: WorkerConfig, worker_id: int | None, pace: Pace) -> None:
+        self._config = config
+        self._worker_id = worker_id
+        self._pace = pace
+        self._turns = Turns()
+        self._throttled_until: dict[str, float] = {}
+        self._survey_wanted = True
+        self._survey_allowed_at = 0.0
+        self._survey_due_at = 0.0
+
+    def look_again(self) -> None:
+        """There may be new jobs. Any thread may call this."""
+        self._survey_wanted = True
+
+    def knows_of_jobs(self) -> bool:
+        return bool(self._turns)
+
+    def is_exhausted(self) -> bool:
+        return not self._turns and not self._survey_wanted
+
+    def next_chance(self) -> float:
+        """When claiming is next worth trying, if there is room."""
+        if any(self._turns.upcoming(self._throttled_until)):
+            return 0
+        return min([self._next_survey(), *self._throttled_until.values()])
+
+    def claim(self, at_most: int) -> list[Claim]:
+        now = time.monotonic()
+        if now >= self._next_survey():
+            self._survey()
+        self._throttled_until = {q: t for q, t in self._throttled_until.items() if t > now}
+        portions = self._plan(min(at_most, MAX_BATCH))
+        if not portions:
+            return []
+
+        start_by = time.monotonic() + START_WITHIN_SECONDS
+        if portions[0][0].queue in conf().rate_limits:
+            claims, portions = self._claim_limited(portions[0])
+        else:
+            claims = store.claim(portions, self._worker_id, quarantined=self._config.quarantine)
+        for claim in claims:
+            claim.start_by = start_by
+        return self._advance(portions, claims)
+
+    def _next_survey(self) -> float:
+        return max(self._survey_allowed_at, 0 if self._survey_wanted else self._survey_due_at)
+
+    def _survey(self) -> None:
+        started_at = time.monotonic()
+        self._survey_wanted, self._survey_due_at = False, 0  # Still due if the query fails.
+        self._turns.replace(store.survey(self._config.queues, quarantined=self._config.quarantine))
+        now = time.monotonic()
+        poll_interval = conf().poll_interval.total_seconds()
+        self._survey_due_at = now + poll_interval
+        # Thousands of lanes or dead index entries make a survey slow. Spend little time on those.
+        self._survey_allowed_at = now + min(poll_interval, 3 * (now - started_at - 0.005))
+
+    def _plan(self, at_most: int) -> list[Portion]:
+        """Share the room among the lanes whose turn it is."""
+        room = self._pace.room()
+        lanes = list(islice(self._turns.upcoming(self._throttled_until), LANES_AT_ONCE))
+        portions: list[Portion] = []
+        for position, lane in enumerate(lanes):
+            is_limited = lane.queue in conf().rate_limits
+            weight = 1 if is_limited else self._pace.weight(lane.job_name)
+            if weight > room or not at_most or (is_limited and portions):
+                break
+            sharers = len(lanes) - position
+            size = max(1, int(min(room / weight, at_most) / sharers))
+            portions.append((lane, size))
+            if is_limited:
+                break
+            room -= size * weight
+            at_most -= size
+        return portions
+
+    def _claim_limited(self, portion: Portion) -> tuple[list[Claim], list[Portion]]:
+        """Return the claims, and the portion as far as the queue's tokens covered it."""
+        lane, size = portion
+        limit = conf().rate_limits[lane.queue]
+        claims, tokens = store.claim_within(
+            limit, portion, self._worker_id, quarantined=self._config.quarantine
+        )
+        if (missing := 1 - (tokens - len(claims))) > 0:
+            self._throttled_until[lane.queue] = time.monotonic() + missing / limit.tokens_per_second
+        return claims, [(lane, min(size, math.floor(tokens)))] if tokens >= 1 else []
+
+    def _advance(self, portions: list[Portion], claims: list[Claim]) -> list[Claim]:
+        """Move each lane past what it gave, and return the claims in running order."""
+        by_lane = defaultdict(list)
+        for claim in claims:
+            by_lane[claim.queue, claim.group_id or UNGROUPED].append(claim)
+        in_order = []
+        for lane, size in portions:
+            given = sorted(by_lane[lane.queue, lane.group_id], key=attrgetter("id"))
+            if given:
+                lane.next_id, lane.job_name = given[-1].id + 1, given[-1].name
+            self._turns.served(lane, is_empty=len(given) < size)
+            in_order += given
+        return in_order

@@ -1,0 +1,134 @@
+"""Database connections in a worker: set up to last, and checked between jobs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+# Without these, a server that vanishes is waited for until the kernel gives up, minutes later.
+NETWORK_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+
+PING_AFTER_IDLE_SECONDS = 1.0
+
+
+def worker_settings(database: dict[str, Any], application_name: str) -> dict[str, Any]:
+    """A PostgreSQL entry of DATABASES, as a worker uses it."""
+    options = {**NETWORK_OPTIONS, **database["OPTIONS"], "application_name": application_name}
+    # Each thread keeps its connection, so a pool could only run dry.
+    options.pop("pool", None)
+    return {**database, "OPTIONS": options, "AUTOCOMMIT": True}
+
+
+def is_connection_loss(error: BaseException) -> bool:
+    cause = error.__cause__
+    if not isinstance(error, db.Error) or not isinstance(cause, psycopg.OperationalError):
+        return False
+    # No state: the client's own error. 08: connection exception. 57P0: the server shut down.
+    return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))
+
+
+def reconnect_later() -> None:
+    """After a database error, have this thread's next query open a new connection."""
+    for wrapper in db.connections.all(initialized_only=True):
+        _close(wrapper)
+
+
+class Connections:
+    """One job thread's connections. They stay open: reconnecting costs more than a quick job."""
+
+    def __init__(self) -> None:
+        self._wrappers = db.connections.all()
+        self._checked_at = time.monotonic()
+
+    def drop_stale(self, now: float) -> None:
+        was_idle = now - self._checked_at > PING_AFTER_IDLE_SECONDS
+        self._checked_at = now
+        for wrapper in self._wrappers:
+            if wrapper.connection is not None and not _is_usable(wrapper, ping=was_idle):
+                _close(wrapper)
+
+    def depths(self) -> list[int]:
+        return [len(wrapper.atomic_blocks) for wrapper in self._wrappers]
+
+    def roll_back_to(self, depths: list[int]) -> bool:
+        """Roll back the transactions opened since ``depths()``, and say whether there were any."""
+        found = False
+        for wrapper, depth in zip(self._wrappers, depths, strict=True):
+            while len(wrapper.atomic_blocks) > depth:
+                found = True
+                wrapper.needs_rollback = True
+                with suppress(db.Error):
+                    wrapper.atomic_blocks[-1].__exit__(None, None, None)
+            if not depth and wrapper.connection is not None and _is_busy(wrapper):
+                found = True
+                _close(wrapper)
+        return found
+
+    @contextmanager
+    def containing_errors(self) -> Iterator[None]:
+        """Keep a failed query from breaking a transaction that a hook or a test has opened."""
+        savepoints = {w: w.savepoint() for w in self._wrappers if w.in_atomic_block}
+        try:
+            yield
+        finally:
+            for wrapper, savepoint in savepoints.items():
+                is_broken = wrapper.needs_rollback or _status(wrapper) == TransactionStatus.INERROR
+                if savepoint and is_broken:
+                    wrapper.needs_rollback = False
+                    wrapper.savepoint_rollback(savepoint)
+
+    def cancel_queries(self) -> None:
+        """Called from another thread."""
+        for wrapper in self._wrappers:
+            if _status(wrapper) == TransactionStatus.ACTIVE:
+                with suppress(psycopg.Error, AttributeError):
+                    wrapper.connection.cancel_safe(timeout=1)
+
+    def forget_queries(self) -> None:
+        """With DEBUG on, Django keeps the text of thousands of queries."""
+        for wrapper in self._wrappers:
+            wrapper.queries_log.clear()
+
+
+def _status(wrapper: BaseDatabaseWrapper) -> int | None:
+    connection = wrapper.connection
+    is_psycopg = isinstance(connection, psycopg.Connection)
+    return connection.pgconn.transaction_status if is_psycopg else None
+
+
+def _is_busy(wrapper: BaseDatabaseWrapper) -> bool:
+    calm = (None, TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
+    return not wrapper.autocommit or _status(wrapper) not in calm
+
+
+def _is_usable(wrapper: BaseDatabaseWrapper, *, ping: bool) -> bool:
+    if wrapper.vendor == "postgresql":
+        try:
+            # A server that dropped us has sent an error and then closed. This needs no round trip.
+            wrapper.connection.pgconn.consume_input()
+            wrapper.connection.pgconn.consume_input()
+        except psycopg.Error:
+            return False
+    if ping or wrapper.errors_occurred:
+        wrapper.errors_occurred = False
+        return wrapper.is_usable()
+    return True
+
+
+def _close(wrapper: BaseDatabaseWrapper) -> None:
+    # Otherwise Django keeps the dead connection until an atomic block exits, which may be never.
+    wrapper.in_atomic_block = wrapper.closed_in_transaction = False
+    wrapper.atomic_blocks.clear()
+    with suppress(db.Error):
+        wrapper.close()

@@ -1,0 +1,49 @@
+"""How many jobs to claim: only what the threads can start within moments.
+
+Each claimed job weighs a share of a thread: nearly 1 if its class is slow or new, and a tiny
+fraction if it is quick. The claimed jobs together may weigh as much as there are threads.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from django_jobgroups.store.claim import Claim
+
+LOOKAHEAD_SECONDS = 0.015
+MAX_BATCH = 1000
+
+
+class Pace:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._lightest = threads / (2 * MAX_BATCH)
+        self._seconds: dict[str, float] = {}
+        self._claimed: Counter[str] = Counter()
+
+    def weight(self, name: str) -> float:
+        if (seconds := self._seconds.get(name)) is None:
+            return 1
+        return max(self._lightest, seconds / (seconds + LOOKAHEAD_SECONDS))
+
+    def room(self) -> float:
+        return self._threads - sum(n * self.weight(name) for name, n in self._claimed.items())
+
+    def add(self, claims: Iterable[Claim]) -> None:
+        self._claimed.update([claim.name for claim in claims])
+
+    def remove(self, claims: Iterable[Claim]) -> None:
+        self._claimed -= Counter([claim.name for claim in claims])
+
+    def learn(self, runs: Iterable[tuple[str, float]]) -> None:
+        """Take in run times. A slowdown counts at once, a speed-up by halves."""
+        samples = defaultdict(list)
+        for name, seconds in runs:
+            samples[name].append(seconds)
+        for name, times in samples.items():
+            mean = sum(times) / len(times)
+            self._seconds[name] = max(mean, (mean + self._seconds.get(name, mean)) / 2)
+
+    def distrust_claimed(self) -> None:
+        """The jobs that occupy the threads are slower than their classes used to be."""
+        for name in self._claimed:
+            self._seconds.pop(name, None)

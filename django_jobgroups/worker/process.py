@@ -1,0 +1,81 @@
+"""The entry point of a worker process. This module must import before Django is set up."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
+
+import django
+from django import db
+from django.conf import settings
+
+from django_jobgroups.store.workers import APPLICATION_NAME
+from django_jobgroups.worker.background import start_essential_thread
+from django_jobgroups.worker.board import Board, Order
+from django_jobgroups.worker.config import WorkerConfig
+from django_jobgroups.worker.connections import worker_settings
+from django_jobgroups.worker.logs import configure_logging
+
+if TYPE_CHECKING:
+    from django_jobgroups.worker.dispatcher import Dispatcher
+
+PR_SET_PDEATHSIG = 1
+
+
+def main(config: WorkerConfig, worker_id: int, board: Board, names: dict[str, str]) -> None:
+    if sys.platform == "linux":
+        # Unlike the watchdog, this also works while a job holds the GIL.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def stop(*_: object) -> None:
+        board.status.order = max(board.status.order, Order.STOP)
+
+    # Ctrl-C and service managers signal the whole process group.
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    _set_up_django(worker_id, names)
+    configure_logging(config.verbosity)
+
+    from django_jobgroups.worker.dispatcher import Dispatcher
+
+    dispatcher = Dispatcher(config, worker_id, board)
+    start_essential_thread("watchdog", lambda: _watch(dispatcher, board))
+    dispatcher.run()
+    if board.running():
+        _exit_at_once(0)
+
+
+def _set_up_django(worker_id: int, names: dict[str, str]) -> None:
+    for alias, name in names.items():
+        database = db.connections[alias].settings_dict
+        # Under a test runner, the supervisor's databases are not those of the settings module.
+        database["NAME"] = name
+        if db.connections[alias].vendor == "postgresql":
+            database.update(worker_settings(database, f"{APPLICATION_NAME}{worker_id}"))
+    django.setup()
+    # Job classes that only views import are registered this way.
+    if urls := getattr(settings, "ROOT_URLCONF", None):
+        import_module(urls)
+
+
+def _watch(dispatcher: "Dispatcher", board: Board) -> None:
+    """Enforce timeouts, pass orders on, and show the supervisor that Python still runs here."""
+    supervisor = multiprocessing.parent_process()
+    while supervisor and supervisor.is_alive():
+        board.status.pulse = time.monotonic()
+        for station in dispatcher.threads.stations:
+            station.interrupt_if_overdue()
+        if board.status.order != Order.WORK:
+            dispatcher.threads.nudge()
+        supervisor.join(0.1)
+    _exit_at_once(1)
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Leave without letting the jobs that still run take another step."""
+    sys.stdout.flush()
+    os._exit(status)

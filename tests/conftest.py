@@ -1,0 +1,57 @@
+from contextlib import ExitStack
+
+import environ
+import pytest
+from django.conf import settings as django_settings
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import localdb
+from tests.support.processes import Manage
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(django_db_modify_db_settings_parallel_suffix):
+    with localdb.temporary_url(fsync="off") as url:
+        django_settings.DATABASES["default"].update(environ.Env.db_url_config(url))
+        yield
+
+
+@pytest.fixture
+def manage(transactional_db, tmp_path):
+    """Start `manage.py` commands on the test database. They are killed when the test ends."""
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Manage(tmp_path, *args, **options))
+
+
+@pytest.fixture
+def jobworker(manage, request):
+    """Start a real worker: `jobworker("--threads", "2", POLL_INTERVAL=timedelta(hours=1))`.
+
+    It knows the jobs of tests.testapp and those of the test's own module.
+    """
+
+    def start(*args, settings=None, env=None, **jobgroups):
+        settings = {"JOBGROUPS": jobgroups, **(settings or {})}
+        env = {"TEST_JOB_MODULES": request.module.__name__, **(env or {})}
+        return manage("jobworker", *args, settings=settings, env=env)
+
+    return start
+
+
+@pytest.fixture
+def connect():
+    """Connect a signal receiver for the length of the test."""
+    with ExitStack() as stack:
+
+        def connect(signal, receiver, **options):
+            signal.connect(receiver, weak=False, **options)
+            stack.callback(signal.disconnect, receiver, **options)
+            return receiver
+
+        yield connect
