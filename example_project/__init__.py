@@ -1,0 +1,1 @@
+"""A multi-tenant product catalog that imports CSV files with django_jobgroups."""

@@ -1,0 +1,1 @@
+"""Products, the links between them, and their import in stages."""

@@ -1,0 +1,1 @@
+"""The `demo` command. A real application would have nothing like it."""

@@ -1,0 +1,1 @@
+"""Organizations, and what keeps their data apart in views and in jobs."""
