@@ -36,6 +36,7 @@ def parse_options() -> argparse.Namespace:
     add("--repeats", type=int, metavar="N", help="default: 3 for short comparisons, else 1")
     add("--alone", action="store_true", help="run this project without its peers")
     add("--scale", type=float, default=1, help="shrink the sizes: 0.02 makes a smoke run")
+    add("--verbose", action="store_true", help="show the workers' output, not only on failure")
     add("--json", type=Path, metavar="FILE", help="write every sample, median and verdict")
     add("--chart", type=Path, metavar="FILE", help="draw the comparisons with peers as SVG")
     options = parser.parse_args()
@@ -91,7 +92,7 @@ def main() -> int:
         print(", ".join(f"{name} {value}" for name, value in machine.items()))
         if options.scale < 1:
             print(f"Sizes are scaled by {options.scale}; the targets are meant for full size.")
-        runner = Runner(cluster.url, cluster.log_path, options.scale)
+        runner = Runner(cluster.url, cluster.log_path, options.scale, options.verbose)
         for name in options.measures or MEASURES:
             measure = MEASURES[name]
             print(f"\n{name}: {measure.title}", flush=True)

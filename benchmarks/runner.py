@@ -23,6 +23,7 @@ class Runner:
     server_url: str
     server_log: Path
     scale: float
+    verbose: bool
 
     def run(self, measure: Measure, case: str) -> Readings:
         with TemporaryDirectory(prefix="benchmark-") as folder:
@@ -43,6 +44,8 @@ class Runner:
                 )
             if process.returncode:
                 raise TrialFailed(output.read_text()[-6000:])
+            if self.verbose:
+                print(output.read_text(), end="", file=sys.stderr)
             readings: Readings = json.loads(Path(folder, "readings").read_text())
             return readings
 

@@ -7,8 +7,8 @@ import os
 import socket
 import subprocess
 
-from celery import Celery, chord
-from celery.result import AsyncResult
+from celery import Celery, chord  # type: ignore[import-untyped]
+from celery.result import AsyncResult  # type: ignore[import-untyped]
 from redis import Redis
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
@@ -20,7 +20,7 @@ app = Celery(__name__, fixups=[])
 app.conf.worker_prefetch_multiplier = 0
 
 
-@app.task(name="no_op")
+@app.task(name="no_op")  # type: ignore[untyped-decorator]
 def no_op(number: int) -> None:
     tally.no_op(number)
 

@@ -6,7 +6,7 @@ Its tables stay logged, as by default: unlogged ones lose their jobs in a crash.
 import asyncio
 import os
 
-import asyncpg
+import asyncpg  # type: ignore[import-untyped]
 import uvloop
 from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
 

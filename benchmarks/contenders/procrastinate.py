@@ -3,6 +3,7 @@
 import os
 
 from procrastinate import App, PsycopgConnector
+from procrastinate.types import JSONDict
 
 from benchmarks import tally
 from benchmarks.contenders import Contender
@@ -31,7 +32,8 @@ class Procrastinate(Contender):
 
     def enqueue_many(self, numbers: range) -> None:
         for start in range(0, len(numbers), CHUNK):
-            no_op.batch_defer(*({"number": n} for n in numbers[start : start + CHUNK]))
+            chunk: list[JSONDict] = [{"number": n} for n in numbers[start : start + CHUNK]]
+            no_op.batch_defer(*chunk)
 
     def unfinished(self) -> int:
         return self.count("procrastinate_jobs")

@@ -3,20 +3,19 @@
 Its worker runs one task at a time and, when idle, polls at its default of once a second.
 """
 
+from importlib import import_module
+
+import django
 from django.core.management import call_command
 from django.db import transaction
-from django.utils.version import get_complete_version
 
 from benchmarks import tally
 from benchmarks.contenders import Contender
 
-if get_complete_version() >= (6, 0):
-    from django.tasks import task
-else:
-    from django_tasks import task
+tasks = import_module("django.tasks" if django.VERSION >= (6, 0) else "django_tasks")
 
 
-@task
+@tasks.task  # type: ignore[untyped-decorator]
 def no_op(number: int) -> None:
     tally.no_op(number)
 
