@@ -1,6 +1,14 @@
 """The jobs of an import. All are atomic, so each takes effect exactly once."""
 
-from example_project.catalog.models import CatalogImport, Notification, Product, ProductLink
+from django.db import connection
+
+from example_project.catalog.models import (
+    CatalogImport,
+    Notification,
+    Product,
+    ProductLink,
+    catalog_size,
+)
 from example_project.catalog.reader import Row
 from example_project.tenants.jobs import MultitenantJob
 
@@ -25,7 +33,7 @@ class ImportProducts(ImportJob):
         Product.objects.bulk_create(
             products,
             update_conflicts=True,
-            unique_fields=["organization", "sku"],
+            unique_fields=["sku", "organization"],
             update_fields=["name", "brand"],
         )
 
@@ -36,6 +44,7 @@ class LinkProducts(ImportJob):
     related_skus: dict[str, list[str]]
 
     def perform(self) -> None:
+        _prefer_indexes()
         # In SKU order again, and with a lock that lets other chunks link to these products.
         sources = list(
             Product.objects.filter(sku__in=self.related_skus)
@@ -68,6 +77,11 @@ class AnnounceImport(ImportJob):
     def perform(self) -> None:
         Notification.objects.create(
             organization=self.organization,
-            text=f"{self.catalog_import} is imported. The catalog has "
-            f"{Product.objects.count():,} products and {ProductLink.objects.count():,} links.",
+            text=f"{self.catalog_import} is imported. The catalog has {catalog_size()}.",
         )
+
+
+def _prefer_indexes() -> None:
+    """Freshly filled tables have no statistics, so PostgreSQL would scan them for every chunk."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")

@@ -1,4 +1,5 @@
 from django.db import models
+from django.template.defaultfilters import pluralize
 
 from django_jobgroups.models import JobGroup
 from example_project.tenants.models import TenantModel
@@ -12,7 +13,7 @@ class Product(TenantModel):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["organization", "sku"], name="one_product_per_sku"),
+            models.UniqueConstraint(fields=["sku", "organization"], name="one_product_per_sku"),
         ]
 
     def __str__(self) -> str:
@@ -69,3 +70,9 @@ class Notification(TenantModel):
 
     def __str__(self) -> str:
         return self.text
+
+
+def catalog_size() -> str:
+    """The current organization's products and links, counted and put in words."""
+    products, links = Product.objects.count(), ProductLink.objects.count()
+    return f"{products:,} product{pluralize(products)} and {links:,} link{pluralize(links)}"

@@ -31,7 +31,9 @@ class TenantManager(models.Manager[M]):
 class TenantModel(models.Model):
     """`objects` sees the current organization's rows alone, and raises if there is none."""
 
-    organization = models.ForeignKey(Organization, on_delete=models.CASCADE)
+    # No index: until a new tenant's rows are analyzed, PostgreSQL would prefer it to a
+    # selective one, and each chunk of an import would read the whole catalog.
+    organization = models.ForeignKey(Organization, on_delete=models.CASCADE, db_index=False)
 
     of_all_tenants: ClassVar[models.Manager[Self]] = models.Manager()  # first, for the admin
     objects: ClassVar[TenantManager[Self]] = TenantManager()

@@ -27,7 +27,7 @@ class ImportTests(TestCase):
         assert catalog_import.status == "completed"
         assert stored_catalog(self.acme) == [DESK, LAMP]
         assert Notification.of_all_tenants.get().text == (
-            "office.csv is imported. The catalog has 2 products and 1 links."
+            "office.csv is imported. The catalog has 2 products and 1 link."
         )
 
     def test_a_link_may_point_into_a_later_chunk(self):

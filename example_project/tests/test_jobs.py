@@ -1,6 +1,7 @@
 """`drain`, `enqueued` and `run` under pytest-django."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from threading import Barrier
 
@@ -67,6 +68,26 @@ def test_an_error_is_reported_and_holds_the_import_until_it_is_retried(acme, cap
     assert Notification.of_all_tenants.count() == 1
 
 
+def rows_read():
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+            " WHERE relname LIKE 'catalog_%'"
+        )
+        return cursor.fetchone()[0]
+
+
+def test_a_chunk_does_not_read_the_whole_of_a_new_catalog(acme):
+    skus = [f"SHELF-{n}" for n in range(3000)]
+    run(ImportProducts(organization=acme, rows=[Row(sku, "Shelf", "", []) for sku in skus]))
+    run(LinkProducts(organization=acme, related_skus=dict.fromkeys(skus, skus[:1])))
+    before = rows_read()
+
+    run(LinkProducts(organization=acme, related_skus=dict.fromkeys(skus[:10], skus[:1])))
+
+    assert 0 < rows_read() - before < 100
+
+
 @pytest.mark.django_db(transaction=True)
 def test_chunks_with_the_same_products_do_not_deadlock(acme):
     skus = [f"{prefix}-{n:03}" for prefix in ("Z", "a") for n in range(300)]
@@ -80,15 +101,13 @@ def test_chunks_with_the_same_products_do_not_deadlock(acme):
     ]
     together = Barrier(len(jobs), timeout=20)
 
-    def run_repeatedly(job):
-        try:
-            for _ in range(5):
-                together.wait()
-                run(job)
-        finally:
-            connection.close()
+    def run_with_the_others(job):
+        with closing(connection):
+            together.wait()
+            run(job)
 
     with ThreadPoolExecutor(len(jobs)) as threads:
-        list(threads.map(run_repeatedly, jobs))
+        for _ in range(5):
+            list(threads.map(run_with_the_others, jobs))
 
     assert stored_catalog(acme) == rows

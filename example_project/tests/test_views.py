@@ -37,7 +37,7 @@ def test_the_page_follows_an_import(browser, acme):
     drain()
     after = browser.get("/").text
 
-    assert before.count("0 of 1 jobs") == after.count("1 of 1 jobs") == 3
+    assert before.count("0 of 1 job") == after.count("1 of 1 job") == 3
     assert cancel_url(catalog_import) in before
     assert cancel_url(catalog_import) not in after
     assert "office.csv is imported" in after

@@ -37,7 +37,9 @@ class Migration(migrations.Migration):
                 (
                     "organization",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, to="tenants.organization"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        to="tenants.organization",
                     ),
                 ),
             ],
@@ -62,7 +64,9 @@ class Migration(migrations.Migration):
                 (
                     "organization",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, to="tenants.organization"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        to="tenants.organization",
                     ),
                 ),
             ],
@@ -88,7 +92,9 @@ class Migration(migrations.Migration):
                 (
                     "organization",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, to="tenants.organization"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        to="tenants.organization",
                     ),
                 ),
             ],
@@ -108,7 +114,9 @@ class Migration(migrations.Migration):
                 (
                     "organization",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, to="tenants.organization"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        to="tenants.organization",
                     ),
                 ),
                 (
@@ -135,7 +143,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="product",
             constraint=models.UniqueConstraint(
-                fields=("organization", "sku"), name="one_product_per_sku"
+                fields=("sku", "organization"), name="one_product_per_sku"
             ),
         ),
         migrations.AddConstraint(

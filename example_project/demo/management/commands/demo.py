@@ -9,9 +9,10 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.core.servers import basehttp
 from django.core.wsgi import get_wsgi_application
+from django.db import OperationalError
 
 from example_project.catalog.importing import start_import
-from example_project.catalog.models import Product, ProductLink
+from example_project.catalog.models import catalog_size
 from example_project.catalog.reader import CatalogError, Row, read_catalog
 from example_project.demo.progress import watch
 from example_project.demo.sample import sample_catalog
@@ -49,6 +50,8 @@ class Command(BaseCommand):
                 self.serve_blocked_import(organization, file.name, rows, port)
             else:
                 self.run_import(organization, file.name, rows)
+        except OperationalError as error:
+            raise CommandError(f"Cannot use the database: {error}") from error
         except KeyboardInterrupt:
             raise CommandError("Interrupted. The next worker will run what is queued.") from None
 
@@ -56,8 +59,7 @@ class Command(BaseCommand):
         with running_worker() as worker:
             watch(start_import(organization, file_name, rows), worker)
         with tenant(organization):
-            products, links = Product.objects.count(), ProductLink.objects.count()
-        self.stdout.write(f"In the database: {products:,} products and {links:,} links.")
+            self.stdout.write(f"In the database: {catalog_size()}.")
 
     def serve_blocked_import(
         self, organization: Organization, file_name: str, rows: list[Row], port: int
