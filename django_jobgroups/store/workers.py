@@ -2,16 +2,22 @@
 
 from collections.abc import Collection, Sequence
 from itertools import starmap
+from typing import NamedTuple
 
 import msgspec
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
 from django_jobgroups.store.claim import Claim
 from django_jobgroups.store.fragments import NOW
 
-# A process's connections carry this name and its id, so that others can end them.
-APPLICATION_NAME = "jobworker "
+# A process's connections carry this name and its id, so that others can end them. The table's oid
+# tells them from those of another project's workers in the same database.
+NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || '/'"
+
+PROBE_CHANNEL = "django_jobgroups_probe"
+PROBE_SECONDS = 5
 
 CLAIM_COLUMNS = """
     id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes, interruption
@@ -20,33 +26,41 @@ CLAIM_COLUMNS = """
 HAS_NO_WORKER = "(SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL"
 
 # A backend outlives a vanished machine by hours, with all its locks. A transaction that began
-# after this one may belong to a worker whose row is not visible yet.
+# after this one may belong to a worker whose row is not visible yet. Each wait for a backend's end
+# takes a tenth of a second, so all are told before any is waited for.
 END_TRANSACTIONS = """
     WITH abandoned AS MATERIALIZED (
         SELECT pid FROM pg_stat_activity
         WHERE datname = current_database() AND xact_start < now() AND {whose}
-    )
-    SELECT pg_terminate_backend(pid, 2000) FROM abandoned
+          AND pg_has_role(usesysid, 'USAGE')
+    ),
+    told AS (SELECT array_agg(pid) AS pids FROM abandoned WHERE pg_terminate_backend(pid))
+    SELECT pg_terminate_backend(unnest(pids), 2000) FROM told
 """
 
 OF_NO_WORKER = f"""
-    application_name ~ '^{APPLICATION_NAME}[0-9]+$'
-    AND application_name NOT IN (SELECT '{APPLICATION_NAME}' || id FROM jobgroups_worker)
+    starts_with(application_name, {NAME_PREFIX})
+    AND application_name NOT IN (SELECT {NAME_PREFIX} || id FROM jobgroups_worker)
 """
 
 
-def register(host: str, pid: int, queues: Sequence[str], threads: int) -> int:
-    [(worker_id,)] = database.execute(
+class Identity(NamedTuple):
+    id: int
+    application_name: str
+
+
+def register(host: str, pid: int, queues: Sequence[str], threads: int) -> Identity:
+    [row] = database.execute(
         f"""INSERT INTO jobgroups_worker (host, pid, queues, threads, expires_at)
             VALUES (%(host)s, %(pid)s, %(queues)s, %(threads)s, {NOW} + %(timeout)s)
-            RETURNING id""",
+            RETURNING id, {NAME_PREFIX} || id""",
         host=host,
         pid=pid,
         queues=msgspec.json.encode(queues).decode(),
         threads=threads,
         timeout=conf().worker_timeout,
     )
-    return int(worker_id)
+    return Identity(*row)
 
 
 def beat(worker_ids: Collection[int]) -> set[int]:
@@ -74,8 +88,8 @@ def reap_expired() -> list[tuple[int, str]]:
 
 
 def end_transactions_of(worker_id: int) -> None:
-    sql = END_TRANSACTIONS.format(whose="application_name = %(name)s")
-    database.execute(sql, name=f"{APPLICATION_NAME}{worker_id}")
+    sql = END_TRANSACTIONS.format(whose=f"application_name = {NAME_PREFIX} || %(id)s")
+    database.execute(sql, id=worker_id)
 
 
 def end_orphaned_transactions() -> None:
@@ -95,6 +109,14 @@ def _lock_running(condition: str, **parameters: object) -> list[Claim]:
     sql = f"""SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job
               WHERE state = 'running' AND {condition} FOR UPDATE SKIP LOCKED"""
     return list(starmap(Claim, database.execute(sql, **parameters)))
+
+
+def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
+    """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
+    with listener.cursor() as cursor:
+        cursor.execute(f"LISTEN {PROBE_CHANNEL}")
+    database.execute(f"NOTIFY {PROBE_CHANNEL}", "")
+    return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
 
 
 def siblings_are_busy(worker_id: int) -> bool:

@@ -24,7 +24,7 @@ class Phase(IntEnum):
 
 
 class Status(Structure):
-    _fields_ = [("order", c_int), ("phase", c_int), ("pulse", c_double), ("connected", c_bool)]
+    _fields_ = [("order", c_int), ("phase", c_int), ("pulse", c_double), ("is_cut_off", c_bool)]
 
 
 class Board:
@@ -40,7 +40,7 @@ class Board:
     def running(self) -> set[int]:
         return set(self.job_ids) - {0}
 
-    def stuck(self) -> set[int]:
-        limit = time.monotonic() - self.STUCK_AFTER
+    def stuck(self, for_seconds: float = 0) -> set[int]:
+        limit = time.monotonic() - self.STUCK_AFTER - for_seconds
         slots = zip(self.job_ids, self.deadlines, strict=True)
         return {job_id for job_id, deadline in slots if job_id and deadline < limit}

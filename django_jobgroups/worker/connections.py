@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -31,8 +32,8 @@ def worker_settings(database: dict[str, Any], application_name: str) -> dict[str
 
 
 def is_connection_loss(error: BaseException) -> bool:
-    cause = error.__cause__
-    if not isinstance(error, db.Error) or not isinstance(cause, psycopg.OperationalError):
+    cause = error.__cause__ if isinstance(error, db.Error) else error  # COPY raises it unwrapped.
+    if not isinstance(cause, psycopg.OperationalError):
         return False
     # No state: the client's own error. 08: connection exception. 57P0: the server shut down.
     return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))
@@ -49,14 +50,28 @@ class Connections:
 
     def __init__(self) -> None:
         self._wrappers = db.connections.all()
-        self._checked_at = time.monotonic()
+        self._checked_at: dict[str, float] = {}
 
-    def drop_stale(self, now: float) -> None:
-        was_idle = now - self._checked_at > PING_AFTER_IDLE_SECONDS
-        self._checked_at = now
+    def take_over_health_checks(self) -> None:
+        """Django's own check is optional, and costs a round trip for each job."""
         for wrapper in self._wrappers:
-            if wrapper.connection is not None and not _is_usable(wrapper, ping=was_idle):
-                _close(wrapper)
+            check = partial(self._drop_if_stale, wrapper)
+            wrapper.close_if_health_check_failed = check  # type: ignore[method-assign]
+
+    def check_at_next_use(self) -> None:
+        """A job's first query may come an hour after its start. Later ones rely on the session."""
+        for wrapper in self._wrappers:
+            wrapper.health_check_done = False
+
+    def _drop_if_stale(self, wrapper: BaseDatabaseWrapper) -> None:
+        if wrapper.health_check_done or wrapper.connection is None or wrapper.in_atomic_block:
+            return
+        wrapper.health_check_done = True
+        now = time.monotonic()
+        was_idle = now - self._checked_at.get(wrapper.alias, 0) > PING_AFTER_IDLE_SECONDS
+        self._checked_at[wrapper.alias] = now
+        if not _is_usable(wrapper, ping=was_idle):
+            _close(wrapper)
 
     def depths(self) -> list[int]:
         return [len(wrapper.atomic_blocks) for wrapper in self._wrappers]
@@ -128,7 +143,7 @@ def _is_usable(wrapper: BaseDatabaseWrapper, *, ping: bool) -> bool:
 
 def _close(wrapper: BaseDatabaseWrapper) -> None:
     # Otherwise Django keeps the dead connection until an atomic block exits, which may be never.
-    wrapper.in_atomic_block = wrapper.closed_in_transaction = False
+    wrapper.in_atomic_block = wrapper.closed_in_transaction = wrapper.needs_rollback = False
     wrapper.atomic_blocks.clear()
     with suppress(db.Error):
         wrapper.close()

@@ -96,7 +96,7 @@ class Dispatcher:
             self._held.pop(claim.id, None)
 
     def _next_turn_at(self) -> float:
-        if not self._board.status.connected:
+        if self._board.status.is_cut_off:
             return 0
         moments = [time.monotonic() + conf().poll_interval.total_seconds(), self._hand_back_at()]
         if self._allowance():
@@ -112,14 +112,21 @@ class Dispatcher:
             self._claim()
             self._leave_if_done()
         except db.Error as error:
-            if self._board.status.connected:
-                logger.warning("Lost the database; trying again: %s", error)
-            self._board.status.connected = False
-            self._reconcile_at = 0
-            reconnect_later()
-            time.sleep(RECONNECT_AFTER_SECONDS)
+            self._wait_out(error)
         else:
-            self._board.status.connected = True
+            self._board.status.is_cut_off = False
+
+    def _wait_out(self, error: db.Error) -> None:
+        status = self._board.status
+        if not status.is_cut_off:
+            logger.warning("Lost the database; trying again: %s", error)
+        status.is_cut_off = True
+        self._reconcile_at = 0
+        reconnect_later()
+        if status.order != Order.WORK and not (self._held or self._unwritten):
+            status.phase = Phase.LEAVING
+        else:
+            time.sleep(RECONNECT_AFTER_SECONDS)
 
     def _write_outcomes(self) -> None:
         if not self._unwritten:

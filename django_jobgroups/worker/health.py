@@ -5,12 +5,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from django_jobgroups.worker.supervisor import CannotStart
 
 
 @contextmanager
 def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterator[None]:
-    class Server(ThreadingHTTPServer):
+    # Not HTTPServer, which waits for a DNS lookup of its own name.
+    class Server(ThreadingTCPServer):
+        allow_reuse_address = daemon_threads = True
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
     class Handler(BaseHTTPRequestHandler):
@@ -26,7 +31,11 @@ def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterat
         def log_message(self, format: str, *args: object) -> None:
             """Probes would fill the log."""
 
-    with Server((host, port), Handler) as server:
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise CannotStart(f"--health-port: cannot listen on {host}:{port}: {error}") from error
+    with server:
         threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
         try:
             yield

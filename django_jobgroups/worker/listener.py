@@ -7,11 +7,21 @@ from contextlib import closing
 
 import psycopg
 from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_jobgroups.store import wakeups
+from django_jobgroups.store import wakeups, workers
 from django_jobgroups.worker.background import start_essential_thread
+from django_jobgroups.worker.connections import reconnect_later
 
 logger = logging.getLogger("django_jobgroups")
+
+RECONNECT_AFTER_SECONDS = 1
+PROBE_AGAIN_AFTER_SECONDS = 600
+
+DEAF = (
+    "The database %r delivers no notifications, as behind a pooler in transaction mode, so new "
+    'jobs are found by polling. Set JOBGROUPS["LISTEN_DATABASE"] to a direct connection, or to None.'
+)
 
 
 def start_listener(alias: str, handlers: Mapping[str, Callable[[], None]]) -> None:
@@ -19,14 +29,29 @@ def start_listener(alias: str, handlers: Mapping[str, Callable[[], None]]) -> No
 
 
 def _run(alias: str, handlers: Mapping[str, Callable[[], None]]) -> None:
+    was_listening = True
     while True:
         try:
             with closing(db.connections.create_connection(alias)) as wrapper:
-                wakeups.listen(wrapper)
-                _relay(wrapper.connection, handlers)
+                # A pooler would pass what a deaf listener subscribes to on to its other clients.
+                if _can_hear(wrapper):
+                    wakeups.listen(wrapper)
+                    was_listening = True
+                    _relay(wrapper.connection, handlers)
+            logger.warning(DEAF, alias)
+            time.sleep(PROBE_AGAIN_AFTER_SECONDS)
         except (db.Error, psycopg.Error) as error:
-            logger.warning("Not listening for new jobs, only polling: %s", error)
-            time.sleep(1)
+            if was_listening:
+                logger.warning("Not listening for new jobs, only polling: %s", error)
+            was_listening = False
+            time.sleep(RECONNECT_AFTER_SECONDS)
+
+
+def _can_hear(listener: BaseDatabaseWrapper) -> bool:
+    try:
+        return workers.hears_notifications(listener)
+    finally:
+        reconnect_later()  # This thread has no further use for the connection that sent the probe.
 
 
 def _relay(connection: psycopg.Connection, handlers: Mapping[str, Callable[[], None]]) -> None:

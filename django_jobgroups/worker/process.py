@@ -13,7 +13,7 @@ import django
 from django import db
 from django.conf import settings
 
-from django_jobgroups.store.workers import APPLICATION_NAME
+from django_jobgroups.store.workers import Identity
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.board import Board, Order
 from django_jobgroups.worker.config import WorkerConfig
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG = 1
 
 
-def main(config: WorkerConfig, worker_id: int, board: Board, names: dict[str, str]) -> None:
+def main(config: WorkerConfig, identity: Identity, board: Board, names: dict[str, str]) -> None:
     if sys.platform == "linux":
         # Unlike the watchdog, this also works while a job holds the GIL.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -37,26 +37,27 @@ def main(config: WorkerConfig, worker_id: int, board: Board, names: dict[str, st
     # Ctrl-C and service managers signal the whole process group.
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
-    _set_up_django(worker_id, names)
+    _set_up_django(identity.application_name, names)
     configure_logging(config.verbosity)
 
     from django_jobgroups.worker.dispatcher import Dispatcher
 
-    dispatcher = Dispatcher(config, worker_id, board)
+    dispatcher = Dispatcher(config, identity.id, board)
     start_essential_thread("watchdog", lambda: _watch(dispatcher, board))
     dispatcher.run()
     if board.running():
         _exit_at_once(0)
 
 
-def _set_up_django(worker_id: int, names: dict[str, str]) -> None:
+def _set_up_django(application_name: str, names: dict[str, str]) -> None:
+    # Under a test runner, the supervisor's databases are not those of the settings module.
     for alias, name in names.items():
-        database = db.connections[alias].settings_dict
-        # Under a test runner, the supervisor's databases are not those of the settings module.
-        database["NAME"] = name
-        if db.connections[alias].vendor == "postgresql":
-            database.update(worker_settings(database, f"{APPLICATION_NAME}{worker_id}"))
-    django.setup()
+        db.connections.settings[alias]["NAME"] = name
+    django.setup()  # First, as a database backend may import models.
+    for wrapper in db.connections.all():
+        wrapper.close()
+        if wrapper.vendor == "postgresql":
+            wrapper.settings_dict.update(worker_settings(wrapper.settings_dict, application_name))
     # Job classes that only views import are registered this way.
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)

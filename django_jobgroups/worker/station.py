@@ -8,7 +8,7 @@ from django_jobgroups.awaiting import Bridge
 from django_jobgroups.worker.board import Board, Order
 from django_jobgroups.worker.connections import Connections
 
-# The time that error hooks get at the least, however short the job's timeout.
+# The time that the hooks after an outcome get at the least, however short the job's timeout.
 AFTERMATH_SECONDS = 30.0
 
 
@@ -36,6 +36,7 @@ class Station:
         self._board.deadlines[self._slot] = time.monotonic() + timeout
         self._board.job_ids[self._slot] = job_id
         self.timed_out = False
+        self.connections.check_at_next_use()
 
     def vacate(self) -> None:
         self._board.job_ids[self._slot] = 0
@@ -51,6 +52,7 @@ class Station:
     def disarm(self) -> None:
         with self._lock:
             self._armed = False
+            self._board.deadlines[self._slot] += AFTERMATH_SECONDS
             if self.timed_out:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(self._thread_id, None)
 

@@ -38,6 +38,7 @@ class Supervisor:
         self._wanted = config.processes  # In a burst, this falls as processes run dry.
         self._has_suspects = False
         self._failed_starts = 0
+        self._is_staffed = False  # Enough processes have started, and none has died since.
         self._grace: float | None = None  # Set once a stop is requested.
 
     def request_stop(self, *, at_once: bool = False) -> None:
@@ -48,14 +49,12 @@ class Supervisor:
         logger.info("Stopping; running jobs have %g s to finish.", self._grace)
 
     def is_healthy(self) -> bool:
-        working = [
-            child
-            for child in list(self._children)
-            if child.phase in (Phase.WORKING, Phase.RETIRING)
-            and child.board.status.connected
-            and not child.is_quarantine
-        ]
-        return self._grace is None and self._heartbeat.is_steady() and len(working) >= self._wanted
+        return (
+            self._grace is None
+            and self._is_staffed
+            and self._heartbeat.is_steady()
+            and all(child.is_well() for child in list(self._children))
+        )
 
     def run(self) -> None:
         logger.info("Started; %s.", self._config)
@@ -87,6 +86,8 @@ class Supervisor:
             if was_steady:
                 logger.warning("Cannot reach the database; trying again: %s", error)
             self._heartbeat.mark_broken()
+            if self._grace is None:
+                self._failed_starts = 0  # An app that queries as it loads cannot start now.
             reconnect_later()
             # Other workers will recover whatever a stop during an outage leaves behind.
             return self._grace is not None and not self._children and not was_steady
@@ -97,26 +98,33 @@ class Supervisor:
                 child.stop(self._grace)
             if child.process.is_alive():
                 child.enforce_deadlines()
-                continue
-            self._children.remove(child)
-            self._departed.append(child)
-            crash = child.cause_of_crash()
-            if crash and self._grace is None:
-                logger.error("Process %s %s.", child.process.pid, crash)
-            is_start_up_error = child.phase == Phase.STARTING and child.process.exitcode == 1
-            self._failed_starts = self._failed_starts + 1 if is_start_up_error else 0
-            if self._failed_starts == MAX_FAILED_STARTS:
-                self.request_stop()
+            else:
+                self._see_off(child)
+        working = sum(c.phase == Phase.WORKING and not c.is_quarantine for c in self._children)
+        self._is_staffed |= working >= self._wanted
+
+    def _see_off(self, child: Child) -> None:
+        child.note_end()
+        self._children.remove(child)
+        self._departed.append(child)
+        if self._grace is not None:
+            return
+        if crash := child.cause_of_crash():
+            logger.error("Process %s %s.", child.process.pid, crash)
+            self._is_staffed &= child.is_quarantine
+        is_start_up_error = child.phase == Phase.STARTING and child.process.exitcode == 1
+        self._failed_starts = self._failed_starts + 1 if is_start_up_error else 0
+        if self._failed_starts == MAX_FAILED_STARTS:
+            self.request_stop()
 
     def _release_departed(self) -> None:
         while self._departed:
             child = self._departed[0]
-            running = child.board.running()
             recovery.recover(
                 child.worker_id,
                 crash=child.cause_of_crash(),
-                running=running,
-                timed_out=child.timed_out & running,
+                running=child.board.running(),
+                timed_out=child.timed_out,
             )
             self._look_for_suspects()
             ran_dry = child.phase == Phase.DRAINED and not child.is_quarantine
@@ -148,7 +156,6 @@ class Supervisor:
             self._spawn(self._config)
 
     def _spawn(self, config: WorkerConfig) -> None:
-        worker_id = workers.register(
-            socket.gethostname(), os.getpid(), config.queues, config.threads
-        )
-        self._children.append(Child(config, worker_id))
+        host, pid = socket.gethostname(), os.getpid()
+        identity = workers.register(host, pid, config.queues, config.threads)
+        self._children.append(Child(config, identity))

@@ -72,12 +72,12 @@ class JobThreads:
         station = Station(self._board, slot)
         self.stations.append(station)
         connections = station.connections
+        connections.take_over_health_checks()
         no_transactions = connections.depths()
         while True:
             claim = self._inbox.get()
             started_at = time.monotonic()
-            connections.drop_stale(started_at)
-            if time.monotonic() < claim.start_by or _may_still_start(claim):
+            if started_at < claim.start_by or _may_still_start(claim):
                 outcome = Attempt(claim, station).run()
             else:
                 outcome = Plain.HAND_BACK
