@@ -60,7 +60,8 @@ class Codec:
         try:
             change = find_change(value, decoder.decode(encoded))
         except ENCODING_ERRORS as error:
-            raise InvalidArguments(f"{self.label}: {error}") from error
+            problem, _, path = str(error).partition(" - at `$")
+            raise InvalidArguments(f"{self.label}{path.rstrip('`')}: {problem}") from error
         if change:
             raise InvalidArguments(f"{self.label}{change}.")
         return encoded.decode()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, get_type_hints
 
@@ -47,6 +48,13 @@ class Definition:
 
 definitions: dict[str, Definition] = {}
 
+# Asked about unknown names. The django.tasks backend adds one that finds real tasks only.
+finders: list[Callable[[str], Definition | None]] = []
+
+
+def find(name: str) -> Definition | None:
+    return definitions.get(name) or next(filter(None, (finder(name) for finder in finders)), None)
+
 
 def register(definition: Definition) -> None:
     names = [definition.options.name, *definition.options.aliases]
@@ -60,7 +68,7 @@ def register(definition: Definition) -> None:
 
 def load_result(name: str, text: str) -> Any:
     """Load a kept result as its job declares it, or as plain JSON if the class is gone."""
-    definition = definitions.get(name)
+    definition = find(name)
     return definition.result.load(text) if definition else msgspec.json.decode(text)
 
 

@@ -57,9 +57,10 @@ def _settle_briefly(group_ids: set[int]) -> None:
 
 
 def _announce_end(group: "JobGroup") -> None:
+    label = f"Group {group.pk} {group.name!r}" if group.name else f"Group {group.pk}"
     if group.state == "completed":
-        logger.info("Group %d %r completed.", group.pk, group.name)
+        logger.info("%s completed.", label)
         signals.group_completed.notify(type(group), group=group)
     else:
-        logger.info("Group %d %r was cancelled: %r", group.pk, group.name, group.cancel_reason)
+        logger.info("%s was cancelled; reason: %r.", label, group.cancel_reason)
         signals.group_cancelled.notify(type(group), group=group)

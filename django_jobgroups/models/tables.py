@@ -114,6 +114,7 @@ class ScheduleSlot(Table):
     """The time up to which a ``SCHEDULE`` entry has been dealt with."""
 
     name = models.TextField(primary_key=True)
+    rule = models.TextField(db_default="", help_text="The cron expression and its time zone.")
     fired_until = models.DateTimeField()
 
     class Meta(Table.Meta):

@@ -65,12 +65,12 @@ def cursor() -> Iterator[psycopg.ClientCursor[Row]]:
     wrapper = connection()
     wrapper.validate_no_broken_transaction()
     try:
-        with (
-            wrapper.cursor(),  # Connects and checks the connection's health.
-            wrapper.wrap_database_errors,
-            psycopg.ClientCursor(wrapper.connection) as client_cursor,
-        ):
-            yield client_cursor
+        with wrapper.cursor() as djangos, wrapper.wrap_database_errors:
+            if isinstance(djangos.cursor, psycopg.ClientCursor):
+                yield djangos.cursor
+            else:  # The project has server_side_binding on.
+                with psycopg.ClientCursor(wrapper.connection) as own:
+                    yield own
     except Exception as error:
         if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
             error.add_note(f"Run `manage.py migrate --database {wrapper.alias}`.")

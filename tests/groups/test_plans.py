@@ -1,0 +1,86 @@
+"""What the server really reads for a claim, with fresh and with misleading statistics."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from django_jobgroups import enqueue_many
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.store import claim as store
+from django_jobgroups.store import database, finish, members, settle
+from tests.testapp.jobs import Noop
+
+
+def nodes(plan):
+    yield plan
+    for child in plan.get("Plans", []):
+        yield from nodes(child)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Run a store function's first statement under EXPLAIN ANALYZE; give its reads of jobs."""
+
+    class Explained(Exception):
+        pass
+
+    def explain(sql, prelude=database.PLANNED, /, **parameters):
+        monkeypatch.undo()
+        [(plans,)] = database.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", **parameters)
+        raise Explained(plans if isinstance(plans, list) else json.loads(plans))
+
+    def reads(function, *args, **kwargs):
+        monkeypatch.setattr(database, "execute", explain)
+        with pytest.raises(Explained) as explained:
+            function(*args, **kwargs)
+        scans = [
+            node
+            for node in nodes(explained.value.args[0][0]["Plan"])
+            if node.get("Relation Name") == "jobgroups_job" and "Scan" in node["Node Type"]
+        ]
+        rows = sum(
+            (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
+            for node in scans
+        )
+        return {node.get("Index Name", node["Node Type"]) for node in scans}, rows
+
+    return reads
+
+
+@pytest.mark.parametrize("statistics", ["of an empty table", "fresh"])
+def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
+    with connection.cursor() as cursor:
+        # Pages with no rows make every scan look free.
+        enqueue_many([Noop()] * 2000)
+        JobRecord.objects.all().delete()
+        cursor.execute("VACUUM (ANALYZE, TRUNCATE false) jobgroups_job")
+
+        JobGroup.objects.create(blocked=True).enqueue_many([Noop()] * 2000, priority=9)
+        enqueue_many([Noop()] * 2000, priority=9, run_after=timedelta(days=1))
+        enqueue_many([Noop()] * 2000, priority=8)
+        JobRecord.objects.filter(priority=8).update(state="failed")
+        JobGroup.objects.create().enqueue_many([Noop()] * 2000)
+        group = JobGroup.objects.create()
+        group.enqueue_many([Noop()] * 2000)
+        if statistics == "fresh":
+            cursor.execute("ANALYZE jobgroups_job")
+        cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_ready'")
+        assert cursor.fetchone()[0].endswith("WHERE (state = 'ready'::text)")
+
+    assert reads(store.survey, None, quarantined=False) == (
+        {"jobgroups_job_ready"},
+        pytest.approx(3, abs=2),
+    )
+    portions = [(store.survey(None, quarantined=False)[1], 10)]
+    assert reads(store.claim, portions, None, quarantined=False) == (
+        {"jobgroups_job_ready", "Tid Scan"},
+        20,
+    )
+    claims = store.claim(portions, None, quarantined=False)
+    assert reads(finish.succeed, claims, {}) == ({"jobgroups_job_pkey"}, 10)
+    assert reads(members.hold, group.pk, 10) == ({"jobgroups_job_members", "Tid Scan"}, 20)
+    indexes, rows = reads(settle._next_steps, [group.pk])
+    assert indexes == {"jobgroups_job_members"}
+    assert rows < 5

@@ -1,0 +1,141 @@
+import pytest
+from django.db import transaction
+from django.db.models.functions import Now
+
+from django_jobgroups import GroupClosed
+from django_jobgroups.models import JobGroup
+from django_jobgroups.models.settling import settle
+from django_jobgroups.store import ledger
+from django_jobgroups.testing import drain
+from tests.groups.shortcuts import counts, filled, state
+from tests.groups.test_lifecycle import FanOut
+from tests.support.transactions import Session
+from tests.testapp.jobs import Fail, Noop, Note
+from tests.testapp.models import note, notes
+
+
+def stage(name, *after, **options):
+    return filled(Note(label=f"ran {name}"), name=name, after=after, **options)
+
+
+def diamond(**options):
+    top = stage("top", **options)
+    left, right = stage("left", top), stage("right", top, blocked=True)
+    return top, left, right, stage("bottom", left, right)
+
+
+def test_a_stage_waits_for_all_before_it_whatever_unblock_is_told():
+    _, left, right, bottom = diamond()
+    bottom.unblock()
+    drain()
+    assert notes("ran") == ["ran top", "ran left"]
+    right.unblock()
+    drain()
+    assert notes("ran")[2:] == ["ran right", "ran bottom"]
+    assert set(bottom.earlier_stages()) == {left, right}
+    assert list(left.later_stages()) == [bottom]
+
+
+def test_an_empty_stage_waits_too():
+    later = filled(after=[stage("earlier")])
+    assert state(later) == "active"
+    drain()
+    assert state(later) == "completed"
+
+
+def test_a_cancel_reaches_all_later_stages_with_their_reasons():
+    top, left, right, bottom = diamond()
+    top.cancel("By hand")
+    drain()
+    assert sorted(notes()) == [f"{name} cancelled" for name in ("bottom", "left", "right", "top")]
+    reasons = dict(JobGroup.objects.values_list("pk", "cancel_reason"))
+    assert reasons[left.pk] == reasons[right.pk] == f"Earlier stage {top.pk} (top) was cancelled."
+    assert reasons[bottom.pk] == f"Earlier stage {left.pk} (left) was cancelled."
+
+
+def test_an_earlier_stage_may_have_ended_already():
+    completed, cancelled = filled(name="a"), stage("b")
+    cancelled.cancel()
+    stage("after completed", completed)
+    assert state(stage("after cancelled", completed, cancelled)) == "cancelled"
+    drain()
+    assert notes("ran") == ["ran after completed"]
+
+
+def test_an_earlier_stage_may_end_while_the_later_is_uncommitted():
+    earlier = stage("earlier")
+    with Session() as app, app.transaction():
+        app.run(stage, "later", earlier)
+        drain()
+        assert state(earlier) == "completed"
+    drain()
+    assert notes("ran") == ["ran earlier", "ran later"]
+
+
+def test_a_stage_looks_again_if_an_earlier_one_is_being_ended():
+    earlier = JobGroup.objects.create()
+    later = stage("later", earlier)
+    with Session() as worker:
+        with worker.transaction():
+            # An end whose look for later stages came too early to see this one.
+            worker.run(
+                JobGroup.objects.filter(pk=earlier.pk).update, state="completed", finished_at=Now()
+            )
+            ledger.touch([later.pk])
+            assert settle([later.pk]).contended == {later.pk}
+    drain()
+    assert notes("ran") == ["ran later"]
+
+
+def test_a_first_job_may_fill_any_later_stage_but_no_earlier_one():
+    with transaction.atomic():
+        first = JobGroup.objects.create()
+        second = filled(name="second", after=[first])
+        third = filled(FanOut(target=second), name="third", after=[second])
+        first.enqueue_many([FanOut(target=third), FanOut(target=second)])
+        first.mark_queueing_complete()
+    with pytest.raises(GroupClosed):
+        drain()
+    drain()
+    assert (counts(second), counts(third)) == ((2, 2, 0, 0, 0), (3, 2, 1, 0, 0))
+
+
+def test_a_held_failure_stops_the_pipeline_and_a_retry_resumes_it():
+    first = filled(Note(label="ran once"), Fail(label="ran again"), name="first")
+    stage("second", first)
+    drain(raise_errors=False)
+    assert notes("ran") == ["ran once"]
+    note("mended")
+    first.retry_failed()
+    drain()
+    assert notes("ran") == ["ran once", "ran again", "ran second"]
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_a_chain_of_a_thousand_stages(jobworker, cancel):
+    with transaction.atomic():
+        chain = [JobGroup.objects.create()]
+        for number in range(999):
+            with JobGroup.objects.open(after=chain[-1:]) as group:
+                chain.append(group)
+                if number % 10 == 0:
+                    group.enqueue(Note(label=str(number)))
+    chain[0].cancel() if cancel else chain[0].mark_queueing_complete()
+    assert jobworker("--burst").wait() == 0
+    assert notes() == ([] if cancel else [str(number) for number in range(0, 999, 10)])
+    assert JobGroup.objects.filter(state="cancelled" if cancel else "completed").count() == 1000
+
+
+def test_bad_earlier_stages_are_named():
+    pruned = JobGroup.objects.create()
+    pruned.cancel()
+    JobGroup.objects.all().delete()
+    for after, message in [
+        ([pruned], f"The earlier stage {pruned.pk} no longer exists"),
+        ([JobGroup(name="new")], "The earlier stage 'new' is not saved"),
+        ([Noop()], "after must be a list of groups"),
+        (pruned, "after must be a list of groups"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            JobGroup.objects.create(after=after)
+    assert not JobGroup.objects.exists()
