@@ -75,14 +75,13 @@ def test_an_earlier_stage_may_end_while_the_later_is_uncommitted():
 def test_a_stage_looks_again_if_an_earlier_one_is_being_ended():
     earlier = JobGroup.objects.create()
     later = stage("later", earlier)
-    with Session() as worker:
-        with worker.transaction():
-            # An end whose look for later stages came too early to see this one.
-            worker.run(
-                JobGroup.objects.filter(pk=earlier.pk).update, state="completed", finished_at=Now()
-            )
-            ledger.touch([later.pk])
-            assert settle([later.pk]).contended == {later.pk}
+    with Session() as worker, worker.transaction():
+        # An end whose look for later stages came too early to see this one.
+        worker.run(
+            JobGroup.objects.filter(pk=earlier.pk).update, state="completed", finished_at=Now()
+        )
+        ledger.touch([later.pk])
+        assert settle([later.pk]).contended == {later.pk}
     drain()
     assert notes("ran") == ["ran later"]
 
