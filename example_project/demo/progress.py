@@ -13,7 +13,9 @@ def watch(catalog_import: CatalogImport, worker: Popen[bytes]) -> None:
     """Show a bar for each stage until the import has completed, or cannot."""
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), "jobs", TimeElapsedColumn())
     with Progress(*columns) as display:
-        bars = {stage.pk: display.add_task(stage.name) for stage in catalog_import.stages()}
+        bars = {
+            stage.pk: display.add_task(stage.name, total=None) for stage in catalog_import.stages()
+        }
         while True:
             catalog_import.refresh_from_db()
             stages = catalog_import.stages()
