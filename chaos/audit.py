@@ -1,0 +1,125 @@
+"""The promises, each as a query for the rows that break it."""
+
+from typing import Any
+
+from django.db import connection
+
+from django_jobgroups.conf import conf
+
+# Each group, with the queue's counts beside the run's own record.
+TALLY = """
+    CREATE TEMPORARY TABLE tally AS
+    SELECT * FROM jobgroups_group AS g,
+    LATERAL (
+        SELECT coalesce(sum(added), 0) AS total, coalesce(sum(succeeded), 0) AS succeeded,
+               coalesce(sum(failed), 0) AS failed, coalesce(sum(cancelled), 0) AS cancelled
+        FROM jobgroups_ledger WHERE group_id = g.id
+    ) AS counts,
+    LATERAL (
+        SELECT count(*) AS effects, coalesce(sum(enqueued), 0) AS offspring, max(at) AS last_at,
+               min(claimed_at) AS first_claimed_at
+        FROM chaos_effect WHERE group_id = g.id
+    ) AS effects,
+    LATERAL (
+        SELECT sum(enqueued) AS enqueued, sum(discarded) AS discarded
+        FROM chaos_deed WHERE group_id = g.id
+    ) AS deeds,
+    LATERAL (
+        SELECT count(*) AS failures FROM jobgroups_job WHERE state = 'failed' AND group_id = g.id
+    ) AS failures
+"""
+
+STAGES = """
+    SELECT later.id FROM jobgroups_stage
+    JOIN tally AS earlier ON earlier.id = earlier_id JOIN tally AS later ON later.id = later_id
+"""
+
+VIOLATIONS = {
+    "an effect happened twice": "SELECT path FROM chaos_effect GROUP BY path HAVING count(*) > 1",
+    "a job had its effect and is still there": """
+        SELECT job_id FROM chaos_effect JOIN jobgroups_job ON jobgroups_job.id = job_id
+    """,
+    "a job is stranded": "SELECT id, state FROM jobgroups_job WHERE state <> 'failed'",
+    "a sound job failed": """
+        SELECT id, error_type FROM jobgroups_job
+        WHERE state = 'failed' AND error_type !~ '[.](Doomed|PermanentError)$'
+    """,
+    "a fault used an attempt": "SELECT path FROM chaos_effect WHERE attempt <> expected_attempt",
+    "a completed group lost a job": """
+        SELECT id FROM tally
+        WHERE state = 'completed' AND enqueued + offspring <> effects + failures + discarded
+    """,
+    "a group's counts are wrong": """
+        SELECT id FROM tally
+        WHERE (total, succeeded, failed) <> (enqueued + offspring, effects, failures)
+           OR (finished_at IS NOT NULL AND total <> succeeded + failed + cancelled)
+    """,
+    "a group did not end": "SELECT id, state FROM tally WHERE finished_at IS NULL",
+    "a group did not get exactly its one callback": """
+        SELECT id FROM tally WHERE finished_at IS NOT NULL
+        AND ARRAY (SELECT state FROM chaos_ending WHERE group_id = tally.id) <> ARRAY [state]
+    """,
+    "a group ended early": """
+        SELECT tally.id FROM tally LEFT JOIN chaos_ending ON group_id = tally.id
+        WHERE last_at > finished_at OR effects_seen <> effects
+           OR (tally.state = 'completed' AND (blocked OR NOT queueing_complete))
+    """,
+    "a group went against its failure policy": """
+        SELECT id FROM tally
+        WHERE (state = 'completed' AND failures > 0 AND failure_policy <> 'continue')
+           OR (cancel_reason LIKE 'Job %' AND (failures = 0 OR failure_policy <> 'cancel'))
+           OR (state = 'cancelled' AND cancel_reason = '')
+    """,
+    "a stage did not wait for an earlier one": f"""{STAGES}
+        WHERE (later.effects > 0 OR later.state = 'completed') AND (
+            earlier.state <> 'completed'
+            OR earlier.finished_at > least(later.first_claimed_at, later.finished_at)
+        )
+    """,
+    "a member of a blocked or cancelled group was claimed": """
+        SELECT path FROM chaos_effect JOIN chaos_pause USING (group_id)
+        WHERE claimed_at > since AND claimed_at < coalesce(until, 'infinity')
+    """,
+    "more members ran at once than max_concurrency": """
+        SELECT one.path FROM tally JOIN chaos_effect AS one ON one.group_id = tally.id
+        WHERE max_concurrency IS NOT NULL AND max_concurrency < (
+            SELECT count(*) FROM chaos_effect
+            WHERE group_id = tally.id AND one.at BETWEEN claimed_at AND at
+        )
+    """,
+    "a queue ran faster than its rate limit": f"""
+        SELECT claimed_at FROM (
+            SELECT claimed_at, count(*) OVER (ORDER BY claimed_at RANGE '2 s' PRECEDING) AS claims
+            FROM chaos_effect WHERE queue = 'limited' AND claimed_at IS NOT NULL
+        ) AS windows
+        WHERE claims > 2 * 1.1 * {conf().rate_limits["limited"].count}
+    """,
+}
+
+FIGURES = {
+    "groups": "count(*) FROM tally",
+    "groups completed": "count(*) FROM tally WHERE state = 'completed'",
+    "groups cancelled": "count(*) FROM tally WHERE state = 'cancelled'",
+    "later stages": "count(DISTINCT later_id) FROM jobgroups_stage",
+    "groups with max_concurrency": "count(max_concurrency) FROM tally",
+    "blocks": "count(*) FROM chaos_pause WHERE cause = 'block'",
+    "cancels": "count(*) FROM chaos_pause WHERE cause = 'cancel'",
+    "jobs": "sum(total) FROM tally",
+    "jobs succeeded": "sum(succeeded) FROM tally",
+    "jobs failed": "sum(failed) FROM tally",
+    "jobs cancelled": "sum(cancelled) FROM tally",
+    "jobs retried": "count(*) FROM chaos_effect WHERE attempt > 1",
+    "jobs rate-limited": "count(*) FROM chaos_effect WHERE queue = 'limited'",
+    "jobs hit by a fault": "count(*) FROM chaos_effect WHERE crashes > 0",
+}
+
+
+def audit() -> tuple[dict[str, int], dict[str, list[Any]]]:
+    """Return the run's figures, and the offending rows for each promise."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"ANALYZE; {TALLY}")
+        figures = {
+            label: int(cursor.execute(f"SELECT {sql}").fetchone()[0])
+            for label, sql in FIGURES.items()
+        }
+        return figures, {label: cursor.execute(sql).fetchall() for label, sql in VIOLATIONS.items()}

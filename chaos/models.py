@@ -1,0 +1,51 @@
+"""The run's own record. It has no foreign keys, whose locks could hide a race in the queue."""
+
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Record(models.Model):
+    group_id = models.BigIntegerField(db_index=True)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__} of group {self.group_id}"
+
+
+class Deed(Record):
+    """Something that the application did to a group, written in the same transaction."""
+
+    enqueued = models.IntegerField(default=0)
+    discarded = models.IntegerField(default=0)
+    is_mended = models.BooleanField(default=False)
+
+
+class Effect(Record):
+    """The write of a job, which must happen exactly once."""
+
+    path = models.TextField()
+    queue = models.TextField()
+    job_id = models.BigIntegerField()
+    enqueued = models.IntegerField()
+    attempt = models.IntegerField()
+    expected_attempt = models.IntegerField(null=True)
+    crashes = models.IntegerField(null=True)
+    claimed_at = models.DateTimeField(null=True)
+    at = models.DateTimeField()
+
+
+class Ending(Record):
+    """The write of a completion or cancellation job."""
+
+    state = models.TextField()
+    effects_seen = models.IntegerField()
+
+
+class Pause(Record):
+    """A time in which the group was certainly blocked or cancelled."""
+
+    cause = models.TextField()
+    since = models.DateTimeField(db_default=Now())
+    until = models.DateTimeField(null=True)
