@@ -15,6 +15,7 @@ from django_jobgroups.exceptions import (
     WorkerCrashed,
 )
 from django_jobgroups.job import Job
+from django_jobgroups.monitoring.queues import stats
 
 __all__ = [
     "GroupClosed",
@@ -33,4 +34,5 @@ __all__ = [
     "enqueue_many",
     "hooks",
     "signals",
+    "stats",
 ]

@@ -1,0 +1,221 @@
+"""What the pages share: nothing is edited, and everything is done through actions."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.models import LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.auth import get_permission_codename
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.validation import storable
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+REFRESH_HEADER = "X-Jobgroups-Refresh"
+MAX_HISTORY_ENTRIES = 100
+
+
+def is_confirmed(request: HttpRequest) -> bool:
+    return request.POST.get("post") == "yes"
+
+
+class ReadOnlyAdmin(ModelAdmin):
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def may(self, request: HttpRequest, verb: str, model: type[Model] | None = None) -> bool:
+        opts = (model or self.model)._meta
+        return request.user.has_perm(f"{opts.app_label}.{get_permission_codename(verb, opts)}")
+
+    def url(self, page: str, *args: object, model: type[Model] | None = None) -> str:
+        opts = (model or self.model)._meta
+        name = f"admin:{opts.app_label}_{opts.model_name}_{page}"
+        return reverse(name, args=args, current_app=self.admin_site.name)
+
+    def render(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        context = {
+            **self.admin_site.each_context(request),
+            **keep_messages_from_refresh(request),
+            "opts": self.opts,
+            "subtitle": None,
+            "has_view_permission": True,
+            **context,
+        }
+        return TemplateResponse(request, f"admin/django_jobgroups/{template}", context)
+
+
+class OperatorAdmin(ReadOnlyAdmin):
+    """An object's page runs the same actions as the list, under the same permissions."""
+
+    list_per_page = 50
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    detail_template: str
+
+    def detail_context(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def missing_message(self) -> str:
+        raise NotImplementedError
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        for name in set(request.POST.getlist("action")).intersection(self.actions or ()):
+            self._require_action(request, name)
+        if not all(map(is_id, request.POST.getlist(ACTION_CHECKBOX_NAME))):
+            raise BadRequest("The selection holds something other than ids.")
+        context = {
+            "title": str(self.opts.verbose_name_plural).capitalize(),
+            "allowed": self.get_actions(request),
+            **keep_messages_from_refresh(request),
+            **(extra_context or {}),
+        }
+        return super().changelist_view(request, context)
+
+    def change_view(
+        self,
+        request: HttpRequest,
+        object_id: str,
+        form_url: str = "",
+        extra_context: dict[str, Any] | None = None,
+    ) -> HttpResponse:
+        obj = self._find(request, object_id)
+        if obj is None:
+            return self._missing(request)
+        if request.method == "POST":
+            return self._act_on(request, obj, request.POST.get("action", ""))
+        context = {
+            "title": str(obj),
+            "original": obj,
+            "allowed": self.get_actions(request),
+            **self.detail_context(request, obj),
+            **(extra_context or {}),
+        }
+        return self.render(request, self.detail_template, **context)
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        obj = self._find(request, object_id)
+        if obj is None:
+            return self._missing(request)
+        return self._act_on(request, obj, "delete_selected")
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        return super().get_object(request, object_id) if is_id(object_id) else None
+
+    def applicable(
+        self, request: HttpRequest, buttons: Iterable[tuple[str, Any, bool]]
+    ) -> list[tuple[str, Any]]:
+        """The name and label of each action that applies and that the user may take."""
+        allowed = self.get_actions(request)
+        return [(name, label) for name, label, applies in buttons if applies and name in allowed]
+
+    def page_after_action(self, request: HttpRequest, obj: Any) -> str:
+        """The object's page if it is still there, else the list."""
+        if self.get_queryset(request).filter(pk=obj.pk).exists():
+            return self.url("change", obj.pk)
+        return self.url("changelist")
+
+    def confirm(self, request: HttpRequest, action: str, **context: Any) -> TemplateResponse:
+        """Ask, and post the same action again. ``context`` has a title and the consequences."""
+        carried = [
+            (name, value)
+            for name in (ACTION_CHECKBOX_NAME, "select_across", "error_type")
+            for value in request.POST.getlist(name)
+        ]
+        newest = self.model.objects.order_by("pk").values_list("pk", flat=True).last()
+        carried += [("action", action), ("post", "yes"), ("up_to", str(newest or 0))]
+        object_id = request.resolver_match and request.resolver_match.kwargs.get("object_id")
+        back = self.url("change", object_id) if object_id else request.get_full_path()
+        return self.render(
+            request,
+            "confirm.html",
+            original=context["title"],
+            carried=carried,
+            back=back,
+            **context,
+        )
+
+    def as_confirmed(self, request: HttpRequest, chosen: Any) -> Any:
+        """Leave out what was created after the question, which did not count it."""
+        up_to = request.POST.get("up_to", "")
+        return chosen.filter(pk__lte=up_to) if is_id(up_to) else chosen
+
+    def write_history(
+        self, request: HttpRequest, entries: Iterable[tuple[object, object, str]], flag: int
+    ) -> None:
+        """Add an entry for each id, label and message."""
+        content_type = get_content_type_for_model(self.model)
+        LogEntry.objects.bulk_create(
+            LogEntry(
+                user_id=request.user.pk,
+                content_type_id=content_type.pk,
+                object_id=None if pk is None else str(pk),
+                object_repr=str(label)[:200],
+                action_flag=flag,
+                change_message=message,
+            )
+            for pk, label, message in entries
+        )
+
+    def write_bulk_history(
+        self, request: HttpRequest, sample: Sequence[Any], label: str, message: str, flag: int
+    ) -> None:
+        """An entry for each object or, if there are very many, one under ``label`` for all."""
+        if len(sample) <= MAX_HISTORY_ENTRIES:
+            self.write_history(request, [(obj.pk, obj, message) for obj in sample], flag)
+        else:
+            where = _("Chosen at %s") % storable(request.get_full_path())
+            self.write_history(request, [(None, label, f"{message} {where}")], flag)
+
+    def history_sample(self, chosen: QuerySet[Any]) -> list[Any]:
+        return list(chosen.order_by().only("name")[: MAX_HISTORY_ENTRIES + 1])
+
+    def _find(self, request: HttpRequest, object_id: str) -> Any:
+        obj = self.get_object(request, object_id)
+        if not self.has_view_permission(request, obj):
+            raise PermissionDenied
+        return obj
+
+    def _missing(self, request: HttpRequest) -> HttpResponse:
+        if REFRESH_HEADER in request.headers:
+            raise Http404
+        self.message_user(request, self.missing_message(), messages.WARNING)
+        return HttpResponseRedirect(self.url("changelist"))
+
+    def _require_action(self, request: HttpRequest, name: str) -> None:
+        if name not in self.get_actions(request) or name not in (self.actions or ()):
+            raise PermissionDenied
+
+    def _act_on(self, request: HttpRequest, obj: Any, action: str) -> HttpResponse:
+        self._require_action(request, action)
+        chosen = self.get_queryset(request).filter(pk=obj.pk)
+        response: HttpResponse | None = getattr(self, action)(request, chosen)
+        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
+        return response or HttpResponseRedirect(
+            add_preserved_filters(filters, self.page_after_action(request, obj))
+        )
+
+
+def keep_messages_from_refresh(request: HttpRequest) -> dict[str, Any]:
+    """A refresh in the background must not use up the messages meant for the next page."""
+    return {"messages": ()} if REFRESH_HEADER in request.headers else {}

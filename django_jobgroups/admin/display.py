@@ -1,0 +1,74 @@
+"""Small pieces of HTML that lists and pages share."""
+
+from dataclasses import dataclass
+
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext as _
+
+from django_jobgroups.models import Progress
+from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring.status import Standing
+
+# In percent. One failure in a million must still be seen.
+MIN_WIDTH = 1.5
+
+
+def badge(value: str, label: object) -> SafeString:
+    return format_html('<span class="jg-badge jg-{}">{}</span>', value, label)
+
+
+def live(key: str, content: object) -> SafeString:
+    """Mark something that the page's script keeps up to date."""
+    return format_html('<div data-live="{}">{}</div>', key, content)
+
+
+def progress_bar(progress: Progress) -> SafeString:
+    """An SVG, since a strict CSP forbids widths in style attributes."""
+    parts = {
+        "succeeded": (progress.succeeded, _("%s succeeded")),
+        "failed": (progress.failed, _("%s failed")),
+        "cancelled": (progress.cancelled, _("%s cancelled")),
+        "pending": (progress.pending, _("%s pending")),
+    }
+    widths = {
+        part: max(MIN_WIDTH, 100 * count / progress.total)
+        for part, (count, _label) in parts.items()
+        if count > 0
+    }
+    rectangles, start = [], 0.0
+    for part, width in widths.items():
+        share = 100 * width / sum(widths.values())
+        rectangles.append((part, f"{start:.2f}", f"{share:.2f}"))
+        start += share
+    legend = [(part, parts[part][1] % wording.number(parts[part][0])) for part in widths]
+    return format_html(
+        '<div class="jg-progress"><svg role="progressbar" aria-label="{}" aria-valuenow="{}">{}'
+        '</svg><div class="jg-legend">{}</div></div>',
+        _("Progress"),
+        int(progress.percent),
+        format_html_join("", '<rect class="jg-{}" x="{}%" width="{}%" height="100%"/>', rectangles),
+        format_html_join(" ", '<span class="jg-{}">{}</span>', legend) or _("no jobs"),
+    )
+
+
+@dataclass(frozen=True)
+class GroupDisplay:
+    standing: Standing
+
+    @property
+    def badge(self) -> SafeString:
+        return badge(self.standing.status.value, self.standing.status.label)
+
+    @property
+    def bar(self) -> SafeString:
+        return progress_bar(self.standing.progress)
+
+    @property
+    def rate(self) -> str:
+        return wording.rate(self.standing.rate) if self.standing.rate else ""
+
+    @property
+    def time_left(self) -> str:
+        seconds = self.standing.seconds_left
+        return "" if seconds is None else wording.duration(seconds)

@@ -1,0 +1,128 @@
+"""The lists' filters. None of them reads a whole table to find its choices."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.text import capfirst
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring.status import Status, having_failures, having_status
+from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.store import census
+from django_jobgroups.validation import storable
+
+Choices = Iterable[tuple[str, Any]]
+
+MAX_CHOICES = 50
+GROUP_CHOICES = 8
+NO_GROUP = "none"
+WITH_FAILURES = "failures"
+
+
+def queues_and_names(request: HttpRequest) -> list[tuple[str, str]]:
+    """Looked up once for each request, whose filters and search all need them."""
+    known = vars(request)
+    if "_jobgroups_in_use" not in known:
+        known["_jobgroups_in_use"] = census.queues_and_names()
+    return list(known["_jobgroups_in_use"])
+
+
+class StatusFilter(admin.SimpleListFilter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        choices = [*Status.choices, (WITH_FAILURES, _("with failed jobs"))]
+        return [(value, capfirst(label)) for value, label in choices]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        value = self.value()
+        if value is None:
+            return queryset
+        if value == WITH_FAILURES:
+            return queryset.filter(having_failures())
+        if value not in Status.values:
+            raise IncorrectLookupParameters
+        return queryset.filter(having_status(value))
+
+
+class ColumnFilter(admin.SimpleListFilter):
+    """Filters on the text column ``parameter_name``, also for a value that it does not offer."""
+
+    parameter_name: str
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return ()
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        values = set(sorted(set(self.offered(request)))[:MAX_CHOICES])
+        # Django ignores a filter that has no choices, and an action would then hit every job.
+        if (chosen := self.value()) is not None:
+            values.add(chosen)
+        return [(value, value) for value in sorted(values)]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        value = self.value()
+        if value is None:
+            return queryset
+        return queryset.filter(**{self.parameter_name: storable(value)})
+
+
+class StateFilter(ColumnFilter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        return [(value, capfirst(label)) for value, label in JobRecord.State.choices]
+
+
+class QueueFilter(ColumnFilter):
+    title = _("queue")
+    parameter_name = "queue"
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return (queue for queue, _name in queues_and_names(request))
+
+
+class NameFilter(ColumnFilter):
+    title = _("name")
+    parameter_name = "name"
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return (name for _queue, name in queues_and_names(request))
+
+
+class ErrorFilter(ColumnFilter):
+    """Appears when a link from a group's failures has chosen it."""
+
+    title = _("exception type")
+    parameter_name = "error_type"
+
+
+class GroupFilter(admin.SimpleListFilter):
+    """Offers the newest live groups. Any other's page links to its jobs."""
+
+    title = _("group")
+    parameter_name = "group"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        offered = JobGroup.objects.filter(finished_at=None).order_by("-pk")[:GROUP_CHOICES]
+        chosen = self.value() or ""
+        groups = {*offered, *JobGroup.objects.filter(pk__in=[chosen] if is_id(chosen) else [])}
+        newest_first = sorted(groups, key=lambda group: -group.pk)
+        return [(NO_GROUP, _("No group")), *((str(g.pk), f"{g} ({g.pk})") for g in newest_first)]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        value = self.value()
+        if value is None:
+            return queryset
+        if value != NO_GROUP and not is_id(value):
+            raise IncorrectLookupParameters
+        # Naming the states lets the query use the index of members.
+        group = None if value == NO_GROUP else int(value)
+        return queryset.filter(group=group, state__in=JobRecord.State.values)

@@ -1,0 +1,136 @@
+"""What can be done to groups, from their list and from a group's page."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.models import CHANGE, DELETION
+from django.db.models import ProtectedError, RestrictedError
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from django_jobgroups.admin import consequences
+from django_jobgroups.admin.base import OperatorAdmin, is_confirmed
+from django_jobgroups.models import JobGroup
+from django_jobgroups.models.group_manager import JobGroupQuerySet
+from django_jobgroups.monitoring import steering, wording
+from django_jobgroups.monitoring.steering import Outcome
+from django_jobgroups.validation import storable
+
+MESSAGES_SHOWN = 5
+MAX_REASON_LENGTH = 500
+
+
+class GroupActions(OperatorAdmin):
+    actions = ("block", "unblock", "cancel", "retry_failed", "discard_failed", "delete_selected")
+
+    def has_block_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "block")
+
+    def has_unblock_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "unblock")
+
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "cancel")
+
+    def has_retry_failed_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "retry_failed")
+
+    def has_discard_failed_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "discard_failed")
+
+    @admin.action(permissions=["block"], description=gettext_lazy("Block selected groups"))
+    def block(self, request: HttpRequest, queryset: Any) -> None:
+        self._steer(request, self._chosen(request, queryset), steering.block)
+
+    @admin.action(permissions=["unblock"], description=gettext_lazy("Unblock selected groups"))
+    def unblock(self, request: HttpRequest, queryset: Any) -> None:
+        self._steer(request, self._chosen(request, queryset), steering.unblock)
+
+    @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
+    def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        groups = self._chosen(request, queryset)
+        if not is_confirmed(request) and groups.filter(state=JobGroup.State.ACTIVE).exists():
+            return self.confirm(request, "cancel", **consequences.of_cancelling(groups))
+        reason = request.POST.get("reason", "").strip()[:MAX_REASON_LENGTH]
+        reason = reason or _("By %s, in the admin.") % request.user.get_username()
+        self._steer(request, groups, partial(steering.cancel, reason=reason))
+        return None
+
+    @admin.action(
+        permissions=["retry_failed"],
+        description=gettext_lazy("Retry failed jobs of selected groups"),
+    )
+    def retry_failed(self, request: HttpRequest, queryset: Any) -> None:
+        retry = partial(steering.retry_failed, error_type=_error_type(request))
+        self._steer(request, self._chosen(request, queryset), retry)
+
+    @admin.action(
+        permissions=["discard_failed"],
+        description=gettext_lazy("Discard failed jobs of selected groups"),
+    )
+    def discard_failed(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        groups, error_type = self._chosen(request, queryset), _error_type(request)
+        if not is_confirmed(request):
+            question = consequences.of_discarding(groups, error_type)
+            return self.confirm(request, "discard_failed", **question)
+        self._steer(request, groups, partial(steering.discard_failed, error_type=error_type))
+        return None
+
+    @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected groups"))
+    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        groups = self._chosen(request, queryset)
+        question = consequences.of_deleting_groups(groups, request, self.admin_site)
+        if question["refusals"] or not is_confirmed(request):
+            return self.confirm(request, "delete_selected", **question)
+        sample = self.history_sample(groups)
+        try:
+            count = groups.delete()[1].get(JobGroup._meta.label, 0)
+        except (ProtectedError, RestrictedError) as error:
+            self.message_user(request, error.args[0], messages.ERROR)
+        else:
+            self.write_bulk_history(request, sample, wording.groups(count), _("Deleted."), DELETION)
+            self.message_user(request, _("Deleted %s.") % wording.groups(count), messages.SUCCESS)
+        return None
+
+    def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
+        """A ticked group stays chosen if it has left the list's filter since, as by ending."""
+        ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
+        if ticked and request.POST.get("select_across", "0") == "0":
+            queryset = self.get_queryset(request).filter(pk__in=ticked)
+            if queryset.count() < len(set(ticked)):
+                self.message_user(request, self.missing_message(), messages.WARNING)
+        chosen: JobGroupQuerySet = self.as_confirmed(request, queryset)
+        return chosen
+
+    def _steer(
+        self, request: HttpRequest, groups: JobGroupQuerySet, order: Callable[[JobGroup], Outcome]
+    ) -> None:
+        done: list[Outcome] = []
+        idle: list[Outcome] = []
+        # Later stages first, or cancelling an earlier one would get to them before the order does.
+        for group in groups.order_by("-pk"):
+            outcome = order(group)
+            if outcome.changed:
+                self.write_history(request, [(group.pk, group, outcome.message)], CHANGE)
+            (done if outcome.changed else idle).append(outcome)
+        self._report(request, done, messages.SUCCESS, _("The same was done to %s more."))
+        self._report(request, idle, messages.WARNING, _("There was nothing to do for %s more."))
+
+    def _report(self, request: HttpRequest, outcomes: list[Outcome], level: int, rest: str) -> None:
+        for _changed, message, successor in outcomes[:MESSAGES_SHOWN]:
+            if successor:
+                link = self.url("change", successor.pk)
+                message = format_html('{} <a href="{}">{}</a>', message, link, _("Open it"))
+            self.message_user(request, message, level)
+        if more := len(outcomes[MESSAGES_SHOWN:]):
+            self.message_user(request, rest % wording.number(more), level)
+
+
+def _error_type(request: HttpRequest) -> str | None:
+    chosen = request.POST.get("error_type")
+    return None if chosen is None else storable(chosen)

@@ -1,0 +1,128 @@
+"""The list of groups and a group's page."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.admin.display import GroupDisplay, badge, live
+from django_jobgroups.admin.filters import StatusFilter
+from django_jobgroups.admin.group_actions import GroupActions
+from django_jobgroups.admin.running import running_jobs
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring.explanation import explain
+from django_jobgroups.monitoring.failures import failures_by_kind
+from django_jobgroups.monitoring.pipeline import pipeline_of
+from django_jobgroups.monitoring.status import Standing, standings
+from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.validation import storable
+
+RUNNING_SHOWN = 20
+
+
+class GroupList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        """Find the page's groups first, so that no progress is summed for the pages before it."""
+        super().get_results(request)
+        ids = list(self.result_list.values_list("pk", flat=True))
+        found = standings(JobGroup.objects.filter(pk__in=ids))
+        found.sort(key=lambda standing: ids.index(standing.group.pk))
+        for standing in found:
+            vars(standing.group)["display"] = GroupDisplay(standing)
+        self.result_list = [standing.group for standing in found]
+        # By id, since a group may leave the filter or the page while it is watched.
+        self.refresh_query = f"?id__in={','.join(map(str, ids))}" if ids else ""
+
+
+class JobGroupAdmin(GroupActions):
+    list_display = ("title", "status", "bar", "rate", "time_left", "created_at")
+    list_filter = (StatusFilter,)
+    search_fields = ("name", "key")
+    search_help_text = _("Name, key or id")
+    ordering = ("-pk",)
+    detail_template = "jobgroup/detail.html"
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return GroupList
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        found, has_duplicates = super().get_search_results(request, queryset, storable(search_term))
+        if is_id(search_term.strip()):
+            found |= queryset.filter(pk=search_term.strip())
+        return found, has_duplicates
+
+    def missing_message(self) -> str:
+        return str(_("A chosen group no longer exists: it has ended and was pruned or deleted."))
+
+    @admin.display(description=_("name"), ordering="name")
+    def title(self, group: JobGroup) -> str:
+        return str(group)
+
+    @admin.display(description=_("state"))
+    def status(self, group: Any) -> str:
+        return live(f"status-{group.pk}", group.display.badge)
+
+    @admin.display(description=_("progress"))
+    def bar(self, group: Any) -> str:
+        return live(f"bar-{group.pk}", group.display.bar)
+
+    @admin.display(description=_("rate"))
+    def rate(self, group: Any) -> str:
+        return live(f"rate-{group.pk}", group.display.rate)
+
+    @admin.display(description=_("time left"))
+    def time_left(self, group: Any) -> str:
+        return live(f"left-{group.pk}", group.display.time_left)
+
+    def detail_context(self, request: HttpRequest, obj: JobGroup) -> dict[str, Any]:
+        pipeline = pipeline_of(obj)
+        standing = next((s.standing for s in pipeline.steps if s.standing.group == obj), None)
+        if standing is None:
+            raise Http404(self.missing_message())
+        failures = failures_by_kind(obj)
+        unlisted = standing.progress.failed - sum(kind.jobs for kind in failures)
+        return {
+            "group": standing.group,
+            "progress": standing.progress,
+            "display": GroupDisplay(standing),
+            "explanation": explain(standing),
+            "buttons": self._buttons(request, standing),
+            "pipeline": pipeline,
+            "columns": [
+                [(step, GroupDisplay(step.standing)) for step in column]
+                for column in pipeline.columns
+            ],
+            "failures": [(kind, wording.number(kind.jobs)) for kind in failures],
+            "unlisted_failures": wording.failed_jobs(unlisted) if unlisted > 0 else "",
+            "may_view_jobs": self.may(request, "view", JobRecord),
+            **running_jobs(JobRecord.objects.filter(group=obj), RUNNING_SHOWN),
+            **_callbacks(obj),
+        }
+
+    def _buttons(self, request: HttpRequest, standing: Standing) -> list[tuple[str, Any]]:
+        group, has_failures = standing.group, standing.progress.failed > 0
+        is_active = group.state == JobGroup.State.ACTIVE
+        buttons = [
+            ("unblock", _("Unblock"), is_active and group.blocked),
+            ("retry_failed", _("Retry failed jobs"), has_failures),
+            ("block", _("Block"), is_active and not group.blocked),
+            ("discard_failed", _("Discard failed jobs"), has_failures),
+            ("cancel", _("Cancel group"), is_active),
+            ("delete_selected", _("Delete group"), group.finished_at is not None),
+        ]
+        return self.applicable(request, buttons)
+
+
+def _callbacks(group: JobGroup) -> dict[str, Any]:
+    """Before the end they are stored with the group. After it, one of them is an ordinary job."""
+    enqueued = JobRecord.objects.filter(ended_group=group).only("name", "queue", "state")
+    return {
+        "callbacks": list(group.callbacks.order_by("-event").values("event", "name", "queue")),
+        "callback_jobs": [(job, badge(job.state, job.get_state_display())) for job in enqueued],
+    }

@@ -1,0 +1,199 @@
+"""The list of jobs and a job's page."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, DELETION
+from django.contrib.admin.views.main import ChangeList
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from django_jobgroups import registry
+from django_jobgroups.admin import consequences, filters
+from django_jobgroups.admin.base import OperatorAdmin, is_confirmed
+from django_jobgroups.admin.display import badge
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring.failures import if_small
+from django_jobgroups.monitoring.masking import Masker
+from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.validation import storable
+
+MAX_LISTED = 5000
+MAX_PREVIEW_BYTES = 1000
+PREVIEW_LENGTH = 70
+FILTERS = (
+    filters.StateFilter,
+    filters.QueueFilter,
+    filters.NameFilter,
+    filters.GroupFilter,
+    filters.ErrorFilter,
+)
+
+
+class JobList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        """One bounded pass over the table gives both the count and the page."""
+        matching = self.queryset
+        # A posted action works on a queryset of its own, and shows no list.
+        found = matching.none() if request.method == "POST" else matching
+        ids = list(found.values_list("pk", flat=True)[: MAX_LISTED + 1])
+        self.is_cut_short = len(ids) > MAX_LISTED
+
+        self.queryset = _Ids(ids[:MAX_LISTED])
+        super().get_results(request)
+        self.queryset = matching
+        self.result_list = (
+            JobRecord.objects.filter(pk__in=self.result_list)
+            .order_by("-pk")
+            .defer("arguments", "metadata", "errors", "last_error")
+            .annotate(
+                short_arguments=if_small("arguments", MAX_PREVIEW_BYTES),
+                group_name=Subquery(JobGroup.objects.filter(pk=OuterRef("group")).values("name")),
+            )
+        )
+
+
+class _Ids(list[int]):
+    """Stands in for a queryset while the list is paginated."""
+
+    def _clone(self) -> "_Ids":
+        return self
+
+
+class JobRecordAdmin(OperatorAdmin):
+    list_display = ("job", "status", "queue", "group_link", "error", "run_after")
+    list_display_links = None
+    list_filter = FILTERS
+    search_fields = ("name",)
+    search_help_text = gettext_lazy("Name or id")
+    ordering = ("-pk",)
+    sortable_by = ()
+    actions = ("retry", "run_now", "delete_selected")
+    detail_template = "jobrecord/detail.html"
+
+    def has_retry_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "retry")
+
+    def has_run_now_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "run_now")
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return JobList
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # ?arguments__contains= would give a masked secret away, a character at a time.
+        return lookup in [kind.parameter_name for kind in FILTERS]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        """Match the known names here, which is far cheaper than matching every row."""
+        term = storable(search_term.strip())
+        if not term:
+            return queryset, False
+        if is_id(term.removeprefix("#")):
+            return queryset.filter(pk=term.removeprefix("#")), False
+        known = {*registry.definitions, *(name for _q, name in filters.queues_and_names(request))}
+        names = {term, *(name for name in known if term.casefold() in name.casefold())}
+        return queryset.filter(name__in=sorted(names)), False
+
+    def missing_message(self) -> str:
+        return _("That job is gone: it has succeeded, or was discarded.")
+
+    def page_after_action(self, request: HttpRequest, obj: Any) -> str:
+        return self.url("changelist")  # The job may succeed before its page has loaded.
+
+    @admin.display(description=gettext_lazy("job"))
+    def job(self, job: Any) -> str:
+        fields = Masker(job.name).fields(job.short_arguments or "", indent=None)
+        preview = ", ".join(f"{name}={value}" for name, value in fields.items())
+        return format_html(
+            '<a href="{}">{}</a><div class="jg-preview">{}</div>',
+            self.url("change", job.pk),
+            job,
+            Truncator(preview).chars(PREVIEW_LENGTH),
+        )
+
+    @admin.display(description=gettext_lazy("state"))
+    def status(self, job: JobRecord) -> str:
+        return badge(job.state, job.get_state_display())
+
+    @admin.display(description=gettext_lazy("group"))
+    def group_link(self, job: Any) -> str:
+        if job.group_id is None:
+            return ""
+        link = self.url("change", job.group_id, model=JobGroup)
+        group = JobGroup(pk=job.group_id, name=job.group_name)
+        return format_html('<a href="{}">{}</a>', link, group)
+
+    @admin.display(description=gettext_lazy("last error"))
+    def error(self, job: JobRecord) -> str:
+        return job.error_type.rpartition(".")[2]
+
+    def detail_context(self, request: HttpRequest, obj: JobRecord) -> dict[str, Any]:
+        masker = Masker(obj.name)
+        arguments, metadata = masker.fields(obj.arguments), masker.fields(obj.metadata)
+        earlier = [e for e in obj.errors or () if e["traceback"] != obj.last_error]
+        groups = JobGroup.objects.in_bulk({obj.group_id, obj.ended_group_id} - {None})
+        buttons = [
+            ("retry", _("Retry"), obj.state == JobRecord.State.FAILED),
+            ("run_now", _("Run now"), obj.state == JobRecord.State.SCHEDULED),
+            ("delete_selected", _("Delete"), obj.state != JobRecord.State.RUNNING),
+        ]
+        return {
+            "job": obj,
+            "badge": self.status(obj),
+            "group": groups.get(obj.group_id),
+            "ended_group": groups.get(obj.ended_group_id),
+            "arguments": list(arguments.items()),
+            "metadata": list(metadata.items()),
+            "traceback": masker.error(obj.last_error),
+            "earlier_errors": [(e["type"], masker.error(e["traceback"])) for e in earlier[::-1]],
+            "buttons": self.applicable(request, buttons),
+        }
+
+    @admin.action(permissions=["retry"], description=gettext_lazy("Retry selected jobs"))
+    def retry(self, request: HttpRequest, queryset: Any) -> None:
+        failed = queryset.filter(state=JobRecord.State.FAILED)
+        sample, count = self.history_sample(failed), failed.count()
+        if not count:
+            self.message_user(request, _("None of those jobs has failed."), messages.WARNING)
+            return
+        ended = JobGroup.objects.exclude(state=JobGroup.State.ACTIVE)
+        if ended.filter(pk__in=failed.values("group")).exists():
+            note = _("The jobs of a group that has ended run in a new group of the same name.")
+            self.message_user(request, note, messages.WARNING)
+        failed.retry()
+        self.write_bulk_history(request, sample, wording.jobs(count), _("Retried."), CHANGE)
+        self.message_user(request, _("Retried %s.") % wording.jobs(count), messages.SUCCESS)
+
+    @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
+    def run_now(self, request: HttpRequest, queryset: Any) -> None:
+        scheduled = queryset.filter(state=JobRecord.State.SCHEDULED)
+        sample, count = self.history_sample(scheduled), scheduled.run_now()
+        if not count:
+            self.message_user(request, _("None of those jobs is scheduled."), messages.WARNING)
+            return
+        self.write_bulk_history(request, sample, wording.jobs(count), _("Made due."), CHANGE)
+        self.message_user(request, _("Made %s due now.") % wording.jobs(count), messages.SUCCESS)
+
+    @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
+    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        if not is_confirmed(request):
+            return self.confirm(
+                request, "delete_selected", **consequences.of_deleting_jobs(queryset)
+            )
+        idle = self.as_confirmed(request, queryset).exclude(state=JobRecord.State.RUNNING)
+        sample, count = self.history_sample(idle), idle.delete()[0]
+        if not count:
+            note = _("Nothing was deleted: those jobs are running or gone.")
+            self.message_user(request, note, messages.WARNING)
+            return None
+        self.write_bulk_history(request, sample, wording.jobs(count), _("Deleted."), DELETION)
+        self.message_user(request, _("Deleted %s.") % wording.jobs(count), messages.SUCCESS)
+        return None

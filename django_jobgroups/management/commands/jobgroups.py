@@ -1,0 +1,187 @@
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import IO, Any, cast
+
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError
+from django.db.models import Q
+from rich.console import Console, RenderableType
+
+from django_jobgroups import stats
+from django_jobgroups.management.commands.jobworker import positive, seconds
+from django_jobgroups.management.terminal import documents, text, watch
+from django_jobgroups.models import JobGroup
+from django_jobgroups.monitoring import steering
+from django_jobgroups.monitoring.failures import failures_by_kind
+from django_jobgroups.monitoring.pipeline import pipeline_of
+from django_jobgroups.monitoring.status import Status, having_status, standings
+from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.store import database
+from django_jobgroups.validation import storable
+
+# Outside a terminal, no row is wrapped.
+UNLIMITED_WIDTH = 10_000
+
+
+class Command(BaseCommand):
+    help = "Shows and steers job groups, and shows the queues."
+    # A project's warnings would be repeated at every poll of stats.
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        commands = parser.add_subparsers(dest="command", required=True)
+
+        def command(name: str, help: str, *, ids: int | str = 0, json: bool = False) -> Any:
+            add = commands.add_parser(name, help=help, description=help).add_argument
+            if ids:
+                add("ids", nargs=ids, metavar="ID")
+            if json:
+                add("--json", action="store_true", help="Print JSON.")
+            # Django's own options work after the subcommand too.
+            for option in ("--settings", "--pythonpath"):
+                add(option, default=SUPPRESS, help=SUPPRESS)
+            for option in ("--traceback", "--no-color", "--force-color"):
+                add(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
+            return add
+
+        add = command("list", "List groups, newest first.", json=True)
+        add("--state", choices=Status.values)
+        add("--key", help="Only groups with exactly this key.")
+        add("--search", metavar="TEXT", help="Only groups with this in their name or key.")
+        add("--limit", type=positive, default=50, metavar="N", help="Default: %(default)s.")
+
+        command("show", "Say why a group is not finished; show its failures.", ids=1, json=True)
+
+        add = command(
+            "watch",
+            "Follow groups. Exit 0 when all have completed, 3 on a cancel, 4 on a hold.",
+            ids="+",
+            json=True,
+        )
+        add("--timeout", type=seconds, metavar="SECONDS", help="Give up and exit 5 after this.")
+
+        command("block", "Start no more of the groups' jobs.", ids="+")
+        command("unblock", "Let the groups' jobs start.", ids="+")
+
+        add = command("cancel", "Discard the groups' waiting jobs, without asking.", ids="+")
+        add("--reason", default="By manage.py jobgroups.")
+
+        add = command("retry", "Retry the groups' failed jobs.", ids="+")
+        add("--error-type", metavar="TYPE", help="Only this exception type, as `show` names it.")
+
+        add = command("stats", "Count each queue's jobs and list the live workers.", json=True)
+        add("--exact", action="store_true", help="Never estimate, however long it takes.")
+
+    def handle(self, command: str, **options: Any) -> None:
+        is_terminal = self.stdout.isatty() or options["force_color"]
+        self.console = Console(
+            file=cast(IO[str], self.stdout._out),
+            force_terminal=is_terminal,
+            no_color=options["no_color"] or None,
+            width=None if is_terminal else UNLIMITED_WIDTH,
+        )
+        try:
+            alias = database.connection().alias
+            getattr(self, f"handle_{command}")(**options)
+        except ImproperlyConfigured as error:
+            raise CommandError(error) from error
+        except db.OperationalError as error:
+            cause = str(error).partition("\n")[0]
+            raise CommandError(f"Cannot use the database {alias!r}: {cause}") from error
+        except db.ProgrammingError as error:
+            if JobGroup._meta.db_table in db.connections[alias].introspection.table_names():
+                raise
+            raise CommandError(
+                f"No tables yet. Run `manage.py migrate --database {alias}`."
+            ) from error
+        except KeyboardInterrupt:
+            raise CommandError("Interrupted.", returncode=130) from None
+
+    def handle_list(self, limit: int, json: bool, **options: Any) -> None:
+        groups = JobGroup.objects.order_by("-pk")
+        if options["state"]:
+            groups = groups.filter(having_status(options["state"]))
+        if options["key"] is not None:
+            groups = groups.filter(key=storable(options["key"]))
+        if term := storable(options["search"] or ""):
+            groups = groups.filter(Q(name__icontains=term) | Q(key__icontains=term))
+        found = standings(groups[: limit + 1])
+        if json:
+            self._print_json([documents.summary(standing) for standing in found[:limit]])
+        else:
+            self._print([text.groups(found[:limit]) if found else "No groups."])
+        if len(found) > limit:
+            self.stderr.write("There are older groups too: raise --limit.", str)
+
+    def handle_show(self, ids: list[str], json: bool, **options: Any) -> None:
+        [group] = find_groups(ids)
+        stages = [step.standing for step in pipeline_of(group).steps]
+        standing = next((stage for stage in stages if stage.group == group), None)
+        if standing is None:
+            raise unknown(group.pk)
+        failures = failures_by_kind(group)
+        if json:
+            self._print_json(documents.details(standing, failures))
+        else:
+            self._print(text.group(standing, stages, failures))
+
+    def handle_watch(
+        self, ids: list[str], timeout: float | None, json: bool, **options: Any
+    ) -> None:
+        group_ids = {group.pk for group in find_groups(ids)}
+        if self.console.is_terminal and not json:
+            with watch.live_bars(self.console) as show:
+                watch.watch(group_ids, timeout, show)
+        else:
+            watch.watch(group_ids, timeout, watch.log_lines(self._write_line, json))
+
+    def handle_block(self, ids: list[str], **options: Any) -> None:
+        self._steer(ids, steering.block)
+
+    def handle_unblock(self, ids: list[str], **options: Any) -> None:
+        self._steer(ids, steering.unblock)
+
+    def handle_cancel(self, ids: list[str], reason: str, **options: Any) -> None:
+        self._steer(ids, partial(steering.cancel, reason=reason))
+
+    def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
+        self._steer(ids, partial(steering.retry_failed, error_type=error_type))
+
+    def handle_stats(self, exact: bool, json: bool, **options: Any) -> None:
+        current = stats(exact=exact)
+        if json:
+            self._print_json(current)
+        else:
+            self._print(text.queues_and_workers(current))
+
+    def _steer(self, ids: list[str], order: Callable[[JobGroup], steering.Outcome]) -> None:
+        for group in find_groups(ids):
+            self._write_line(text.printable(order(group).message))
+
+    def _print(self, parts: Iterable[RenderableType]) -> None:
+        for number, part in enumerate(parts):
+            if number:
+                self.console.line()
+            self.console.print(part)
+
+    def _print_json(self, document: object) -> None:
+        self._write_line(documents.encode(document))
+
+    def _write_line(self, line: str) -> None:
+        self.stdout.write(line)
+        self.stdout.flush()
+
+
+def find_groups(ids: list[str]) -> list[JobGroup]:
+    """All of the groups or an error, so that a mistyped id changes nothing."""
+    found = JobGroup.objects.in_bulk([int(given) for given in ids if is_id(given)])
+    for given in ids:
+        if not is_id(given) or int(given) not in found:
+            raise unknown(given)
+    return [found[pk] for pk in dict.fromkeys(map(int, ids))]
+
+
+def unknown(given: object) -> CommandError:
+    return CommandError(f"No group has the id {text.printable(given)}.")

@@ -1,0 +1,1 @@
+"""How ``manage.py jobgroups`` shows groups and queues."""

@@ -1,0 +1,59 @@
+"""A group's failures by exception type, each with the message of one example."""
+
+from dataclasses import dataclass
+
+from django.db.models import Case, F, Func, IntegerField, When
+from django.db.models.lookups import LessThanOrEqual
+from django.utils.text import Truncator
+
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring.masking import Masker
+from django_jobgroups.store import inspection
+
+MAX_KINDS = 20
+MAX_EXAMPLE_BYTES = 200_000
+MAX_MESSAGE_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Failures:
+    error_type: str
+    jobs: int
+    example_id: int
+    message: str
+
+
+def failures_by_kind(group: JobGroup) -> list[Failures]:
+    """The commonest kinds. Of a very large number of failures, only the first are counted."""
+    kinds = inspection.failure_kinds(group.pk)[:MAX_KINDS]
+    examples = JobRecord.objects.filter(pk__in=[kind.example_id for kind in kinds]).values_list(
+        "pk",
+        "name",
+        "error_type",
+        "last_error",
+        if_small("arguments", MAX_EXAMPLE_BYTES),
+        if_small("metadata", MAX_EXAMPLE_BYTES),
+    )
+    messages = {pk: _message(*details) for pk, *details in examples}
+    return [Failures(*kind, messages.get(kind.example_id, "")) for kind in kinds]
+
+
+def if_small(column: str, max_bytes: int) -> Case:
+    """The column, or NULL where it is larger. A large value is not even read."""
+    size = Func(column, function="octet_length", output_field=IntegerField())
+    return Case(When(LessThanOrEqual(size, max_bytes), then=F(column)))
+
+
+def _message(job_name: str, error_type: str, traceback: str, *documents: str | None) -> str:
+    masker = Masker(job_name)
+    for document in documents:
+        if document is None:
+            return ""  # It could hold a secret that the message repeats.
+        masker.fields(document, indent=None)
+    lines = masker.error(traceback).strip().splitlines() or [""]
+    class_name = error_type.rpartition(".")[2]
+    for line in reversed(lines):
+        raised, _, message = line.partition(": ")
+        if raised.rpartition(".")[2] == class_name and not raised.startswith(" "):
+            return Truncator(message).chars(MAX_MESSAGE_LENGTH)
+    return Truncator(lines[-1]).chars(MAX_MESSAGE_LENGTH)

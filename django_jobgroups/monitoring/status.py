@@ -1,0 +1,104 @@
+"""Where groups stand, read with one query however many there are."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F, Min, OuterRef, Q, Subquery, Sum, TextChoices
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.models import JobGroup, LedgerEntry, Progress
+from django_jobgroups.models.group_manager import JobGroupQuerySet
+
+# Over a shorter time, a rate would say more about batching than about the jobs.
+MIN_SECONDS_FOR_RATE = 1
+
+
+class Status(TextChoices):
+    """A group's state, with the three ways in which an active one stands still told apart."""
+
+    ACTIVE = "active", _("active")
+    BLOCKED = "blocked", _("blocked")
+    WAITING = "waiting", _("waiting")
+    HELD = "held", _("held by failures")
+    CANCELLING = "cancelling", _("cancelling")
+    COMPLETED = "completed", _("completed")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+@dataclass(frozen=True)
+class Standing:
+    group: JobGroup
+    progress: Progress
+    first_success_at: datetime | None
+    read_at: datetime
+
+    @property
+    def status(self) -> Status:
+        if self.group.state != JobGroup.State.ACTIVE:
+            return Status(self.group.state)
+        if self.group.blocked:
+            return Status.BLOCKED
+        if self.group.waiting:
+            return Status.WAITING
+        return Status.HELD if self.is_held else Status.ACTIVE
+
+    @property
+    def has_holding_failures(self) -> bool:
+        return (
+            self.group.state == JobGroup.State.ACTIVE
+            and self.group.failure_policy == JobGroup.FailurePolicy.HOLD
+            and self.progress.failed > 0
+        )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether failures are all that is left of the group's work."""
+        is_drained = self.group.queueing_complete and not self.progress.pending
+        return is_drained and self.has_holding_failures
+
+    @property
+    def rate(self) -> float | None:
+        """Successes a second since the first, for a group that is under way or has completed."""
+        if not self.first_success_at or self.status not in (Status.ACTIVE, Status.COMPLETED):
+            return None
+        elapsed = ((self.group.finished_at or self.read_at) - self.first_success_at).total_seconds()
+        if elapsed < MIN_SECONDS_FOR_RATE or self.progress.succeeded < 2:
+            return None
+        return (self.progress.succeeded - 1) / elapsed
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.progress.pending / self.rate if self.rate and self.progress.pending else None
+
+
+def standings(groups: JobGroupQuerySet) -> list[Standing]:
+    entries = LedgerEntry.objects.filter(group=OuterRef("pk")).values("group")
+    first_success = Subquery(entries.annotate(at=Min("first_success_at")).values("at"))
+    annotated: Any = groups.with_progress().annotate(first_success_at=first_success, read_at=Now())
+    return [
+        Standing(group, group.progress(), group.first_success_at, group.read_at)
+        for group in annotated
+    ]
+
+
+def having_status(status: str) -> Q:
+    """A filter for groups. Those that are blocked, waiting or held are active too."""
+    active = Q(state=JobGroup.State.ACTIVE)
+    if status in (Status.BLOCKED, Status.WAITING):
+        return active & Q((status, True))
+    if status == Status.HELD:
+        totals = LedgerEntry.objects.values("group").annotate(
+            failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
+        )
+        only_failures = totals.filter(failures__gt=0, failures=F("unfinished")).values("group")
+        return active & Q(
+            failure_policy=JobGroup.FailurePolicy.HOLD, queueing_complete=True, pk__in=only_failures
+        )
+    return Q(state=status)
+
+
+def having_failures() -> Q:
+    totals = LedgerEntry.objects.values("group").annotate(failures=Sum("failed"))
+    return Q(pk__in=totals.filter(failures__gt=0).values("group"))

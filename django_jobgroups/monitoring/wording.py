@@ -1,0 +1,57 @@
+"""Ids, numbers, spans of time and lists of names, as people write and read them."""
+
+import re
+from collections.abc import Sequence
+
+from django.utils.formats import number_format
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+NAMES_SHOWN = 3
+
+
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,18}", text))
+
+
+def number(value: int) -> str:
+    return number_format(value, force_grouping=True)
+
+
+def jobs(count: int) -> str:
+    return ngettext("%s job", "%s jobs", count) % number(count)
+
+
+def failed_jobs(count: int) -> str:
+    return ngettext("%s failed job", "%s failed jobs", count) % number(count)
+
+
+def groups(count: int) -> str:
+    return ngettext("%s group", "%s groups", count) % number(count)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return _("%d s") % round(seconds)
+    if seconds < 100 * 60:
+        return _("%d min") % round(seconds / 60)
+    if seconds < 48 * 3600:
+        return _("%d h") % round(seconds / 3600)
+    return _("%s days") % number(round(seconds / 86400))
+
+
+def rate(per_second: float) -> str:
+    if per_second >= 1:
+        return _("%s/s") % number(round(per_second))
+    if per_second >= 1 / 60:
+        return _("%d/min") % round(per_second * 60)
+    return _("%s/h") % number_format(round(per_second * 3600, 1))
+
+
+def some_of(names: Sequence[object], total: int | None = None) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(map(str, names[:NAMES_SHOWN]))
+    more = (total or len(names)) - NAMES_SHOWN
+    if more <= 0:
+        return shown
+    return _("%(names)s and %(count)s more") % {"names": shown, "count": number(more)}
