@@ -81,6 +81,8 @@ class Migration(migrations.Migration):
                 ("expires_at", models.DateTimeField()),
             ],
             options={
+                "verbose_name": "worker",
+                "verbose_name_plural": "queues and workers",
                 "db_table": "jobgroups_worker",
                 "abstract": False,
                 "default_permissions": (),

@@ -5,6 +5,7 @@ from typing import Any
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups import registry
 from django_jobgroups.models.base import StoredJob, Table, loose_group_key
@@ -97,6 +98,8 @@ class Worker(Table):
 
     class Meta(Table.Meta):
         db_table = "jobgroups_worker"
+        verbose_name = _("worker")
+        verbose_name_plural = _("queues and workers")  # The admin's overview goes by this name.
 
 
 class Bucket(Table):

@@ -38,10 +38,18 @@ class Session:
             self.run(atomic.__exit__, None, None, None)
 
 
-def wait_until_someone_waits_for_a_lock():
-    def someone_waits():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
-            return cursor.fetchone()[0]
+def wait_for_backend(condition):
+    """Wait until a connection to the test database matches a condition on pg_stat_activity."""
 
-    eventually(someone_waits)
+    def exists():
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND {condition}"
+            )
+            return cursor.fetchone()
+
+    eventually(exists)
+
+
+def wait_until_someone_waits_for_a_lock():
+    wait_for_backend("wait_event_type = 'Lock'")

@@ -2,25 +2,16 @@ import signal
 from datetime import timedelta
 
 import pytest
-from django.db import connection
 
 from django_jobgroups import Job, enqueue_many, signals
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from tests.support.processes import database_settings
+from tests.support.transactions import wait_for_backend
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Flaky, Gate, Noop, Note, open_gate, wait_at_gate
 from tests.testapp.models import Event, note, notes
 
 NEVER = timedelta(hours=1)
-
-
-def wait_until_listening():
-    def is_listening():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%%'")
-            return cursor.fetchone()
-
-    eventually(is_listening)
 
 
 def test_a_burst_runs_follow_ups_and_stages_then_exits(jobworker):
@@ -41,7 +32,7 @@ def test_a_burst_runs_follow_ups_and_stages_then_exits(jobworker):
 
 def test_a_notification_wakes_an_idle_worker(jobworker):
     jobworker(POLL_INTERVAL=NEVER)
-    wait_until_listening()
+    wait_for_backend("query LIKE 'LISTEN%'")
     for number in range(1, 31):
         Note(label="now").enqueue()
         if number % 3 == 0:  # The others follow so closely that their notifications coalesce.
