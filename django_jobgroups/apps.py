@@ -1,6 +1,12 @@
 from django.apps import AppConfig
-from django.utils.module_loading import autodiscover_modules
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules, import_string
 from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups import log_records
+
+# Before any app's models load, since a project's log format may rely on the attributes.
+log_records.install()
 
 
 class JobGroupsConfig(AppConfig):
@@ -12,3 +18,12 @@ class JobGroupsConfig(AppConfig):
         from django_jobgroups import checks  # noqa: F401
 
         autodiscover_modules("jobs")
+        if _runs_tasks():
+            autodiscover_modules("tasks")
+
+
+def _runs_tasks() -> bool:
+    backends = [
+        import_string(entry["BACKEND"]) for entry in getattr(settings, "TASKS", {}).values()
+    ]
+    return any(getattr(backend, "runs_on_jobworker", False) for backend in backends)

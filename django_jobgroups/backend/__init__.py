@@ -1,0 +1,156 @@
+"""The ``django.tasks`` backend. It is built at import time, before any model can be imported."""
+
+import copy
+import logging
+import re
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, ParamSpec, TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+
+from django_jobgroups import registry
+from django_jobgroups.backend import api
+from django_jobgroups.backend.api import AnyResult, AnyTask
+from django_jobgroups.backend.finding import find_task
+from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
+from django_jobgroups.backend.results import altered, result_from
+from django_jobgroups.job import Job
+from django_jobgroups.options import Options
+from django_jobgroups.store import history
+
+__all__ = ["JobGroupsBackend", "as_job"]
+
+logger = logging.getLogger("django_jobgroups")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+OPTIONS = ("max_attempts", "timeout", "atomic", "at_most_once")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobGroupsTask(AnyTask):
+    """Lets ``@task(max_attempts=3)`` override the backend's options."""
+
+    max_attempts: int | None = None
+    timeout: timedelta | None = None
+    atomic: bool | None = None
+    at_most_once: bool | None = None
+
+
+class JobGroupsBackend(api.BaseTaskBackend):
+    task_class = JobGroupsTask
+    runs_on_jobworker = True
+
+    supports_async_task = True
+    supports_defer = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        try:
+            for name in self.options:
+                if name not in OPTIONS:
+                    raise TypeError(f"{name!r} is unknown; the options are {', '.join(OPTIONS)}.")
+            Options(name=alias, **self.options)
+        except (TypeError, ValueError) as error:
+            reason = str(error).removeprefix("Meta.")
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {reason}") from None
+
+    def validate_task(self, task: AnyTask) -> None:
+        super().validate_task(task)
+        self.job_class(task)  # Django calls this for each @task, which registers it.
+
+    def job_class(self, task: AnyTask) -> type[TaskJob]:
+        own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}
+        try:
+            return job_class_for(task, {"max_attempts": 1, **self.options, **own})
+        except (TypeError, ValueError) as error:
+            raise api.InvalidTask(str(error).replace("Meta.", "")) from None
+
+    def enqueue(
+        self, task: "api.Task[P, R]", args: list[Any], kwargs: dict[str, Any]
+    ) -> "api.TaskResult[P, R]":
+        task = task if task.backend == self.alias else task.using(backend=self.alias)
+        self.validate_task(task)
+        job = self._job(task, args, kwargs)
+        record = job.enqueue(
+            queue=task.queue_name, priority=int(task.priority), run_after=task.run_after
+        )
+        result = api.TaskResult(
+            task=task,
+            id=str(record.pk),
+            status=api.TaskResultStatus.READY,
+            enqueued_at=record.enqueued_at,
+            started_at=None,
+            last_attempted_at=None,
+            finished_at=None,
+            args=job.args,
+            kwargs=job.kwargs,
+            backend=self.alias,
+            errors=[],
+            worker_ids=[],
+        )
+        api.signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> AnyResult:
+        # Outcomes are written in batches, so a task_finished receiver is ahead of the database.
+        if (running := running_result.get()) and running.id == str(result_id):
+            return running
+        is_id = re.fullmatch(r"[0-9]{1,18}", str(result_id))
+        if is_id and (found := history.fetch(int(result_id))):
+            definition = registry.find(found.name)
+            if definition and issubclass(definition.job_class, TaskJob):
+                return result_from(found, definition.job_class.task)
+        raise api.TaskResultDoesNotExist(result_id)
+
+    def _job(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> TaskJob:
+        if task.func.__module__ == "__main__":
+            raise api.InvalidTask(f"No worker could find {task.module_path}: move it to a module.")
+        return self.job_class(task)._calling(*args, **kwargs)
+
+
+def as_job(task: "api.Task[P, Any]", /, *args: P.args, **kwargs: P.kwargs) -> Job:
+    """The job that calls the task with these arguments, in the task's queue and at its priority."""
+    backend = _backend_of(task)
+    if task.run_after is not None:
+        raise api.InvalidTask("as_job() takes no run_after from a task: pass it when enqueueing.")
+    job = backend._job(task, args, kwargs)
+    options = job._definition.options
+    if (task.queue_name, task.priority) != (options.queue, options.priority):
+        definition = vars(job)["_definition"] = copy.copy(job._definition)
+        definition.options = replace(options, queue=task.queue_name, priority=int(task.priority))
+    return job
+
+
+def job_class_of(task: AnyTask) -> type[Job]:
+    return _backend_of(task).job_class(task)
+
+
+def _backend_of(task: AnyTask) -> JobGroupsBackend:
+    if not isinstance(task, api.Task):
+        raise TypeError(f"Expected a function under @task, not {task!r}.")
+    if not isinstance(backend := task.get_backend(), JobGroupsBackend):
+        raise api.InvalidTask(
+            f"{task.module_path} belongs to TASKS[{task.backend!r}], which is not JobGroupsBackend."
+        )
+    return backend
+
+
+def _find_definition(name: str) -> registry.Definition | None:
+    path, _, alias = name.partition("@")
+    alias = alias or "default"
+    try:
+        if alias in api.task_backends.settings:
+            backend = api.task_backends[alias]
+            if isinstance(backend, JobGroupsBackend) and (task := find_task(path)):
+                return backend.job_class(altered(task, backend=alias))._definition
+    except BaseException:  # Importing runs the module's code.
+        logger.exception("Could not load the task %r.", name)
+    return None
+
+
+registry.finders.append(_find_definition)

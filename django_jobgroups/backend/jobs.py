@@ -1,0 +1,127 @@
+"""Each task gets a job class of its own, so that rows, logs and the admin show the task's name."""
+
+import inspect
+import json
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from django.utils import timezone
+
+from django_jobgroups import registry
+from django_jobgroups.backend import api
+from django_jobgroups.backend.api import AnyResult, AnyTask
+from django_jobgroups.backend.results import altered, overwrite, result_from
+from django_jobgroups.context import current_job
+from django_jobgroups.job import Job
+from django_jobgroups.store import database, history
+from django_jobgroups.worker.outcomes import describe
+
+# Each attempt has its own context, so this never outlives it.
+running_result: ContextVar[AnyResult | None] = ContextVar("running_result", default=None)
+
+
+class TaskJob(Job):
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    task: ClassVar[AnyTask]
+    given_options: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
+        return cls(args=through_json(args), kwargs=through_json(kwargs))
+
+    @classmethod
+    def _from_schedule(cls, /, **kwargs: Any) -> Self:
+        context = [None] if cls.task.takes_context else []
+        inspect.signature(cls.task.func).bind(*context, **kwargs)
+        return cls._calling(**kwargs)
+
+    def on_before(self) -> None:
+        self._send(api.signals.task_started.send, self._result())
+
+    def on_success(self) -> None:
+        database.on_commit(partial(self._finish, self._result(), api.TaskResultStatus.SUCCESSFUL))
+
+    def on_failure(self, error: BaseException) -> None:
+        result, described = self._result(), describe(error)
+        result.errors.append(
+            api.TaskError(exception_class_path=described.type, traceback=described.traceback)
+        )
+        traceback = error.__traceback__
+        try:
+            raise error  # Receivers look for it in sys.exc_info().
+        except BaseException:
+            error.__traceback__ = traceback
+            self._finish(result, api.TaskResultStatus.FAILED)
+
+    def _call(self) -> Any:
+        context = [api.TaskContext(task_result=self._result())] if self.task.takes_context else []
+        return self.task.func(*context, *self.args, **self.kwargs)
+
+    def _keep(self, returned: Any) -> Any:
+        value = through_json(returned)
+        overwrite(self._result(), _return_value=value)
+        return value
+
+    def _result(self) -> AnyResult:
+        if result := running_result.get():
+            return result
+        job_id = current_job().id
+        if not (found := history.fetch(job_id)):
+            raise api.TaskResultDoesNotExist(job_id)  # This worker was presumed dead.
+        running_result.set(result := result_from(found, self.task))
+        return result
+
+    def _finish(self, result: AnyResult, status: api.TaskResultStatus) -> None:
+        overwrite(result, status=status, finished_at=timezone.now())
+        # A receiver's error must not make a task that has done its work run again.
+        self._send(api.signals.task_finished.send_robust, result)
+
+    def _send(self, send: Any, result: AnyResult) -> None:
+        send(type(self.task.get_backend()), task_result=result)
+
+
+class SyncTaskJob(TaskJob):
+    def perform(self) -> Any:
+        return self._keep(self._call())
+
+
+class AsyncTaskJob(TaskJob):
+    async def perform(self) -> Any:
+        return self._keep(await self._call())
+
+
+def job_name(task: AnyTask) -> str:
+    """Backends may differ in their options, so a task has a class for each that it is sent to."""
+    return task.module_path if task.backend == "default" else f"{task.module_path}@{task.backend}"
+
+
+def job_class_for(task: AnyTask, options: dict[str, Any]) -> type[TaskJob]:
+    known = registry.definitions.get(job_name(task))
+    if (
+        known
+        and issubclass(known.job_class, TaskJob)
+        and known.job_class.task.func is task.func
+        and known.job_class.given_options == options
+    ):
+        return known.job_class
+
+    meta = {"name": job_name(task), "queue": task.queue_name, "priority": int(task.priority)}
+    return type(
+        task.name,
+        (AsyncTaskJob if inspect.iscoroutinefunction(task.func) else SyncTaskJob,),
+        {
+            "__module__": task.func.__module__,
+            "__qualname__": task.func.__qualname__,
+            "Meta": type("Meta", (), {**meta, **options, "keep_result": True}),
+            "task": altered(task, run_after=None),
+            "given_options": options,
+        },
+    )
+
+
+def through_json(value: Any) -> Any:
+    """What Django promises for arguments and results: tuples become lists, and keys strings."""
+    return json.loads(json.dumps(api.normalize_json(value)))
