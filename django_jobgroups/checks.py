@@ -1,8 +1,11 @@
 """System checks: mistakes that would otherwise show only when a job is enqueued or run."""
 
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
@@ -11,6 +14,7 @@ from django_jobgroups import registry
 from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.models import JobRecord
+from django_jobgroups.schedule import Entry
 
 
 @checks.register("jobgroups")
@@ -48,6 +52,22 @@ def check_job_classes(**kwargs: Any) -> list[checks.CheckMessage]:
                     id="django_jobgroups.E003",
                 )
             )
+    return errors
+
+
+@checks.register("jobgroups")
+def check_schedule(**kwargs: Any) -> list[checks.CheckMessage]:
+    errors: list[checks.CheckMessage] = []
+    with suppress(ImproperlyConfigured):  # check_settings reports it.
+        if conf().schedule and (urls := getattr(settings, "ROOT_URLCONF", None)):
+            import_module(urls)  # As a worker does, for the jobs that only views import.
+        for name, setting in conf().schedule.items():
+            try:
+                job = Entry(name, setting).build_job()
+                job._definition.arguments.dump(job)
+            except (TypeError, ValueError) as error:
+                message = f"JOBGROUPS['SCHEDULE'][{name!r}]: {error}"
+                errors.append(checks.Error(message, id="django_jobgroups.E005"))
     return errors
 
 

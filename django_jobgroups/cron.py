@@ -1,5 +1,10 @@
-"""The moments at which a cron expression fires in a time zone."""
+"""The moments at which a cron expression fires in a time zone.
 
+cronsim supplies wall-clock times, and they are placed on the time line here. Left to itself,
+it fires a six-field expression twice in a repeated hour, and loses slots in half-hour changes.
+"""
+
+import heapq
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -15,6 +20,7 @@ NICKNAMES = {
     "@yearly": "0 0 1 1 *",
 }
 MINUTE = timedelta(minutes=1)
+LARGEST_CLOCK_CHANGE = timedelta(hours=3)
 
 
 class Cron:
@@ -22,9 +28,6 @@ class Cron:
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         fields = NICKNAMES.get(expression.strip().lower(), expression).split()
-        self._zone = zone
-        # Given six fields, cronsim would fire twice in a repeated hour and never in a skipped one.
-        self._minutes = " ".join(fields[-5:])
         try:
             simulation = CronSim(" ".join(fields), datetime.now(UTC))
             next(simulation)
@@ -32,22 +35,45 @@ class Cron:
             raise ValueError(f"{expression!r} is not a cron expression: {error}.") from None
         except StopIteration:
             raise ValueError(f"The cron expression {expression!r} never fires.") from None
-        self._seconds = sorted(simulation.seconds)
+        self._zone = zone
+        self._seconds = [timedelta(seconds=second) for second in sorted(simulation.seconds)]
+        self._minutes = " ".join(fields[-5:])
+        # As in cron itself, a wildcard minute or hour means an interval, not a time of day.
+        self._is_interval = any(field.startswith("*") for field in fields[-5:-3])
 
     def next_slot(self, after: datetime) -> datetime:
         return next(self._slots(after))
 
     def latest_slot(self, after: datetime, until: datetime) -> datetime | None:
         """The last slot in the period. A long period costs no more than a short one."""
-        # Going backwards may miss a slot near a clock change, so it only finds where to start.
-        earlier = CronSim(self._minutes, until.astimezone(self._zone), reverse=True)
-        start = next(minute for minute in earlier if minute.astimezone(UTC) <= until)
-        slots = self._slots(max(after, start.astimezone(UTC) - MINUTE))
+        earlier = CronSim(self._minutes, self._wall_time_up_to(until), reverse=True)
+        start = next(self._moments(earlier, fold=0))
+        slots = self._slots(max(after, start - MINUTE))
         return max(takewhile(lambda slot: slot <= until, slots), default=None)
 
     def _slots(self, after: datetime) -> Iterator[datetime]:
-        after = after.astimezone(UTC)
-        for minute in CronSim(self._minutes, (after - MINUTE).astimezone(self._zone)):
-            for second in self._seconds:
-                if (slot := minute.astimezone(UTC) + timedelta(seconds=second)) > after:
-                    yield slot
+        start = self._wall_time_up_to(after)
+        folds = (0, 1) if self._is_interval else (0,)
+        passes = [self._moments(CronSim(self._minutes, start), fold) for fold in folds]
+        for minute in heapq.merge(*passes):
+            yield from (minute + second for second in self._seconds if minute + second > after)
+
+    def _moments(self, wall_times: Iterator[datetime], fold: int) -> Iterator[datetime]:
+        """A time of day that the clock skips moves to the end of the gap; an interval drops it."""
+        for wall in wall_times:
+            while not (self._is_interval or self._exists(wall)):
+                wall += MINUTE
+            if self._exists(wall):
+                yield wall.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)
+
+    def _exists(self, wall: datetime) -> bool:
+        local = wall.replace(tzinfo=self._zone)
+        return local == local.astimezone(UTC).astimezone(self._zone)
+
+    def _wall_time_up_to(self, moment: datetime) -> datetime:
+        """A wall time before any that could stand for the moment's minute, or a later one."""
+        moment = moment.astimezone(UTC) - MINUTE
+        return min(
+            (moment + shift).astimezone(self._zone).replace(tzinfo=None) - shift
+            for shift in (-LARGEST_CLOCK_CHANGE, LARGEST_CLOCK_CHANGE)
+        )

@@ -49,11 +49,11 @@ class Entry:
         return " ".join([*self.expression.upper().split(), self.zone.key])
 
     def build_job(self) -> Job:
-        definition = registry.definitions.get(self.job_name)
+        definition = registry.find(self.job_name)
         if definition is None or definition.is_abstract:
             raise ValueError(f"No job has the name {self.job_name!r}.")
         # A task's arguments are its function's, not the fields of its job class.
-        build = getattr(definition.job_class, "_calling", definition.job_class)
+        build = getattr(definition.job_class, "_from_schedule", definition.job_class)
         job: Job = build(**self.arguments)
         return job
 

@@ -13,6 +13,7 @@ from django_jobgroups.models.settling import settle
 from django_jobgroups.store import ledger, promote, results
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import reconnect_later
+from django_jobgroups.worker.scheduler import Scheduler
 
 logger = logging.getLogger("django_jobgroups")
 
@@ -25,6 +26,7 @@ class Upkeep:
 
     def __init__(self, on_new_jobs: Callable[[], None]) -> None:
         self._on_new_jobs = on_new_jobs
+        self._scheduler = Scheduler()
         self._alarm = threading.Condition()
         self._due_at = 0.0
         self._working = threading.Lock()
@@ -64,7 +66,7 @@ class Upkeep:
     def _do_round(self) -> float:
         """Return the seconds until there is more to do."""
         with self._working:
-            return min(self._promote(), self._settle(), self._prune())
+            return min(self._scheduler.fire_due(), self._promote(), self._settle(), self._prune())
 
     def _promote(self) -> float:
         count, next_due = promote.promote()
