@@ -1,0 +1,54 @@
+"""Sentry patches much of the standard library for good, so it runs in a worker only."""
+
+import json
+from datetime import timedelta
+
+from django_jobgroups.models import JobRecord
+from tests.observability import troubles
+from tests.tasks import examples
+from tests.tasks.framework import tasks_setting
+
+
+def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
+    settings.TASKS = tasks_setting(timeout=timedelta(seconds=1))
+    jobs = [
+        troubles.AlwaysRaises(),
+        troubles.RaisesAsynchronously(),
+        troubles.HasABrokenHook(),
+        troubles.Snoozes(),
+        troubles.Succeeds(),
+    ]
+    twice, asynchronous, hooked, *_ = [job.enqueue().pk for job in jobs]
+    failing, hanging = int(examples.explode.enqueue().id), int(examples.hang.enqueue().id)
+    unloadable = troubles.Succeeds().enqueue().pk
+    JobRecord.objects.filter(pk=unloadable).update(arguments="[", attempts=9)
+
+    worker = jobworker(
+        *("--burst", "--threads", 2),
+        settings={"TASKS": settings.TASKS},
+        env={
+            "TEST_JOB_MODULES": f"{__name__} tests.observability.sentry_project",
+            "REPORT": str(report := tmp_path / "events.json"),
+        },
+    )
+    assert worker.wait() == 0
+
+    events = json.loads(report.read_text())
+    reported = [
+        (int(event["tags"]["job.id"]), int(event["tags"]["job.attempt"]), error["type"])
+        for event in events
+        for error in event["exception"]["values"][-1:]
+    ]
+    assert sorted(reported) == [
+        (twice, 1, "ValueError"),
+        (twice, 2, "ValueError"),
+        (asynchronous, 1, "PermanentError"),
+        (hooked, 1, "KeyError"),
+        (hooked, 1, "PermanentError"),
+        (failing, 1, "ValueError"),
+        (hanging, 1, "JobTimeout"),
+        (unloadable, 10, "InvalidArguments"),
+    ]
+    for event in events:
+        assert event["transaction"].startswith("tests.")
+        assert ("customer" in event["tags"]) == event["transaction"].endswith("AlwaysRaises")
