@@ -2,7 +2,7 @@ import signal
 import sys
 import threading
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields
 from typing import Any
@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db.migrations.executor import MigrationExecutor
 
+from django_jobgroups.management import reloading
 from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database
 from django_jobgroups.worker.config import WorkerConfig
@@ -49,6 +50,7 @@ class Command(BaseCommand):
             metavar="[ADDRESS:]PORT",
             help="Answer HTTP probes here. Default address: 127.0.0.1.",
         )
+        add("--reload", action="store_true", help="Restart when code changes. For development.")
 
     def handle(self, **options: Any) -> None:
         if isinstance(options["queues"], str):  # call_command() does not parse its keywords.
@@ -58,7 +60,17 @@ class Command(BaseCommand):
         config = WorkerConfig(
             **{f.name: options[f.name] for f in fields(WorkerConfig) if f.name in options}
         )
+        if options["reload"] and config.burst:
+            raise CommandError("--reload runs until it is stopped, so it cannot go with --burst.")
         configure_logging(config.verbosity)
+        if options["reload"] and not reloading.is_child():
+            restarter = reloading.Restarter()
+            with on_stop_signals(restarter.request_stop):
+                restarter.run()
+        else:
+            self._supervise(config, options)
+
+    def _supervise(self, config: WorkerConfig, options: dict[str, Any]) -> None:
         try:
             with ExitStack() as stack:
                 stack.enter_context(supervisor_connection())
@@ -67,7 +79,11 @@ class Command(BaseCommand):
                 if options["health_port"]:
                     host, port = address(options["health_port"])
                     stack.enter_context(serve_health(host, port, supervisor.is_healthy))
-                stack.enter_context(stopping_on_signals(supervisor))
+                if options["reload"]:
+                    stack.enter_context(on_stop_signals(lambda: None))
+                    reloading.obey_parent(supervisor)
+                else:
+                    stack.enter_context(on_stop_signals(supervisor.request_stop))
                 supervisor.run()
         except (CannotStart, ImproperlyConfigured) as error:
             raise CommandError(error) from error
@@ -104,11 +120,11 @@ def require_migrations() -> None:
 
 
 @contextmanager
-def stopping_on_signals(supervisor: Supervisor) -> Iterator[None]:
+def on_stop_signals(react: Callable[[], None]) -> Iterator[None]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                previous = signal.signal(number, lambda *_: supervisor.request_stop())
+                previous = signal.signal(number, lambda *_: react())
                 stack.callback(signal.signal, number, previous)
         yield
 
