@@ -43,7 +43,8 @@ class Child:
         self.process = multiprocessing.get_context("spawn").Process(
             target=process.main, args=(config, identity, self.board, names), name="jobworker"
         )
-        self.process.start()
+        with process.stop_signals_deferred():
+            self.process.start()
 
     @property
     def phase(self) -> Phase:

@@ -6,7 +6,10 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, NoReturn
 
 import django
@@ -25,6 +28,23 @@ if TYPE_CHECKING:
 
 PR_SET_PDEATHSIG = 1
 
+# Ctrl-C and service managers signal the whole process group.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def stop_signals_deferred() -> Iterator[None]:
+    """A process that starts in this block gets them only once ``main`` is ready for them."""
+    if sys.platform == "win32":
+        yield
+    else:
+        resource_tracker.ensure_running()  # Starting it would unblock them.
+        previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
 
 def main(config: WorkerConfig, identity: Identity, board: Board, names: dict[str, str]) -> None:
     if sys.platform == "linux":
@@ -34,9 +54,10 @@ def main(config: WorkerConfig, identity: Identity, board: Board, names: dict[str
     def stop(*_: object) -> None:
         board.status.order = max(board.status.order, Order.STOP)
 
-    # Ctrl-C and service managers signal the whole process group.
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     _set_up_django(identity.application_name, names)
     configure_logging(config.verbosity)
 

@@ -1,5 +1,6 @@
 """The threads that run jobs, and nothing else."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from django_jobgroups.worker.board import Board
 from django_jobgroups.worker.connections import reconnect_later
 from django_jobgroups.worker.outcomes import Outcome, Plain
 from django_jobgroups.worker.station import Station
+
+logger = logging.getLogger("django_jobgroups")
 
 # A claim, how it ended, and the seconds that took.
 Finished = tuple[Claim, Outcome, float]
@@ -81,7 +84,8 @@ class JobThreads:
                 outcome = Attempt(claim, station).run()
             else:
                 outcome = Plain.HAND_BACK
-            connections.roll_back_to(no_transactions)
+            if connections.roll_back_to(no_transactions):
+                logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
             connections.forget_queries()
             self._outbox.put((claim, outcome, time.monotonic() - started_at))
 
