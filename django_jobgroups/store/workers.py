@@ -100,15 +100,15 @@ def claims_of(worker_id: int) -> list[Claim]:
     return _lock_running("worker_id = %(id)s", id=worker_id)
 
 
-def orphaned_claims() -> list[Claim]:
+def orphaned_claims(at_most: int) -> list[Claim]:
     # A job with no worker id is being run by testing.drain().
-    return _lock_running(f"worker_id IS NOT NULL AND {HAS_NO_WORKER}")
+    return _lock_running(f"worker_id IS NOT NULL AND {HAS_NO_WORKER}", at_most)
 
 
-def _lock_running(condition: str, **parameters: object) -> list[Claim]:
+def _lock_running(condition: str, limit: int | None = None, **parameters: object) -> list[Claim]:
     sql = f"""SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job
-              WHERE state = 'running' AND {condition} FOR UPDATE SKIP LOCKED"""
-    return list(starmap(Claim, database.execute(sql, **parameters)))
+              WHERE state = 'running' AND {condition} LIMIT %(limit)s FOR UPDATE SKIP LOCKED"""
+    return list(starmap(Claim, database.execute(sql, limit=limit, **parameters)))
 
 
 def hears_notifications(listener: BaseDatabaseWrapper) -> bool:

@@ -4,9 +4,6 @@ import sys
 
 from django_jobgroups.worker.config import WorkerConfig
 
-if sys.platform != "win32":
-    import resource
-
 
 class Limits:
     def __init__(self, config: WorkerConfig) -> None:
@@ -28,5 +25,9 @@ class Limits:
 
 
 def _peak_megabytes() -> float:
+    if sys.platform == "win32":
+        raise NotImplementedError("--max-memory is not available on Windows.")
+    import resource
+
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 1024**2 if sys.platform == "darwin" else peak / 1024

@@ -21,6 +21,9 @@ logger = logging.getLogger("django_jobgroups")
 CRASHES_TO_QUARANTINE = 2
 CRASHES_TO_FAIL = 5
 
+# The supervisor must get back to its own heartbeat, however many machines were lost.
+ORPHANS_AT_ONCE = 500
+
 
 def recover(
     worker_id: int, *, crash: str | None, running: Container[int], timed_out: Container[int]
@@ -42,10 +45,10 @@ def recover(
 
 
 def recover_orphans() -> int:
-    """Release the jobs of workers that were reaped, and return their number."""
+    """Release some jobs of workers that were reaped, and return their number."""
     workers.end_orphaned_transactions()
     with database.own_transaction():
-        claims = workers.orphaned_claims()
+        claims = workers.orphaned_claims(ORPHANS_AT_ONCE)
         outcomes.record([(claim, _after_crash(claim, "vanished")) for claim in claims])
     if claims:
         logger.warning("Recovered %d jobs from workers that vanished.", len(claims))

@@ -18,11 +18,14 @@ from django_jobgroups.worker.child import Child
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import reconnect_later
 from django_jobgroups.worker.heartbeat import Heartbeat
+from django_jobgroups.worker.tripwire import queries_fail_when
 
 logger = logging.getLogger("django_jobgroups")
 
 TICK_SECONDS = 0.1
 MAX_FAILED_STARTS = 3
+# How long past the grace period a stop waits for the database to take the jobs back.
+RELEASE_SECONDS = 5
 
 
 class CannotStart(Exception):
@@ -36,14 +39,17 @@ class Supervisor:
         self._children: list[Child] = []
         self._departed: list[Child] = []  # Gone, but their jobs are not yet released.
         self._wanted = config.processes  # In a burst, this falls as processes run dry.
+        self._may_find_orphans = False
         self._has_suspects = False
         self._failed_starts = 0
         self._is_staffed = False  # Enough processes have started, and none has died since.
         self._grace: float | None = None  # Set once a stop is requested.
+        self._give_up_at = float("inf")
 
     def request_stop(self, *, at_once: bool = False) -> None:
         """Safe in a signal handler or another thread. A second request skips the grace period."""
         self._grace = 0 if at_once or self._grace is not None else self._config.grace
+        self._give_up_at = min(self._give_up_at, time.monotonic() + self._grace + RELEASE_SECONDS)
         for child in list(self._children):
             child.stop(self._grace)
         logger.info("Stopping; running jobs have %g s to finish.", self._grace)
@@ -59,9 +65,10 @@ class Supervisor:
     def run(self) -> None:
         logger.info("Started; %s.", self._config)
         try:
-            while not self._take_turn():
-                sentinels = [child.process.sentinel for child in self._children]
-                wait(sentinels, TICK_SECONDS) if sentinels else time.sleep(TICK_SECONDS)
+            with queries_fail_when(lambda: time.monotonic() > self._give_up_at):
+                while not self._take_turn():
+                    sentinels = [child.process.sentinel for child in self._children]
+                    wait(sentinels, TICK_SECONDS) if sentinels else time.sleep(TICK_SECONDS)
         finally:
             for child in self._children:
                 child.kill()
@@ -76,6 +83,8 @@ class Supervisor:
             self._release_departed()
             if self._heartbeat.is_due():
                 self._beat()
+            if self._may_find_orphans:
+                self._recover_orphans()
             if self._grace is None:
                 self._spawn_missing()
             return not self._children and (
@@ -137,7 +146,11 @@ class Supervisor:
             if child.worker_id in reaped:
                 logger.error("Process %s was presumed dead; replacing it.", child.process.pid)
                 child.kill()
-        if recovery.recover_orphans():
+        self._may_find_orphans = True
+
+    def _recover_orphans(self) -> None:
+        self._may_find_orphans = recovery.recover_orphans() > 0
+        if self._may_find_orphans:
             self._wanted = self._config.processes
         self._look_for_suspects()
 
