@@ -1,0 +1,28 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.processes import ROOT
+
+
+@pytest.mark.timeout(300)
+def test_the_short_chaos_run_finds_no_violation():
+    command = [sys.executable, "-m", "chaos", "--seed=1", "--short"]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
+        try:
+            report, _ = run.communicate()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(run.pid, signal.SIGKILL)
+
+    assert run.returncode == 0, report
+    figures = {label: int(n.replace(",", "")) for n, label in re.findall(r"(\S+) (.+)", report)}
+    assert (figures["groups"], figures["faults"], figures["violations"]) == (60, 10, 0)
+    assert figures["jobs succeeded"] > 1000

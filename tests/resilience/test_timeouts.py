@@ -1,0 +1,155 @@
+import asyncio
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from django_jobgroups import current_job
+from django_jobgroups.models import JobRecord
+from tests.resilience.jobs import CCall, Meet, Wait, Watched, wait_until_none_is_left
+from tests.resilience.marks import locked, mark, marks, wait_for
+from tests.resilience.servers import TIMEOUT, query, wait_for_heartbeats
+from tests.support.waiting import eventually
+from tests.testapp.models import note, notes
+
+
+class Hasty(Watched):
+    class Meta:
+        timeout = timedelta(seconds=1)
+
+
+class Loop(Hasty):
+    def work(self):
+        while True:
+            with suppress(Exception):
+                sum(range(100))
+                time.sleep(0)
+
+
+class Query(Hasty):
+    def work(self):
+        query("SELECT pg_sleep(3600)")
+
+
+class AtomicQuery(Query):
+    class Meta:
+        atomic = True
+
+    def work(self):
+        note("wrote")
+        super().work()
+
+
+class Await(Hasty):
+    async def perform(self):
+        await asyncio.sleep(3600)
+
+
+class Sleep(Hasty):
+    def work(self):
+        time.sleep(3600)
+
+
+class SleepOnce(Sleep):
+    class Meta:
+        max_attempts = 2
+
+    def work(self):
+        if current_job().attempt == 1:
+            super().work()
+
+
+class Stubborn(Hasty):
+    def work(self):
+        while True:
+            with suppress(BaseException):
+                time.sleep(0.5)
+
+
+class HastyCCall(Hasty, CCall):
+    pass
+
+
+class SlowHook(Hasty):
+    def on_after(self):
+        mark("hook")
+        wait_for("go")
+
+
+def timed_out(*labels):
+    return sorted(f"failed {label}: JobTimeout" for label in labels)
+
+
+def sleeping_queries():
+    return query(
+        """SELECT pid FROM pg_stat_activity
+           WHERE wait_event = 'PgSleep' AND datname = current_database()"""
+    )
+
+
+def test_loops_and_queries_are_interrupted_and_the_process_carries_on(route, jobworker):
+    Wait(label="beside").enqueue()
+    for kind in (Loop, Query, AtomicQuery, Await):
+        kind(label=kind.__name__).enqueue()
+    jobworker("--threads", 5, database=route)
+
+    eventually(lambda: JobRecord.objects.filter(state="failed").count() == 4)
+    eventually(lambda: not sleeping_queries())
+    assert sorted(notes()) == timed_out("Loop", "Query", "AtomicQuery", "Await")
+    assert "in work" in JobRecord.objects.get(name__endswith="Loop").last_error
+
+    mark("go")
+    for _ in range(5):
+        Meet(label="after", count=5).enqueue()
+    wait_until_none_is_left()
+    assert len(notes("done")) == 6
+    assert len(marks("beside")) == 1
+
+
+def test_a_job_that_cannot_be_interrupted_costs_its_process(jobworker):
+    Wait(label="beside").enqueue()
+    for job in (Sleep(label="sleep"), SleepOnce(label="once"), Stubborn(label="stubborn")):
+        job.enqueue()
+    HastyCCall(label="c", holds_gil=False).enqueue()
+    with locked("c call"):
+        worker = jobworker("--threads", 5, "--grace", 100)
+        eventually(lambda: len(worker.children()) == 2)  # The successor does not wait.
+        mark("go")
+        wait_until_none_is_left()
+
+    assert sorted(notes("failed")) == timed_out("sleep", "stubborn", "c")
+    assert sorted(notes("done")) == ["done beside", "done once"]
+    assert [len(marks(label)) for label in ("beside", "sleep", "once")] == [1, 1, 2]
+
+
+def test_jobs_that_cannot_finish_beside_a_stuck_one_lose_no_attempt(jobworker):
+    Wait(label="beside").enqueue()
+    with locked("c call"):
+        jobworker("--grace", 0.2)
+        wait_for("beside")
+        Sleep(label="sleep").enqueue()
+        wait_for("beside", times=2)
+        eventually(lambda: JobRecord.objects.filter(state="failed"))
+        HastyCCall(label="hog", holds_gil=True).enqueue()
+        wait_for("beside", times=3)
+        mark("go")
+        wait_until_none_is_left()
+
+    assert sorted(notes()) == ["done beside", *timed_out("sleep", "hog")]
+
+
+def test_a_job_that_comes_loose_or_has_slow_hooks_cuts_no_other_short(jobworker):
+    for job in (
+        Wait(label="beside"),
+        SlowHook(label="slow"),
+        HastyCCall(label="c", holds_gil=False),
+    ):
+        job.enqueue()
+    with locked("c call"):
+        worker = jobworker("--grace", 3, WORKER_TIMEOUT=TIMEOUT)
+        eventually(lambda: len(worker.children()) == 2)
+    wait_for_heartbeats(worker, lasting=timedelta(seconds=3.5))
+    mark("go")
+
+    wait_until_none_is_left()
+    assert sorted(notes()) == ["done beside", "done slow", *timed_out("c")]
+    assert len(marks("beside")) == len(marks("hook")) == 1
