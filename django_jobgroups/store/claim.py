@@ -149,7 +149,11 @@ def survey(queues: Sequence[str] | None, *, quarantined: bool) -> list[Lane]:
 def claim(portions: Sequence[Portion], worker_id: int | None, *, quarantined: bool) -> list[Claim]:
     """Claim up to each portion's size from its lane."""
     rows = database.execute(
-        UNLIMITED_CLAIM, portions=_as_json(portions), worker_id=worker_id, quarantined=quarantined
+        UNLIMITED_CLAIM,
+        database.DURABLE,
+        portions=_as_json(portions),
+        worker_id=worker_id,
+        quarantined=quarantined,
     )
     return list(starmap(Claim, rows))
 
@@ -160,6 +164,7 @@ def claim_within(
     """Claim what the rate limit allows. Also return the tokens that were there beforehand."""
     [[(tokens,)], rows] = database.execute_all(
         LIMITED_CLAIM,
+        database.DURABLE,
         portions=_as_json([portion]),
         worker_id=worker_id,
         quarantined=quarantined,

@@ -23,6 +23,9 @@ PLANNED = f"""{READ_COMMITTED}
     SET LOCAL enable_sort = off; SET LOCAL jit = off;
 """
 
+# Whatever the server's default, a crash must not forget that a job may have started.
+DURABLE = f"{PLANNED} SET LOCAL synchronous_commit = on;"
+
 
 def connection() -> BaseDatabaseWrapper:
     wrapper = connections[conf().database]
@@ -63,9 +66,9 @@ def own_transaction() -> Iterator[None]:
 def cursor() -> Iterator[psycopg.ClientCursor[Row]]:
     """A cursor that takes several statements at once and never prepares one, as PgBouncer needs."""
     wrapper = connection()
-    wrapper.validate_no_broken_transaction()
     try:
         with wrapper.cursor() as djangos, wrapper.wrap_database_errors:
+            wrapper.validate_no_broken_transaction()
             if isinstance(djangos.cursor, psycopg.ClientCursor):
                 yield djangos.cursor
             else:  # The project has server_side_binding on.

@@ -7,7 +7,7 @@ import msgspec
 
 from django_jobgroups.exceptions import GroupClosed
 from django_jobgroups.store import database
-from django_jobgroups.store.claim import Claim
+from django_jobgroups.store.claim import UNGROUPED, Claim, Lane
 from django_jobgroups.store.fragments import NOW, UNGATED
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -91,8 +91,7 @@ def insert(draft: Draft, placement: Placement, unique_key: str | None) -> dict[s
         **_timing(placement),
         unique_key=unique_key,
     )
-    wake(Topic.for_state(row["state"]))
-    return row
+    return _announced(row)
 
 
 def insert_member(
@@ -107,8 +106,13 @@ def insert_member(
     )
     if not rows:
         raise _refusal(group_id)
-    wake(Topic.for_state(rows[0]["state"]))
-    return rows[0]
+    return _announced(rows[0])
+
+
+def _announced(row: dict[str, Any]) -> dict[str, Any]:
+    lane = Lane(row["queue"], row["priority"], row["group_id"] or UNGROUPED, row["id"], row["name"])
+    wake(Topic.for_state(row["state"]), lane)
+    return row
 
 
 class BulkWriter:

@@ -32,4 +32,4 @@ def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, fl
     [(count, next_due)] = database.execute(PROMOTE, ahead=ahead, size=size)
     if count:
         wake(Topic.CLAIM)
-    return count, 0 if count == size else next_due
+    return count, next_due

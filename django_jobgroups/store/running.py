@@ -30,7 +30,7 @@ def fetch_details(claim: Claim) -> Row | None:
 
 def mark_started(claim: Claim) -> bool:
     sql = f"UPDATE jobgroups_job SET interruption = '{Interruption.STARTED}' WHERE {HELD_CLAIM}"
-    return bool(_fenced(claim, f"{sql} RETURNING id"))
+    return bool(_fenced(claim, f"{sql} RETURNING id", database.DURABLE))
 
 
 def mark_unknown(claim: Claim) -> timedelta:
@@ -50,5 +50,5 @@ def current_token(claim: Claim) -> int | None:
     return rows[0][0] if rows else None
 
 
-def _fenced(claim: Claim, sql: str) -> list[Row]:
-    return database.execute(sql, id=claim.id, token=claim.token)
+def _fenced(claim: Claim, sql: str, prelude: str = database.PLANNED) -> list[Row]:
+    return database.execute(sql, prelude, id=claim.id, token=claim.token)

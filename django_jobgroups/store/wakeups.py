@@ -5,10 +5,12 @@ import time
 from enum import StrEnum
 from functools import partial
 
+import msgspec
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.store import database
+from django_jobgroups.store.claim import Lane
 
 logger = logging.getLogger("django_jobgroups")
 
@@ -31,9 +33,26 @@ class Topic(StrEnum):
 _sent_at: dict[Topic, float] = {}
 
 
-def wake(topic: Topic) -> None:
-    # Inside a transaction, NOTIFY would hold a cluster-wide lock through the commit's flush.
-    database.on_commit(partial(_send, topic))
+class Wakeup(msgspec.Struct, array_like=True):
+    topic: Topic
+    lane: Lane | None = None  # Where a single new job is. It spares an idle worker a survey.
+
+    @classmethod
+    def parse(cls, payload: str) -> "Wakeup":
+        try:
+            return msgspec.json.decode(payload, type=cls)
+        except msgspec.DecodeError:  # From another version, perhaps. Looking never hurts.
+            return cls(Topic.CLAIM)
+
+
+def wake(topic: Topic, lane: Lane | None = None) -> None:
+    connection = database.connection()
+    if connection.in_atomic_block:
+        # Inside a transaction, NOTIFY would hold a cluster-wide lock through the commit's flush.
+        # The commit may bring more urgent jobs too, so name no lane.
+        connection.on_commit(partial(_send, Wakeup(topic)))
+    else:
+        _send(Wakeup(topic, lane))
 
 
 def listen(connection: BaseDatabaseWrapper) -> None:
@@ -41,13 +60,14 @@ def listen(connection: BaseDatabaseWrapper) -> None:
         cursor.execute(f"LISTEN {CHANNEL}")
 
 
-def _send(topic: Topic) -> None:
+def _send(wakeup: Wakeup) -> None:
     now = time.monotonic()
-    if now - _sent_at.get(topic, 0) < COALESCING_WINDOW:
+    if now - _sent_at.get(wakeup.topic, 0) < COALESCING_WINDOW:
         return
-    _sent_at[topic] = now
+    _sent_at[wakeup.topic] = now
+    payload = msgspec.json.encode(wakeup).decode()
     try:
-        database.execute(f"NOTIFY {CHANNEL}, '{topic}'", "")
+        database.execute(f"NOTIFY {CHANNEL}, %(payload)s", "", payload=payload)
     except db.Error as error:
         # The caller's work is committed, so it must not see an exception.
         logger.warning("Could not wake the workers: %s", error)

@@ -26,6 +26,8 @@ logger = logging.getLogger("django_jobgroups")
 
 T = TypeVar("T")
 
+LEFT_OPEN = "left a transaction open; it was rolled back."
+
 
 class ClaimLost(BaseException):
     """The job was taken from this worker, which was presumed dead."""
@@ -37,6 +39,7 @@ class Attempt:
     _outcome: Outcome = SUCCESS
     _verdict: Exception | None = None  # Raised in place of perform().
     _hook_has_transaction = False
+    _is_in_transaction = False  # One that a hook or a receiver has opened.
     _may_have_committed = False
 
     def __init__(self, claim: Claim, station: Station) -> None:
@@ -102,7 +105,11 @@ class Attempt:
         if signals.job_finished.receivers:
             self._notify(signals.job_finished)
         if receivers and (late_error := wrapping.unwind(receivers, raised)) and not raised:
-            self._handle_late(late_error)
+            raised = self._handle_late(late_error)
+        if self._is_in_transaction and not raised:
+            connections = self._station.connections
+            if connections.roll_back_to(connections.baseline):
+                self._handle_late(TransactionManagementError(f"A hook {LEFT_OPEN}"))
 
     def _run_through_success_hooks(
         self, receivers: list[wrapping.Wrapper], around_hooks: list[wrapping.Wrapper]
@@ -124,11 +131,15 @@ class Attempt:
         if self._verdict:
             raise self._verdict
 
+        depths = connections.depths()
+        self._is_in_transaction = depths != connections.baseline
         if definition.options.atomic:
             with database.atomic():
-                self._remove_row(self._perform(job, connections.depths()))
+                success = self._perform(job, connections.depths())
+                self._station.disarm()  # A timeout must not tear the commit apart.
+                self._remove_row(success)
             self._outcome = Plain.COMMITTED
-        elif any(depths := connections.depths()):
+        elif any(depths):
             with connections.containing_errors():
                 self._outcome = self._perform(job, depths)
         else:
@@ -144,7 +155,7 @@ class Attempt:
         finally:
             left_open = self._station.connections.roll_back_to(depths)
         if left_open:
-            raise TransactionManagementError("The job left a transaction open; it was rolled back.")
+            raise TransactionManagementError(f"The job {LEFT_OPEN}")
         return success
 
     def _keep(self, value: object) -> Success:

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import claim as store
-from django_jobgroups.store.claim import UNGROUPED, Claim, Portion
+from django_jobgroups.store.claim import UNGROUPED, Claim, Lane, Portion
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.pace import MAX_BATCH, Pace
 from django_jobgroups.worker.turns import Turns
@@ -27,12 +27,15 @@ class Claimer:
         self._pace = pace
         self._turns = Turns()
         self._throttled_until: dict[str, float] = {}
+        self._only_news: Lane | None = None
         self._survey_wanted = True
         self._survey_allowed_at = 0.0
         self._survey_due_at = 0.0
 
-    def look_again(self) -> None:
-        """There may be new jobs. Any thread may call this."""
+    def look_again(self, lane: Lane | None = None) -> None:
+        """There may be new jobs, perhaps in this lane. Any thread may call this."""
+        is_served = lane and lane.queue in (self._config.queues or [lane.queue])
+        self._only_news = lane if is_served and self.is_exhausted() else None
         self._survey_wanted = True
 
     def knows_of_jobs(self) -> bool:
@@ -49,7 +52,10 @@ class Claimer:
 
     def claim(self, at_most: int) -> list[Claim]:
         now = time.monotonic()
-        if now >= self._next_survey():
+        lane, self._only_news = self._only_news, None
+        if lane and not self._turns:
+            self._turns.replace([lane])  # Start this job first, and survey on the next turn.
+        elif now >= self._next_survey():
             self._survey()
         self._throttled_until = {q: t for q, t in self._throttled_until.items() if t > now}
         portions = self._plan(min(at_most, MAX_BATCH))

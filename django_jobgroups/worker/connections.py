@@ -51,6 +51,7 @@ class Connections:
     def __init__(self) -> None:
         self._wrappers = db.connections.all()
         self._checked_at: dict[str, float] = {}
+        self.baseline = self.depths()  # Zeros, except inside a test's transaction.
 
     def take_over_health_checks(self) -> None:
         """Django's own check is optional, and costs a round trip for each job."""

@@ -9,7 +9,7 @@ from django_jobgroups import signals
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database, workers
 from django_jobgroups.store.claim import Claim
-from django_jobgroups.store.wakeups import Topic
+from django_jobgroups.store.wakeups import Topic, Wakeup
 from django_jobgroups.worker import outcomes
 from django_jobgroups.worker.board import Board, Order, Phase
 from django_jobgroups.worker.claimer import Claimer
@@ -25,6 +25,7 @@ from django_jobgroups.worker.upkeep import Upkeep
 
 logger = logging.getLogger("django_jobgroups")
 
+LINGER_SECONDS = 0.004
 HAND_BACK_AFTER_SECONDS = 0.1
 SETTLE_WITHIN_SECONDS = 0.05
 RECONNECT_AFTER_SECONDS = 0.2
@@ -43,7 +44,7 @@ class Dispatcher:
         self._board = board
         self._pace = Pace(config.threads)
         self._claimer = Claimer(config, worker_id, self._pace)
-        self._upkeep = Upkeep(on_new_jobs=self._look_again)
+        self._upkeep = Upkeep(on_new_jobs=lambda: self._wake(Wakeup(Topic.CLAIM)))
         self._limits = Limits(config)
         self._summary = Summary()
         self._held: dict[int, Claim] = {}
@@ -59,9 +60,7 @@ class Dispatcher:
             self.threads.start()
             self._upkeep.start()
             if alias := conf().listen_database:
-                start_listener(
-                    alias, {Topic.CLAIM: self._look_again, Topic.UPKEEP: self._upkeep.wake}
-                )
+                start_listener(alias, self._wake)
             self._board.status.phase = Phase.WORKING
             while self._board.status.phase < Phase.LEAVING:
                 self._collect()
@@ -70,11 +69,16 @@ class Dispatcher:
         self._summary.log()
         signals.worker_stopped.notify(Dispatcher, worker=self)
 
-    def _look_again(self) -> None:
-        self._claimer.look_again()
-        self.threads.nudge()
+    def _wake(self, wakeup: Wakeup) -> None:
+        if wakeup.topic == Topic.UPKEEP:
+            self._upkeep.wake()
+        else:
+            self._claimer.look_again(wakeup.lane)
+            self.threads.nudge()
 
     def _collect(self) -> None:
+        if self.threads.are_well_supplied() and not self._allowance():
+            time.sleep(LINGER_SECONDS)  # A turn for each job would cost as much as a quick job.
         finished = self.threads.collect(self._next_turn_at() - time.monotonic())
         reports = [(claim, outcome) for claim, outcome, _ in finished]
         self._pace.learn([(claim.name, seconds) for claim, _, seconds in finished])
@@ -137,6 +141,7 @@ class Dispatcher:
         self._settling_is_due = True
         if not self._claimer.knows_of_jobs():
             self._claimer.look_again()
+            self._hurry_settling()
 
     def _reconcile(self) -> None:
         """Hand back jobs whose claim was committed although its answer never arrived."""
@@ -160,8 +165,11 @@ class Dispatcher:
             self._held.update({claim.id: claim for claim in claims})
             self._pace.add(claims)
             self.threads.submit(claims)
+        self._hurry_settling()
+
+    def _hurry_settling(self) -> None:
+        """With nothing else to claim, the next job may be waiting for a group to settle."""
         if self._settling_is_due and not self._claimer.knows_of_jobs():
-            # With nothing else to claim, the next job may be waiting for a group to settle.
             self._settling_is_due = False
             self._upkeep.wake()
 
@@ -176,6 +184,7 @@ class Dispatcher:
                 self._upkeep.catch_up()
                 status.phase = Phase.LEAVING
         elif self._config.burst and not self._held and self._is_drained():
+            self._upkeep.prune_now()
             status.phase = Phase.DRAINED
 
     def _is_drained(self) -> bool:

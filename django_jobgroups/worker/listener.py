@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 
 import psycopg
@@ -10,6 +10,7 @@ from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.store import wakeups, workers
+from django_jobgroups.store.wakeups import Topic, Wakeup
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import reconnect_later
 
@@ -20,15 +21,15 @@ PROBE_AGAIN_AFTER_SECONDS = 600
 
 DEAF = (
     "The database %r delivers no notifications, as behind a pooler in transaction mode, so new "
-    'jobs are found by polling. Set JOBGROUPS["LISTEN_DATABASE"] to a direct connection, or to None.'
+    'jobs are found by polling. Set JOBGROUPS["LISTEN_DATABASE"] to a direct connection or None.'
 )
 
 
-def start_listener(alias: str, handlers: Mapping[str, Callable[[], None]]) -> None:
-    start_essential_thread("listener", lambda: _run(alias, handlers))
+def start_listener(alias: str, handle: Callable[[Wakeup], None]) -> None:
+    start_essential_thread("listener", lambda: _run(alias, handle))
 
 
-def _run(alias: str, handlers: Mapping[str, Callable[[], None]]) -> None:
+def _run(alias: str, handle: Callable[[Wakeup], None]) -> None:
     was_listening = True
     while True:
         try:
@@ -37,7 +38,7 @@ def _run(alias: str, handlers: Mapping[str, Callable[[], None]]) -> None:
                 if _can_hear(wrapper):
                     wakeups.listen(wrapper)
                     was_listening = True
-                    _relay(wrapper.connection, handlers)
+                    _relay(wrapper.connection, handle)
             logger.warning(DEAF, alias)
             time.sleep(PROBE_AGAIN_AFTER_SECONDS)
         except (db.Error, psycopg.Error) as error:
@@ -54,16 +55,16 @@ def _can_hear(listener: BaseDatabaseWrapper) -> bool:
         reconnect_later()  # This thread has no further use for the connection that sent the probe.
 
 
-def _relay(connection: psycopg.Connection, handlers: Mapping[str, Callable[[], None]]) -> None:
+def _relay(connection: psycopg.Connection, handle: Callable[[Wakeup], None]) -> None:
     # Whatever was sent while nobody listened is lost, so begin as if all topics had been.
-    second_look_at = dict.fromkeys(handlers, 0.0)
+    second_look_at: dict[Topic, float] = dict.fromkeys(Topic, 0.0)
     while True:
         for topic, due_at in list(second_look_at.items()):
             if due_at <= time.monotonic():
                 del second_look_at[topic]
-                handlers[topic]()
+                handle(Wakeup(topic))
         timeout = min(second_look_at.values()) - time.monotonic() if second_look_at else None
         for notification in connection.notifies(timeout=timeout, stop_after=1):
-            if handler := handlers.get(topic := notification.payload):
-                handler()
-                second_look_at[topic] = time.monotonic() + wakeups.COALESCING_WINDOW
+            wakeup = Wakeup.parse(notification.payload)
+            handle(wakeup)
+            second_look_at[wakeup.topic] = time.monotonic() + wakeups.COALESCING_WINDOW

@@ -52,6 +52,9 @@ class JobThreads:
             self._batches.popleft()
         return self._batches[0][1] if self._batches else float("inf")
 
+    def are_well_supplied(self) -> bool:
+        return self._inbox.qsize() >= self._count
+
     def take_back_unstarted(self) -> list[Claim]:
         claims = []
         with suppress(Empty):
@@ -76,7 +79,6 @@ class JobThreads:
         self.stations.append(station)
         connections = station.connections
         connections.take_over_health_checks()
-        no_transactions = connections.depths()
         while True:
             claim = self._inbox.get()
             started_at = time.monotonic()
@@ -84,7 +86,7 @@ class JobThreads:
                 outcome = Attempt(claim, station).run()
             else:
                 outcome = Plain.HAND_BACK
-            if connections.roll_back_to(no_transactions):
+            if connections.roll_back_to(connections.baseline):
                 logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
             connections.forget_queries()
             self._outbox.put((claim, outcome, time.monotonic() - started_at))

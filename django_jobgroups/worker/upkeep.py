@@ -18,7 +18,7 @@ from django_jobgroups.worker.scheduler import Scheduler
 logger = logging.getLogger("django_jobgroups")
 
 PRUNE_EVERY_SECONDS = 60.0
-FIRST_RETRY_SECONDS = 0.01
+FIRST_RETRY_SECONDS = 0.001
 
 
 class Upkeep:
@@ -46,8 +46,13 @@ class Upkeep:
 
     def catch_up(self) -> bool:
         """Do a round in the calling thread, and say whether that left nothing to do at once."""
-        self._prune_at = 0
         return self._do_round() > 0
+
+    def prune_now(self) -> None:
+        with self._working:
+            self._prune_at = 0
+            while self._prune() == 0:
+                pass
 
     def _run(self) -> None:
         poll_interval = conf().poll_interval.total_seconds()
@@ -66,12 +71,13 @@ class Upkeep:
     def _do_round(self) -> float:
         """Return the seconds until there is more to do."""
         with self._working:
-            return min(self._scheduler.fire_due(), self._promote(), self._settle(), self._prune())
+            return min(self._settle(), self._promote(), self._scheduler.fire_due(), self._prune())
 
     def _promote(self) -> float:
         count, next_due = promote.promote()
         if count:
             self._on_new_jobs()
+            return 0  # Their groups need settling, and more may be due.
         return float("inf") if next_due is None else next_due
 
     def _settle(self) -> float:
