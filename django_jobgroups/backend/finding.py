@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from django_jobgroups.backend.api import AnyTask, Task
 
@@ -21,8 +22,9 @@ def find_task(path: str) -> AnyTask | None:
         if not source or not _declares_task(ast.parse(source.read_bytes()), name):
             return None
     # Unlike sys.modules, this waits for another thread that is halfway through the import.
-    found = vars(import_module(module)).get(name)
-    return found if isinstance(found, Task) and found.module_path == path else None
+    found: Any = vars(import_module(module)).get(name)
+    # isinstance() would evaluate a lazy object.
+    return found if issubclass(type(found), Task) and found.module_path == path else None
 
 
 def _source_of(module: str) -> Path | None:

@@ -90,7 +90,7 @@ class Restarter:
         start_essential_thread("reloader", lambda: reloader.run(threading.main_thread()))
 
     def _note_change(self, file_path: Path, **kwargs: Any) -> bool:
-        logger.info("%s changed; reloading.", file_path)
+        logger.info("%s changed; reloading within %g s.", file_path, RELOAD_GRACE_SECONDS)
         self._has_changed = True
         return True  # Otherwise Django would exit.
 

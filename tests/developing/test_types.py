@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from importlib.resources import files
 
 from tests.support.processes import ROOT
 
@@ -34,15 +35,16 @@ enqueued(Import)[0].row  # attr-defined
 """
 
 
+def test_the_package_declares_its_types():
+    assert (files("django_jobgroups") / "py.typed").is_file()
+
+
 def test_mypy_catches_wrong_and_missing_arguments(tmp_path):
     (tmp_path / "shop.py").write_text(USERS_CODE)
-    # On PYTHONPATH, a package counts as installed, so it is ignored unless it has py.typed.
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/django_jobgroups").symlink_to(ROOT / "django_jobgroups")
     mypy = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "shop.py"],
         cwd=tmp_path,
-        env={"PYTHONPATH": str(tmp_path / "site")},
+        env={"PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
     )

@@ -194,6 +194,14 @@ def test_real_workers_fire_each_slot_once(jobworker):
     assert len(set(fired)) == len(fired) == len(notes("ran")) + JobRecord.objects.count()
 
 
+def test_a_burst_fires_and_runs_what_was_missed(schedule, jobworker):
+    schedule(yearly=entry())
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    assert jobworker("--burst", SCHEDULE={"yearly": entry()}).wait() == 0
+    assert notes("fired") == ["fired"]
+
+
 def test_upcoming_is_in_order_and_skips_malformed_entries(schedule):
     schedule(yearly=entry(timezone="Asia/Tokyo"), bad=entry("x"), often=entry("* * * * * *"))
     often, yearly = upcoming()

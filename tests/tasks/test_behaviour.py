@@ -108,7 +108,7 @@ def test_arguments_that_json_lacks_are_refused(backend):
     ],
 )
 def test_failure_is_final_and_recorded(backend, task, error, text, monkeypatch):
-    # django-tasks-db retries a failed save, which needs a transaction of its own.
+    # django-tasks-db finds this out in save(), which would break the test's transaction.
     if task is examples.return_a_set and not backend.is_ours:
         monkeypatch.setattr(transaction, "mark_for_rollback_on_error", transaction.atomic)
     result = finished(backend, task.enqueue())

@@ -11,7 +11,13 @@ NOTE = "from tests.testapp.models import note\n"
 TRAP = f"{NOTE}note('imported ' + __name__)\n"
 BODY = "def work(): note(__name__)\n"
 
+PROJECT = {
+    "shop/__init__.py": "urlpatterns = []",
+    "shop/jobs.py": f"{NOTE}from django.utils.functional import SimpleLazyObject\n"
+    "lazy = SimpleLazyObject(lambda: note('evaluated'))",
+}
 FOUND = {
+    "shop/models.py": f"from {PACKAGE} import task\n{NOTE}@task\n{BODY}",
     "shop/tasks.py": f"{NOTE}from tests.tasks.framework import task\n@task\n{BODY}",
     "shop/mail/receipts.py": f"{NOTE}from {PACKAGE} import task\n@task(priority=1)\n{BODY}",
     "shop/aliased/__init__.py": f"{NOTE}from {PACKAGE} import task as later\n@later\n{BODY}",
@@ -32,14 +38,14 @@ def task_in(file):
 
 @pytest.fixture
 def work_on(jobworker, tmp_path):
-    for name, source in {"shop/__init__.py": "urlpatterns = []", **FOUND, **NOT_FOUND}.items():
+    for name, source in {**PROJECT, **FOUND, **NOT_FOUND}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(source)
 
     def work_on(names, tasks):
         for name in names:
             JobRecord.objects.filter(pk=examples.echo.enqueue().id).update(name=name)
-        apps = ["django.contrib.contenttypes", "django_jobgroups", "tests.testapp", "shop"]
+        apps = ["django.contrib.contenttypes", "shop", "django_jobgroups", "tests.testapp"]
         worker = jobworker(
             "--burst",
             settings={"TASKS": tasks, "INSTALLED_APPS": apps, "ROOT_URLCONF": "shop"},
@@ -57,7 +63,7 @@ def test_only_real_tasks_are_imported_and_called(work_on):
         *("os.abort", "tests.tasks.examples.not_a_task", "tests.tasks.examples.task"),
         *("tests.tasks.examples.echo.func", "tests.tasks.examples.echo@unknown"),
         *("work", ".work", "trap..work", "trap/plain.work", "__main__.work", "nowhere.work"),
-        "django_jobgroups.backend.jobs.SyncTaskJob",
+        *("shop.jobs.lazy", "django_jobgroups.backend.jobs.SyncTaskJob"),
     ]
 
     work_on(tasks + others, tasks_setting())
