@@ -14,6 +14,7 @@ from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import reverse
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.monitoring.wording import is_id
@@ -30,6 +31,11 @@ MAX_HISTORY_ENTRIES = 100
 
 def is_confirmed(request: HttpRequest) -> bool:
     return request.POST.get("post") == "yes"
+
+
+def object_id_in(request: HttpRequest) -> str | None:
+    """The id in the address of an object's page; None on a list."""
+    return request.resolver_match.kwargs.get("object_id") if request.resolver_match else None
 
 
 class ReadOnlyAdmin(ModelAdmin):
@@ -83,7 +89,7 @@ class OperatorAdmin(ReadOnlyAdmin):
         if not all(map(is_id, request.POST.getlist(ACTION_CHECKBOX_NAME))):
             raise BadRequest("The selection holds something other than ids.")
         context = {
-            "title": str(self.opts.verbose_name_plural).capitalize(),
+            "title": capfirst(self.opts.verbose_name_plural),
             "allowed": self.get_actions(request),
             **keep_messages_from_refresh(request),
             **(extra_context or {}),
@@ -144,7 +150,7 @@ class OperatorAdmin(ReadOnlyAdmin):
         ]
         newest = self.model.objects.order_by("pk").values_list("pk", flat=True).last()
         carried += [("action", action), ("post", "yes"), ("up_to", str(newest or 0))]
-        object_id = request.resolver_match and request.resolver_match.kwargs.get("object_id")
+        object_id = object_id_in(request)
         back = self.url("change", object_id) if object_id else request.get_full_path()
         return self.render(
             request,

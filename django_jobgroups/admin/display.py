@@ -1,7 +1,10 @@
 """Small pieces of HTML that lists and pages share."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
+from django.utils import timezone
+from django.utils.formats import localize
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
@@ -16,6 +19,13 @@ MIN_WIDTH = 1.5
 
 def badge(value: str, label: object) -> SafeString:
     return format_html('<span class="jg-badge jg-{}">{}</span>', value, label)
+
+
+def relative(moment: datetime, now: datetime) -> SafeString:
+    seconds = (moment - now).total_seconds()
+    text = (_("in %s") if seconds > 0 else _("%s ago")) % wording.duration(abs(seconds))
+    local = timezone.localtime(moment) if timezone.is_aware(moment) else moment
+    return format_html('<span title="{}">{}</span>', localize(local), text)
 
 
 def live(key: str, content: object) -> SafeString:

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
-from django_jobgroups.admin.base import OperatorAdmin, is_confirmed
+from django_jobgroups.admin.base import OperatorAdmin, is_confirmed, object_id_in
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.monitoring import steering, wording
@@ -54,8 +54,10 @@ class GroupActions(OperatorAdmin):
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
-        if not is_confirmed(request) and groups.filter(state=JobGroup.State.ACTIVE).exists():
-            return self.confirm(request, "cancel", **consequences.of_cancelling(groups))
+        if not is_confirmed(request):
+            if groups.filter(state=JobGroup.State.ACTIVE).exists():
+                return self.confirm(request, "cancel", **consequences.of_cancelling(groups))
+            groups = groups.exclude(state=JobGroup.State.ACTIVE)  # Only to say that they are over.
         reason = request.POST.get("reason", "").strip()[:MAX_REASON_LENGTH]
         reason = reason or _("By %s, in the admin.") % request.user.get_username()
         self._steer(request, groups, partial(steering.cancel, reason=reason))
@@ -100,7 +102,7 @@ class GroupActions(OperatorAdmin):
     def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
         """A ticked group stays chosen if it has left the list's filter since, as by ending."""
         ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
-        if ticked and request.POST.get("select_across", "0") == "0":
+        if not object_id_in(request) and request.POST.get("select_across", "0") == "0":
             queryset = self.get_queryset(request).filter(pk__in=ticked)
             if queryset.count() < len(set(ticked)):
                 self.message_user(request, self.missing_message(), messages.WARNING)

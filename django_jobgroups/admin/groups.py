@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups.admin.display import GroupDisplay, badge, live
+from django_jobgroups.admin.display import GroupDisplay, badge, live, relative
 from django_jobgroups.admin.filters import StatusFilter
 from django_jobgroups.admin.group_actions import GroupActions
 from django_jobgroups.admin.running import running_jobs
@@ -39,7 +39,7 @@ class GroupList(ChangeList):
 
 
 class JobGroupAdmin(GroupActions):
-    list_display = ("title", "status", "bar", "rate", "time_left", "created_at")
+    list_display = ("title", "status", "bar", "rate", "time_left", "created")
     list_filter = (StatusFilter,)
     search_fields = ("name", "key")
     search_help_text = _("Name, key or id")
@@ -79,6 +79,10 @@ class JobGroupAdmin(GroupActions):
     @admin.display(description=_("time left"))
     def time_left(self, group: Any) -> str:
         return live(f"left-{group.pk}", group.display.time_left)
+
+    @admin.display(description=_("created"), ordering="created_at")
+    def created(self, group: Any) -> str:
+        return live(f"age-{group.pk}", relative(group.created_at, group.display.standing.read_at))
 
     def detail_context(self, request: HttpRequest, obj: JobGroup) -> dict[str, Any]:
         pipeline = pipeline_of(obj)

@@ -6,6 +6,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.text import Truncator
@@ -15,12 +16,13 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups import registry
 from django_jobgroups.admin import consequences, filters
 from django_jobgroups.admin.base import OperatorAdmin, is_confirmed
-from django_jobgroups.admin.display import badge
+from django_jobgroups.admin.display import badge, relative
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import wording
 from django_jobgroups.monitoring.failures import if_small
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.store import listing
 from django_jobgroups.validation import storable
 
 MAX_LISTED = 5000
@@ -38,10 +40,10 @@ FILTERS = (
 class JobList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         """One bounded pass over the table gives both the count and the page."""
-        matching = self.queryset
+        matching: Any = self.queryset
         # A posted action works on a queryset of its own, and shows no list.
-        found = matching.none() if request.method == "POST" else matching
-        ids = list(found.values_list("pk", flat=True)[: MAX_LISTED + 1])
+        is_shown = request.method != "POST"
+        ids = listing.newest(matching.as_selection(), MAX_LISTED + 1) if is_shown else []
         self.is_cut_short = len(ids) > MAX_LISTED
 
         self.queryset = _Ids(ids[:MAX_LISTED])
@@ -52,6 +54,7 @@ class JobList(ChangeList):
             .order_by("-pk")
             .defer("arguments", "metadata", "errors", "last_error")
             .annotate(
+                read_at=Now(),
                 short_arguments=if_small("arguments", MAX_PREVIEW_BYTES),
                 group_name=Subquery(JobGroup.objects.filter(pk=OuterRef("group")).values("name")),
             )
@@ -66,7 +69,7 @@ class _Ids(list[int]):
 
 
 class JobRecordAdmin(OperatorAdmin):
-    list_display = ("job", "status", "queue", "group_link", "error", "run_after")
+    list_display = ("job", "status", "queue", "group_link", "error", "due")
     list_display_links = None
     list_filter = FILTERS
     search_fields = ("name",)
@@ -134,6 +137,10 @@ class JobRecordAdmin(OperatorAdmin):
     @admin.display(description=gettext_lazy("last error"))
     def error(self, job: JobRecord) -> str:
         return job.error_type.rpartition(".")[2]
+
+    @admin.display(description=gettext_lazy("due"))
+    def due(self, job: Any) -> str:
+        return relative(job.run_after, job.read_at)
 
     def detail_context(self, request: HttpRequest, obj: JobRecord) -> dict[str, Any]:
         masker = Masker(obj.name)

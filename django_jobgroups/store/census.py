@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.fragments import NOW, OPEN
+from django_jobgroups.store.reading import read
 
 EXACT_UP_TO = 20_000
 SAMPLE_PAGES = 4000
@@ -129,7 +130,7 @@ def take(*, exact: bool) -> Census:
 
 def queues_and_names() -> list[tuple[str, str]]:
     """The pairs in use. In a large table, a rare one can be missed."""
-    return database.execute(
+    return read(
         f"SELECT queue, name FROM (({FIRST_OF_EACH_PART}) UNION ALL {SAMPLE}) AS job GROUP BY 1, 2",
         limit=1000,
         percent=100 * _share_of_table(500),
@@ -149,12 +150,12 @@ def live_workers() -> list[dict[str, object]]:
 
 
 def _tally(jobs: str, **parameters: object) -> dict[Cell, Tally]:
-    rows = database.execute(TALLY.format(jobs=jobs), **parameters)
+    rows = read(TALLY.format(jobs=jobs), **parameters)
     return {Cell(*row[:3]): Tally(*row[3:]) for row in rows}
 
 
 def _share_of_table(pages: int) -> float:
-    [(size,)] = database.execute(
+    [(size,)] = read(
         "SELECT pg_relation_size('jobgroups_job') / current_setting('block_size')::integer"
     )
     return pages / max(pages, int(size))

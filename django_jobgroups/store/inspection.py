@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from django_jobgroups.store import database, members
 from django_jobgroups.store.census import READY_QUEUES
 from django_jobgroups.store.fragments import NOW
+from django_jobgroups.store.reading import read
 
 MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
@@ -84,16 +85,16 @@ class FailureKind(NamedTuple):
 
 def unserved_queues(group_id: int) -> list[str]:
     """The queues of the group's pending members that no live worker serves."""
-    rows = database.execute(UNSERVED_QUEUES, id=group_id, limit=MEMBERS_LOOKED_AT)
+    rows = read(UNSERVED_QUEUES, id=group_id, limit=MEMBERS_LOOKED_AT)
     return [queue for (queue,) in rows]
 
 
 def activity(group_id: int) -> Activity:
-    return Activity(*database.execute(ACTIVITY, id=group_id, limit=MEMBERS_LOOKED_AT)[0])
+    return Activity(*read(ACTIVITY, id=group_id, limit=MEMBERS_LOOKED_AT)[0])
 
 
 def failure_kinds(group_id: int) -> list[FailureKind]:
-    rows = database.execute(FAILURE_KINDS, id=group_id, limit=FAILURES_LOOKED_AT)
+    rows = read(FAILURE_KINDS, id=group_id, limit=FAILURES_LOOKED_AT)
     return list(starmap(FailureKind, rows))
 
 
@@ -104,4 +105,4 @@ def linked_groups(
 ) -> list[int]:
     """The groups themselves, and the stages that are linked to them at any distance."""
     sql = LINKED.format(neighbours=NEIGHBOURS[direction])
-    return [pk for (pk,) in database.execute(sql, ids=database.array(group_ids), limit=limit)]
+    return [pk for (pk,) in read(sql, ids=database.array(group_ids), limit=limit)]

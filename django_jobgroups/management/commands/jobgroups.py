@@ -69,7 +69,9 @@ class Command(BaseCommand):
         add("--reason", default="By manage.py jobgroups.")
 
         add = command("retry", "Retry the groups' failed jobs.", ids="+")
-        add("--error-type", metavar="TYPE", help="Only this exception type, as `show` names it.")
+        add(
+            "--error-type", type=storable, metavar="TYPE", help="Only this one, as `show` names it."
+        )
 
         add = command("stats", "Count each queue's jobs and list the live workers.", json=True)
         add("--exact", action="store_true", help="Never estimate, however long it takes.")

@@ -1,5 +1,6 @@
 """Tables and bars for people. Whatever comes from the database goes through ``plain``."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
@@ -21,7 +22,10 @@ LOOKS = (("█", "green"), ("▓", "red"), ("▒", "bright_black"), ("░", "bri
 
 def printable(text: object) -> str:
     """Spell out control characters, with which a name could drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else repr(char)[1:-1]
+        for char in str(text)
+    )
 
 
 def plain(text: object, style: str = "") -> Text:
