@@ -26,7 +26,9 @@ class Lane(msgspec.Struct, gc=False):
     priority: int
     group_id: int
     next_id: int
-    job_name: str  # Of a recent job, as a guess at those to come.
+    # Guesses at the jobs to come: the slowest class in the last claim, and that claim's size.
+    job_name: str
+    last_size: int = 0
 
 
 class Interruption(StrEnum):

@@ -65,7 +65,7 @@ NEXT_STEPS = f"""
         WHEN failure_policy = 'continue' OR NOT {_has("failed")} THEN 'end'
     END,
     CASE WHEN max_concurrency IS NOT NULL AND {OPEN}
-         THEN max_concurrency - {_count("ready")} - {_count("running")} END
+         THEN greatest(0, max_concurrency - {_count("ready")} - {_count("running")}) END
     FROM jobgroups_group AS g WHERE {THESE}
 """
 
@@ -100,7 +100,7 @@ END = f"""
 class Step(NamedTuple):
     group_id: int
     action: Literal["discard", "hold", "release", "end"]
-    free_slots: int | None
+    free_slots: int | None  # Of an open group with max_concurrency.
 
 
 @dataclass
@@ -157,29 +157,27 @@ def _follow_earlier_stages(group_id: int, settlement: Settlement) -> None:
 def _take_steps(group_ids: list[int], settlement: Settlement) -> None:
     steps = _next_steps(group_ids)
     ending = [step.group_id for step in steps if step.action == "end"]
-    if moves := [step for step in steps if step.action != "end"]:
-        share = MEMBERS_AT_ONCE // len(moves)
-        moved = {step.group_id: _move_members(step, share) for step in moves}
-        settlement.released = any(s.action == "release" and moved[s.group_id] for s in moves)
-        for step in _next_steps(moved):
-            if step.action == "end":
-                ending.append(step.group_id)
-            elif moved[step.group_id]:
-                settlement.unfinished.add(step.group_id)
-            else:
-                settlement.contended.add(step.group_id)
+    moves = [step for step in steps if step.action != "end"]
+    moved = {}
+    for step in moves:
+        count = _move_members(step, MEMBERS_AT_ONCE // len(moves))
+        settlement.released |= step.action == "release" and count > 0
+        if count != step.free_slots:  # A group that is now full needs no second look.
+            moved[step.group_id] = count
+    for step in _next_steps(moved):
+        if step.action == "end":
+            ending.append(step.group_id)
+        elif moved[step.group_id]:
+            settlement.unfinished.add(step.group_id)
+        else:
+            settlement.contended.add(step.group_id)
     if ending:
         _end(ending, settlement)
 
 
 def _next_steps(group_ids: Collection[int]) -> list[Step]:
-    steps = starmap(Step, database.execute(NEXT_STEPS, ids=database.array(group_ids)))
-    return [
-        step
-        for step in steps
-        if step.action
-        and (step.action != "release" or step.free_slots is None or step.free_slots > 0)
-    ]
+    rows = database.execute(NEXT_STEPS, ids=database.array(group_ids)) if group_ids else []
+    return [step for step in starmap(Step, rows) if step.action and step.free_slots != 0]
 
 
 def _move_members(step: Step, share: int) -> int:

@@ -15,6 +15,9 @@ from django_jobgroups.worker.turns import Turns
 
 LANES_AT_ONCE = 32
 
+# A quick job may have slow ones behind it, so a lane's claims grow by this factor at most.
+GROWTH = 4
+
 # A job starts this soon after its claim was sent, or is checked again. That bounds how long after
 # a block or a cancel a member can still start.
 START_WITHIN_SECONDS = 0.2
@@ -96,6 +99,7 @@ class Claimer:
                 break
             sharers = len(lanes) - position
             size = max(1, int(min(room / weight, at_most) / sharers))
+            size = min(size, max(2 * self._config.threads, GROWTH * lane.last_size))
             portions.append((lane, size))
             if is_limited:
                 break
@@ -123,7 +127,8 @@ class Claimer:
         for lane, size in portions:
             given = sorted(by_lane[lane.queue, lane.group_id], key=attrgetter("id"))
             if given:
-                lane.next_id, lane.job_name = given[-1].id + 1, given[-1].name
+                lane.next_id, lane.last_size = given[-1].id + 1, len(given)
+                lane.job_name = max({claim.name for claim in given}, key=self._pace.weight)
             self._turns.served(lane, is_empty=len(given) < size)
             in_order += given
         return in_order

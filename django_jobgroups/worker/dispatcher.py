@@ -89,6 +89,7 @@ class Dispatcher:
         if time.monotonic() > self._hand_back_at() or self._is_winding_down():
             self._let_go([(claim, Plain.HAND_BACK) for claim in self.threads.take_back_unstarted()])
             self._pace.distrust_claimed()
+            self._claimer.look_again()
 
     def _hand_back_at(self) -> float:
         return self.threads.waiting_since() + HAND_BACK_AFTER_SECONDS

@@ -5,7 +5,7 @@ groups are tracks that take turns, and so do the groups within a track. Newcomer
 """
 
 from collections import OrderedDict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ class Track(NamedTuple):
     priority: int
     queue: str
     is_grouped: bool
+
+
+NO_LANES: Mapping[int, Lane] = {}
 
 
 def _track_of(lane: Lane) -> Track:
@@ -32,13 +35,16 @@ class Turns:
     def replace(self, surveyed: Iterable[Lane]) -> None:
         """Take in a survey. Lanes that were known keep their place."""
         found: dict[Track, dict[int, Lane]] = {}
-        for lane in surveyed:
-            found.setdefault(_track_of(lane), {})[lane.group_id] = lane
         known = self._tracks
+        for lane in surveyed:
+            track = _track_of(lane)
+            if earlier := known.get(track, NO_LANES).get(lane.group_id):
+                lane.last_size = earlier.last_size
+            found.setdefault(track, {})[lane.group_id] = lane
         self._tracks = OrderedDict()
         for track in chain(known, found):
             if lanes := found.get(track):
-                in_order = chain(known.get(track, ()), lanes)
+                in_order = chain(known.get(track, NO_LANES), lanes)
                 self._tracks[track] = OrderedDict(
                     (key, lanes[key]) for key in in_order if key in lanes
                 )

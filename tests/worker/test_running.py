@@ -212,3 +212,21 @@ def test_an_unready_database_is_named(jobworker, name, message):
     assert worker.wait() == 1
     assert message in worker.output
     assert "Traceback" not in worker.output
+
+
+class Slow(Job):
+    def perform(self):
+        eventually(lambda: notes("go on"))
+
+
+def test_quick_jobs_among_slow_ones_do_not_draw_the_backlog_in_and_out(jobworker):
+    enqueue_many([Noop()] * 3000)
+    worker = jobworker()
+    eventually(lambda: not JobRecord.objects.exists())
+    enqueue_many([Noop(), Slow()] * 1000)
+    eventually(
+        lambda: JobRecord.objects.filter(state="running", name__endswith="Slow").count() >= 4
+    )
+    assert JobRecord.objects.filter(claim__gt=0).count() < 50
+    note("go on")
+    assert worker.stop() == 0
