@@ -46,8 +46,8 @@ class Work(Job):
         self.linger()
         expected_attempt = None if is_doomed else errors + 1
         with connection.cursor() as cursor:
-            row = [self.path, self.lane, children, job.attempt, expected_attempt, job.id]
-            cursor.execute(WRITE_EFFECT, [job.group_id, *row])
+            row = (self.path, self.lane, children, job.attempt, expected_attempt, job.id)
+            cursor.execute(WRITE_EFFECT, (job.group_id, *row))
 
         if is_doomed and not Deed.objects.filter(group_id=job.group_id, is_mended=True).exists():
             raise dice.choice([Doomed, PermanentError])

@@ -25,6 +25,7 @@ from tests.testapp.models import notes
 
 class Poison(Watched):
     def work(self):
+        eventually(lambda: os.getpid() in marks("beside") or marks("go"))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if self.label == "segfault":
             ctypes.string_at(0)

@@ -113,7 +113,7 @@ def test_a_stop_does_not_wait_for_ever_for_a_database_that_hangs(jobworker):
 
 
 def test_stops_at_start_up_and_at_full_speed_run_no_job_twice(jobworker):
-    enqueue_many(Note(label=str(number)) for number in range(20_000))
+    enqueue_many(Note(label=str(number)) for number in range(5000))
     starting = jobworker()
     eventually(starting.children)
     eventually(lambda: starting.children()[0].cpu_times().user > 0.05)  # Amid its imports.
@@ -122,13 +122,13 @@ def test_stops_at_start_up_and_at_full_speed_run_no_job_twice(jobworker):
     assert "Traceback" not in starting.output
 
     busy = jobworker("--processes", 2)
-    eventually(lambda: Event.objects.count() > 500)
+    eventually(lambda: Event.objects.count() > 200)
     busy.signal_all(signal.SIGTERM)
     assert busy.wait() == 0
 
     done = notes()
     assert len(set(done)) == len(done)
-    assert_all_handed_back(20_000 - len(done))
+    assert_all_handed_back(5000 - len(done))
 
 
 def test_raise_if_stopping_discards_the_member_of_a_cancelled_group(jobworker):

@@ -50,6 +50,11 @@ class CarelessHook(Careless):
         super().perform()
 
 
+class NeverCommits(Watched):
+    def on_before(self):
+        MESSES["atomic"]()
+
+
 class Successor(Watched):
     def work(self):
         Note(label="follow-up").enqueue(priority=-1)
@@ -80,12 +85,16 @@ def test_a_careless_job_does_not_affect_the_next(route, jobworker):
             kind(label=mess).enqueue()
             Successor(label=f"{kind.__name__} {mess}").enqueue()
 
+    never_commits = NeverCommits(label="never").enqueue(priority=1)
     worker = jobworker("--burst", "--threads", 1, database=route)
 
     assert worker.wait() == 0
     assert len(set(marks("careless"))) == 1
     assert len(notes("done")) == len(notes("follow-up")) == 3 * len(MESSES)
-    assert not JobRecord.objects.exclude(state="failed", name__endswith="Careless").exists()
+    assert (
+        JobRecord.objects.exclude(state="failed", name__endswith="Careless").get() == never_commits
+    )
+    assert "left a transaction open" in JobRecord.objects.get(pk=never_commits.pk).last_error
     for mess in ("atomic", "begin", "autocommit"):
         record = JobRecord.objects.get(name__endswith=".Careless", arguments__contains=f'"{mess}"')
         assert "left a transaction open" in record.last_error
@@ -161,6 +170,20 @@ def test_workers_whose_clocks_are_an_hour_off_break_no_promise(jobworker):
     assert sorted(hours_off) == [-1, 1]
     assert (len(notes("soon")), len(notes("flaky")), notes("much later")) == (2, 2, [])
     assert len(marks("wait +1")) == len(marks("wait -1")) == 1
+
+
+def test_a_database_backend_may_import_models(jobworker, tmp_path):
+    (tmp_path / "tenant_backend").mkdir()
+    (tmp_path / "tenant_backend" / "base.py").write_text(
+        "from django.apps import apps\n"
+        "from django.db.backends.postgresql.base import DatabaseWrapper\n"
+        "apps.check_apps_ready()\n"
+    )
+    Note(label="ran").enqueue()
+    database = database_settings(ENGINE="tenant_backend")
+
+    assert jobworker("--burst", database=database, env={"PYTHONPATH": str(tmp_path)}).wait() == 0
+    assert notes() == ["ran"]
 
 
 def test_an_unknown_job_waits_a_day_for_a_worker_that_knows_it(jobworker):
