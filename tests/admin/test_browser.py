@@ -35,6 +35,9 @@ def open_tab(operator, jobworker):
 
 
 def test_unblock_and_watch_it_finish_without_losing_the_selection_or_the_place(open_tab):
+    # Mid-page: at the very end, a row that gets shorter would shorten the scroll range.
+    for _ in range(10):
+        group_of(name="Older", blocked=True)
     group = group_of(Gate(), *noops(9), blocked=True)
     for _ in range(15):
         group_of(name="Newer", blocked=True)
