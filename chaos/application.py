@@ -5,6 +5,7 @@ from contextlib import suppress
 from random import Random
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.db.models.functions import Now
 
 from chaos.jobs import End, SlowWork, Work
@@ -33,7 +34,7 @@ def create_group(seed: int, number: int) -> None:
             on_completion_job=End(state="completed"),
             on_cancellation_job=End(state="cancelled"),
         )
-        jobs = (kind(path=f"{name}/{n}", lane=queue) for n in range(dice.randint(0, 72)))
+        jobs = (kind(path=f"{name}/{n}", lane=queue) for n in range(dice.randint(0, 62)))
         Deed.objects.create(group_id=group.pk, enqueued=group.enqueue_many(jobs, queue=queue))
         if number % 10:  # The others stay open for latecomers.
             group.mark_queueing_complete()
@@ -54,19 +55,19 @@ def operate(dice: Random) -> None:
     """Close, block, unblock and cancel groups as their names say, and deal with failures."""
     active = JobGroup.objects.filter(state="active")
     for group in active.filter(queueing_complete=False):
-        if dice.random() < 0.1:
+        if dice.random() < 0.3:
             group.mark_queueing_complete()
     for group in active.filter(blocked=True):
-        if dice.random() < 0.2:
+        if dice.random() < 0.4:
             Pause.objects.filter(group_id=group.pk, cause="block", until=None).update(until=Now())
             group.unblock()
-    for group in active.filter(name__in=["block", "cancel"]):
-        if Effect.objects.filter(group_id=group.pk).exists():
-            _interrupt(group)
+    has_begun = Exists(Effect.objects.filter(group_id=OuterRef("pk")))
+    for group in active.filter(has_begun, name__in=["block", "cancel"]):
+        _interrupt(group)
     failed = JobRecord.objects.filter(state="failed")
     for group in active.filter(failure_policy="hold", pk__in=failed.values("group")):
         _mend(group) if dice.random() < 0.5 else _discard_failed(group)
-    time.sleep(0.1)
+    time.sleep(0.2)
 
 
 def _interrupt(group: JobGroup) -> None:

@@ -31,7 +31,7 @@ class Worker:
     def start(self) -> None:
         with self._log_path.open("a") as log:
             self.supervisor = psutil.Popen(
-                [*self._command, "--grace=1"], stdout=log, stderr=subprocess.STDOUT
+                [*self._command, "--threads=2", "--grace=1"], stdout=log, stderr=subprocess.STDOUT
             )
 
     def children(self) -> list[psutil.Process]:

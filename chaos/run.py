@@ -17,7 +17,7 @@ from chaos.fleet import Fleet
 from django_jobgroups.models import JobGroup, JobRecord
 from localdb import Cluster
 
-MOST_LIVE_GROUPS = 100
+MOST_LIVE_GROUPS = 50
 STALLED_AFTER_SECONDS = 60
 
 
