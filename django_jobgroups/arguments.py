@@ -13,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model
 from django.utils.functional import Promise
 
+from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.sameness import find_change
 
@@ -89,17 +90,21 @@ class Trial:
         raise TypeError(f"a value of type {type(value).__name__} cannot be stored")
 
     def load_custom(self, declared: type, stored: Any) -> Any:
-        if instance := self.instances.get(msgspec.json.encode(stored)):
+        if issubclass(declared, Model) and (
+            instance := self.instances.get(msgspec.json.encode(stored))
+        ):
             return getattr(instance, "_wrapped", instance)
         return _load_custom(declared, stored)
 
 
 def _refer_to(instance: Model) -> dict[str, Any]:
-    if instance._state.adding or instance.pk is None:
+    if instance._state.adding or not instance._is_pk_set():
         raise ValueError(f"this {instance._meta.label} is not saved")
     reference = {"model": instance._meta.label, "pk": instance._meta.pk.value_to_string(instance)}
     # The primary, since a replica may not have the row yet when the job runs.
     database = router.db_for_write(instance.__class__, instance=instance)
+    if instance._meta.app_label == "django_jobgroups":
+        database = conf().database
     return reference if database == DEFAULT_DB_ALIAS else {**reference, "database": database}
 
 

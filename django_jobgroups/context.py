@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from asgiref.sync import sync_to_async
 from django.apps import apps
 
 from django_jobgroups.arguments import METADATA
@@ -61,6 +62,9 @@ class JobContext:
         group_id = self._claim.group_id
         if self._worker_is_stopping() or (group_id and not groups.is_active(group_id)):
             raise Stopping
+
+    async def araise_if_stopping(self) -> None:
+        await sync_to_async(self.raise_if_stopping)()
 
 
 running_job: ContextVar[JobContext | None] = ContextVar("running_job", default=None)

@@ -1,11 +1,11 @@
 """From a job object to its row: options, hooks, signals and serialisation."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.utils import timezone
@@ -67,10 +67,8 @@ def enqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) ->
     return enqueue_into(None, jobs, options)
 
 
-async def aenqueue_many(
-    jobs: Iterable["Job"] | AsyncIterable["Job"], /, **options: Unpack[EnqueueOptions]
-) -> int:
-    return await sync_to_async(enqueue_many)(synchronous(jobs), **options)
+async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
+    return await sync_to_async(enqueue_many)(jobs, **options)
 
 
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
@@ -139,11 +137,10 @@ def announce(jobs: Iterable["Job"]) -> None:
 
 def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
     definition = job._definition
-    if definition.is_abstract:
-        raise TypeError(f"{type(job).__name__} has no perform() method.")
     for hook in definition.hooks.before_job_enqueue:
         resolve(hook(job))
     resolve(job.on_enqueue())
+    definition.check_storable(job)
 
     options = definition.options
     draft = Draft(
@@ -183,23 +180,3 @@ def place(options: EnqueueOptions) -> Placement:
             return Placement(queue, priority, run_at=aware)
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
-
-
-def synchronous(items: Iterable[T] | AsyncIterable[T]) -> Iterator[T]:
-    """Iterate over either kind, from inside ``sync_to_async``."""
-    if isinstance(items, Iterable):
-        yield from items
-        return
-    iterator = aiter(items)
-    while batch := async_to_sync(_next_batch)(iterator):
-        yield from batch
-
-
-async def _next_batch(iterator: AsyncIterator[T]) -> list[T]:
-    # Each switch of threads costs as much as serialising dozens of jobs.
-    batch = []
-    async for item in iterator:
-        batch.append(item)
-        if len(batch) == 100:
-            break
-    return batch

@@ -3,7 +3,7 @@
 import inspect
 import random
 from abc import abstractmethod
-from dataclasses import Field, dataclass, field
+from dataclasses import Field, dataclass, field, fields, is_dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
@@ -31,9 +31,7 @@ class Job:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         try:
-            for name in inspect.get_annotations(cls):
-                if name in RESERVED_NAMES:
-                    raise TypeError(f"{name} cannot be a field: Job uses that name.")
+            _refuse_what_would_be_lost(cls)
             dataclass(cls, kw_only=True)
             cls._definition = registry.Definition(cls)
             registry.register(cls._definition)
@@ -94,3 +92,17 @@ class Job:
 
 
 RESERVED_NAMES = {"Meta", "_definition", *(name for name in vars(Job) if not name.startswith("_"))}
+
+
+def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
+    annotated = inspect.get_annotations(job_class)
+    for name in annotated.keys() & RESERVED_NAMES:
+        raise TypeError(f"{name} cannot be a field: Job uses that name.")
+    if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
+        raise TypeError(
+            "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "
+            "Set fields in a classmethod or an @hooks.before_job_enqueue hook."
+        )
+    inherited = [f.name for f in fields(job_class)] if is_dataclass(job_class) else []
+    for name in (vars(job_class).keys() & inherited).difference(annotated):
+        raise TypeError(f"{name} is an inherited field: annotate it to give it a new default.")

@@ -21,7 +21,15 @@ class Definition:
 
     def __init__(self, job_class: type[Any]) -> None:
         self.job_class = job_class
-        self.options = read_options(job_class, [f.name for f in dataclasses.fields(job_class)])
+        field_names = {field.name for field in dataclasses.fields(job_class)}
+        self.options = read_options(job_class, field_names)
+        # What plain mixins annotate looks like a field, and is not stored.
+        self.false_fields = {
+            name
+            for base in job_class.__mro__
+            for name in inspect.get_annotations(base)
+            if name not in field_names and not name.startswith("_")
+        }
         self.hooks = collect_hooks(job_class)
         self.arguments = Codec(job_class.__name__, job_class)
         self.timeout_seconds = self.options.timeout.total_seconds()
@@ -29,18 +37,32 @@ class Definition:
             inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
             for method in [*self.hooks, *(getattr(job_class, name) for name in METHODS)]
         )
-        perform = job_class.perform
+        perform = self._perform = job_class.perform
         self.is_abstract = getattr(perform, "__isabstractmethod__", False)
         if inspect.isgeneratorfunction(perform) or inspect.isasyncgenfunction(perform):
             raise TypeError("perform() must not yield: its body would never run.")
         if self.options.atomic and inspect.iscoroutinefunction(perform):
             raise TypeError("An async job cannot be atomic: Django has no async transactions.")
 
+    def check_storable(self, job: object) -> None:
+        """Raise unless a worker would get the same class with the same fields."""
+        label = self.job_class.__name__
+        if self.is_abstract:
+            raise TypeError(f"{label} has no perform() method.")
+        if definitions.get(self.options.name, self).job_class is not self.job_class:
+            raise TypeError(
+                f"A later class has taken the name {self.options.name!r}: give each a Meta.name."
+            )
+        for name in self.false_fields and self.false_fields.intersection(vars(job)):
+            raise InvalidArguments(
+                f"{label}.{name} would be lost: a mixin that declares fields must subclass Job."
+            )
+
     @cached_property
     def result(self) -> Codec:
         label = f"The result of {self.job_class.__name__}"
         try:
-            hints = get_type_hints(self.job_class.perform, include_extras=True)
+            hints = get_type_hints(self._perform, include_extras=True)
         except NameError as error:
             raise InvalidArguments(f"{label} has an unusable annotation: {error}") from error
         return Codec(label, hints.get("return", Any))

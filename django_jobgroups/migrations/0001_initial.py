@@ -349,6 +349,11 @@ class Migration(migrations.Migration):
                         name="jobgroups_job_scheduled",
                     ),
                     models.Index(
+                        condition=models.Q(("unique_key__isnull", False)),
+                        fields=["unique_key"],
+                        name="jobgroups_job_key",
+                    ),
+                    models.Index(
                         condition=models.Q(("ended_group__isnull", False)),
                         fields=["ended_group"],
                         name="jobgroups_job_callback",
@@ -356,7 +361,7 @@ class Migration(migrations.Migration):
                 ],
                 "constraints": [
                     models.UniqueConstraint(
-                        condition=models.Q(("unique_key__isnull", False)),
+                        condition=models.Q(("claim", 0), ("unique_key__isnull", False)),
                         fields=("unique_key",),
                         name="jobgroups_job_unique_key",
                     )

@@ -1,6 +1,6 @@
 """What all the tables share: they live in ``JOBGROUPS["DATABASE"]``, whatever routers say."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
@@ -34,6 +34,8 @@ class Table(models.Model):
     # The columns that save() may write to an existing row. Empty means all.
     editable_fields: ClassVar[tuple[str, ...]] = ()
 
+    _loaded: Mapping[str, Any] = {}
+
     objects: ClassVar[models.Manager[Self]] = PinnedManager()
 
     class Meta:
@@ -47,10 +49,26 @@ class Table(models.Model):
         if self.editable_fields and not self._state.adding:
             # Workers own the rest, and a stale instance must not undo what they did.
             asked = options.get("update_fields")
-            if refused := set(asked or ()).difference(self.editable_fields):
+            changed = (n for n, value in self._loaded.items() if getattr(self, n) != value)
+            if refused := set(asked or changed).difference(self.editable_fields):
                 raise ValueError(f"save() cannot change {', '.join(sorted(refused))}.")
             options["update_fields"] = self.editable_fields if asked is None else asked
         super().save(**options)
+        self._note_loaded()
+
+    @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().from_db(*args, **kwargs)
+        instance._note_loaded()
+        return instance
+
+    def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
+        super().refresh_from_db(*args, **kwargs)
+        self._note_loaded()
+
+    def _note_loaded(self) -> None:
+        columns = (field.attname for field in self._meta.concrete_fields)
+        self._loaded = {name: vars(self)[name] for name in columns if name in vars(self)}
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:

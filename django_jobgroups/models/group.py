@@ -1,7 +1,7 @@
 """A group of jobs. Its methods act on the database's state, never on the instance's."""
 
 import time
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, ClassVar, Unpack
@@ -83,10 +83,8 @@ class JobGroup(Table):
     async def aenqueue(self, job: Job, /, **options: Unpack[EnqueueOptions]) -> JobRecord:
         return await sync_to_async(self.enqueue)(job, **options)
 
-    async def aenqueue_many(
-        self, jobs: Iterable[Job] | AsyncIterable[Job], /, **options: Unpack[EnqueueOptions]
-    ) -> int:
-        return await sync_to_async(self.enqueue_many)(enqueueing.synchronous(jobs), **options)
+    async def aenqueue_many(self, jobs: Iterable[Job], /, **options: Unpack[EnqueueOptions]) -> int:
+        return await sync_to_async(self.enqueue_many)(jobs, **options)
 
     @alters_data
     def mark_queueing_complete(self) -> bool:
@@ -165,7 +163,10 @@ class JobGroup(Table):
         deadline = float("inf") if seconds is None else time.monotonic() + seconds
         pause = 0.005
         while True:
-            self.refresh_from_db()
+            try:
+                self.refresh_from_db()
+            except JobGroup.DoesNotExist:
+                return True  # Only an ended group can be pruned or deleted.
             remaining = deadline - time.monotonic()
             if self.finished_at or remaining <= 0:
                 return self.finished_at is not None

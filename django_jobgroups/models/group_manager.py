@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import msgspec
 from django.db import models
@@ -66,6 +66,16 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
             yield group
             group.mark_queueing_complete()
 
+    def _extract_model_params(self, defaults: Any, **lookup: Any) -> dict[str, Any]:
+        # get_or_create() would refuse the options that are not columns.
+        return {**{k: v for k, v in lookup.items() if "__" not in k}, **(defaults or {})}
+
+    def update(self, **values: Any) -> int:
+        """Workers must hear of any change to a group, or it could be stranded."""
+        with database.atomic():
+            ledger.touch(list(self.values_list("pk", flat=True)))
+            return super().update(**values)
+
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete ended groups with their failed members and results."""
         with database.own_transaction():
@@ -101,7 +111,7 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
                 known = ", ".join(GroupOptions.__annotations__)
                 raise TypeError(f"Unknown option {name!r}; a group's options are {known}.")
         group = self.model(
-            name=str(options.get("name", "")),
+            name=str(options.get("name") or ""),
             key=options.get("key", ""),
             blocked=options.get("blocked", False),
             failure_policy=options.get("failure_policy", "hold"),
@@ -126,7 +136,7 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
             raise TypeError(f"after must be a list of groups, not {after!r}.")
         ids = set()
         for stage in after or ():
-            if not isinstance(stage, self.model):
+            if not isinstance(stage, self.model._meta.concrete_model or self.model):
                 raise TypeError(f"after must be a list of groups, but holds {stage!r}.")
             if stage._state.adding or stage.pk is None:
                 raise ValueError(f"The earlier stage {stage.name!r} is not saved.")

@@ -10,6 +10,7 @@ from django.db.models import F, ProtectedError, Q
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups import validation
 from django_jobgroups.models.base import (
     PinnedQuerySet,
     StoredJob,
@@ -31,7 +32,7 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
         with database.own_transaction():
             review.retry(failed.as_selection(), None, None)
             for group in groups.filter(pk__in=failed.values("group")):
-                group.retry_failed(among=failed)
+                group.retry_failed(among=failed.filter(group=group))
 
     @alters_data
     def run_now(self) -> int:
@@ -79,7 +80,7 @@ class JobRecord(StoredJob):
     state = models.TextField(choices=State, db_collation="C")
     ended_group = loose_group_key(null=True, blank=True)
     metadata = models.TextField(blank=True)
-    # Cleared by the claim: from then on, a new job with the key is accepted.
+    # Cleared when an attempt ends: a job that has started no longer stands in for new ones.
     unique_key = models.TextField(null=True, blank=True)  # noqa: DJ001
     claim = models.IntegerField(db_default=0)
     failed_at = models.DateTimeField(null=True, blank=True)
@@ -116,21 +117,32 @@ class JobRecord(StoredJob):
                 name="jobgroups_job_scheduled", fields=["run_after"], condition=Q(state="scheduled")
             ),
             models.Index(
+                name="jobgroups_job_key",
+                fields=["unique_key"],
+                condition=Q(unique_key__isnull=False),
+            ),
+            models.Index(
                 name="jobgroups_job_callback",
                 fields=["ended_group"],
                 condition=Q(ended_group__isnull=False),
             ),
         ]
         constraints = [
+            # Only among jobs that were never claimed, so that handing one back cannot conflict.
             models.UniqueConstraint(
                 name="jobgroups_job_unique_key",
                 fields=["unique_key"],
-                condition=Q(unique_key__isnull=False),
+                condition=Q(unique_key__isnull=False, claim=0),
             )
         ]
 
     def __str__(self) -> str:
         return f"{self.name} #{self.pk}"
+
+    def save(self, **options: Any) -> None:
+        validation.check_queue("queue", self.queue)
+        validation.check_priority("priority", self.priority)
+        super().save(**options)
 
     @alters_data
     def retry(self) -> None:

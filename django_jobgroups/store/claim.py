@@ -75,7 +75,7 @@ ALL_QUEUES = f"""
 SURVEY = f"""
     WITH RECURSIVE served (name) AS ({{queues}}),
     lane (queue, priority, group_id, next_id, job_name) AS (
-        SELECT name COLLATE "C", -101::smallint, 0::bigint, NULL::bigint, NULL::text
+        SELECT name COLLATE "C", (-32768)::smallint, 0::bigint, NULL::bigint, NULL::text
         FROM served WHERE name IS NOT NULL
         UNION ALL
         SELECT head.* FROM lane, LATERAL (
@@ -109,8 +109,7 @@ CLAIM = f"""
                SELECT FROM jobgroups_worker WHERE id = %(worker_id)s))
     ) {{spend}}
     UPDATE jobgroups_job
-    SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s, started_at = {NOW},
-        unique_key = NULL
+    SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s, started_at = {NOW}
     WHERE ctid = ANY (ARRAY (SELECT ctid FROM picked))
     RETURNING id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
               interruption, CASE WHEN {IS_SMALL} THEN arguments END,

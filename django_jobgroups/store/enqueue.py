@@ -43,13 +43,13 @@ ENTRY = f"""
 INSERT = f"""
     INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
     SELECT {VALUES}, run_after, entry_state, %(unique_key)s FROM ({ENTRY}) AS entry
+    ON CONFLICT DO NOTHING RETURNING *, true AS is_new
 """
 
-# The update locks the waiting job, so that it cannot start before the caller's data is committed.
-OR_FIND_WAITING = """
-    ON CONFLICT (unique_key) WHERE unique_key IS NOT NULL
-    DO UPDATE SET unique_key = excluded.unique_key
-    RETURNING *, xmax = 0 AS is_new
+# The lock keeps the job from starting before the caller's data is committed.
+FIND_WAITING = """
+    SELECT *, false AS is_new FROM jobgroups_job
+    WHERE unique_key = %(unique_key)s AND state <> 'running' LIMIT 1 FOR SHARE
 """
 
 # FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
@@ -84,14 +84,12 @@ INSERT_MEMBER = f"""
 
 
 def insert(draft: Draft, placement: Placement, unique_key: str | None) -> dict[str, Any]:
-    [row] = database.execute_named(
-        INSERT + (OR_FIND_WAITING if unique_key else "RETURNING *, true AS is_new"),
-        database.READ_COMMITTED,
-        **msgspec.structs.asdict(draft),
-        **_timing(placement),
-        unique_key=unique_key,
-    )
-    return _announced(row)
+    values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
+    # Another caller may take the key between the two statements, and a worker free it again.
+    while True:
+        for sql in (FIND_WAITING, INSERT) if unique_key else (INSERT,):
+            if rows := database.execute_named(sql, database.READ_COMMITTED, **values):
+                return _announced(rows[0])
 
 
 def insert_member(

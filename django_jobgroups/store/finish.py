@@ -28,6 +28,7 @@ class Setback(msgspec.Struct, frozen=True, kw_only=True):
     delay: timedelta | None
     error: Error | None = None
     uses_attempt: bool = False
+    unstarted: bool = False
     crashes: int = 0
     quarantined: bool = False
     interruption: str = Interruption.NONE
@@ -41,6 +42,8 @@ HELD_CLAIMS = """
 
 # The token rises on the way out too, so a matching token always means "running".
 LEAVE = "claim = claim + 1, worker_id = NULL"
+
+KEEP_KEY = "unique_key = CASE WHEN %(unstarted)s THEN unique_key END"
 
 KEPT_COLUMNS = """
     id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,
@@ -63,7 +66,7 @@ KEEP_RESULTS = f"""
 
 HAND_BACK = f"""
     WITH returned AS (
-        UPDATE jobgroups_job AS job SET {LEAVE}, state = {DUE_STATE}
+        UPDATE jobgroups_job AS job SET {LEAVE}, state = {DUE_STATE}, {KEEP_KEY}
         WHERE {HELD_CLAIMS} RETURNING group_id
     )
     {record("returned")}
@@ -72,7 +75,8 @@ HAND_BACK = f"""
 SET_BACK = f"""
     WITH changed AS (
         UPDATE jobgroups_job AS job
-        SET {LEAVE},
+        SET {LEAVE}, {KEEP_KEY},
+            unknown_since = CASE WHEN %(unstarted)s THEN unknown_since END,
             state = CASE WHEN %(delay)s::float IS NULL THEN 'failed'
                          WHEN %(delay)s > 0 THEN 'scheduled' ELSE {DUE_STATE} END,
             run_after = coalesce({NOW} + %(delay)s * interval '1 second', run_after),
@@ -111,9 +115,9 @@ def succeed(claims: Sequence[Claim], results: dict[int, str]) -> int:
     return int(count)
 
 
-def hand_back(claims: Sequence[Claim]) -> None:
+def hand_back(claims: Sequence[Claim], *, unstarted: bool = False) -> None:
     """Return jobs as they were before the claim."""
-    database.execute(HAND_BACK, **_pairs(claims))
+    database.execute(HAND_BACK, **_pairs(claims), unstarted=unstarted)
 
 
 def set_back(claim: Claim, setback: Setback) -> None:
@@ -125,6 +129,7 @@ def set_back(claim: Claim, setback: Setback) -> None:
         error_type=setback.error and setback.error.type,
         traceback=setback.error and setback.error.traceback,
         uses_attempt=setback.uses_attempt,
+        unstarted=setback.unstarted,
         crashes=setback.crashes,
         quarantined=setback.quarantined,
         interruption=str(setback.interruption),

@@ -121,6 +121,8 @@ class Attempt:
             for wrapper in signals.job_started.require(sender, job=None, context=self._context):
                 wrapping.enter(receivers, wrapper)
         job = self._job = definition.arguments.load(self._claim.arguments or "")
+        if definition.is_async:
+            _ = self._context.group  # Async code could not load it.
         for hook in definition.hooks.around_job_attempt:
             depths = connections.depths()
             wrapping.enter(around_hooks, hook(job))

@@ -87,7 +87,7 @@ class Dispatcher:
         self._let_go(reports)
 
         if time.monotonic() > self._hand_back_at() or self._is_winding_down():
-            self._let_go([(claim, Plain.HAND_BACK) for claim in self.threads.take_back_unstarted()])
+            self._let_go([(claim, Plain.UNSTARTED) for claim in self.threads.take_back_unstarted()])
             self._pace.distrust_claimed()
             self._claimer.look_again()
 
@@ -150,7 +150,7 @@ class Dispatcher:
             return
         with database.own_transaction():
             strays = [claim for claim in workers.claims_of(self.id) if claim.id not in self._held]
-            outcomes.record([(claim, Plain.HAND_BACK) for claim in strays])
+            outcomes.record([(claim, Plain.UNSTARTED) for claim in strays])
         self._reconcile_at = time.monotonic() + conf().worker_timeout.total_seconds()
 
     def _allowance(self) -> int:

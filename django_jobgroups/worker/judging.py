@@ -77,7 +77,9 @@ def put_off(error: UnknownJob, claim: Claim, unknown_for: timedelta) -> Setback:
         return Setback(delay=None, error=describe(error))
     logger.warning("Job %d was put off. %s", claim.id, error)
     delay = max(UNKNOWN_DELAY, unknown_for / 10)
-    return Setback(delay=delay, error=describe(error), interruption=claim.interruption)
+    return Setback(
+        delay=delay, error=describe(error), interruption=claim.interruption, unstarted=True
+    )
 
 
 def _retry_delay(job: Job | None, context: JobContext) -> timedelta:

@@ -85,7 +85,7 @@ class JobThreads:
             if started_at < claim.start_by or _may_still_start(claim):
                 outcome = Attempt(claim, station).run()
             else:
-                outcome = Plain.HAND_BACK
+                outcome = Plain.UNSTARTED
             if connections.roll_back_to(connections.baseline):
                 logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
             connections.forget_queries()

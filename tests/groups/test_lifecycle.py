@@ -6,8 +6,11 @@ from django.template import Context, Template
 
 from django_jobgroups import GroupClosed, InvalidArguments, Job, current_job
 from django_jobgroups.models import Callback, JobGroup, JobRecord
+from django_jobgroups.store import finish
+from django_jobgroups.store.finish import Success
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import callbacks, counts, filled, state
+from django_jobgroups.worker import outcomes
+from tests.groups.shortcuts import callbacks, claim_members, counts, filled, state
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Flaky, Gate, Noop, Note, open_gate, wait_at_gate
 from tests.testapp.models import note, notes
@@ -60,6 +63,12 @@ class TestCompleting:
         jobworker()
         assert group.wait(timeout=40) is True
         assert group.state == "completed"
+
+    def test_wait_takes_a_pruned_group_for_ended(self):
+        group = filled()
+        drain()
+        JobGroup.objects.all().delete()
+        assert group.wait() is True
 
 
 @pytest.mark.parametrize(
@@ -225,6 +234,26 @@ def test_saving_a_stale_instance_changes_only_its_labels():
     assert JobGroup.objects.values_list("name", "state").get() == ("Renamed", "cancelled")
 
 
+def test_saving_refuses_what_it_cannot_change():
+    group = JobGroup.objects.create()
+    group.max_concurrency = 1
+    with pytest.raises(ValueError, match="cannot change max_concurrency"):
+        group.save()
+
+
+def test_an_update_behind_the_methods_back_strands_nothing():
+    filled(Noop(), blocked=True)
+    JobGroup.objects.update(blocked=False)
+    drain()
+    assert notes() == ["group completed"]
+
+
+def test_get_or_create_takes_a_groups_options():
+    found = [JobGroup.objects.get_or_create(key="k", defaults=callbacks()) for _ in range(2)]
+    assert [created for _, created in found] == [True, False]
+    assert Callback.objects.count() == 2
+
+
 def test_a_template_cannot_change_a_group():
     group = JobGroup.objects.create()
     Template("{{ g.cancel }}{{ g.block }}{{ g.delete }}").render(Context({"g": group}))
@@ -270,3 +299,13 @@ def test_results_stream_in_enqueue_order_and_reach_the_completion_job(jobworker)
     squares = [n**2 for n in range(2500)]
     assert [square for square, _ in group.results()] == squares
     assert notes() == [str(sum(squares))]
+
+
+def test_a_batch_of_large_results_is_written_in_bounded_statements(monkeypatch):
+    group = filled(*[Square(number=0)] * 6)
+    sizes, succeed = [], finish.succeed
+    monkeypatch.setattr(finish, "succeed", lambda c, results: sizes.append(succeed(c, results)))
+    result = Success(Square._definition.result.dump(Square(number=0).perform()))
+    outcomes.record([(claim, result) for claim in claim_members(group)])
+    assert sizes == [2, 2, 2]
+    assert len(list(group.results())) == 6

@@ -54,6 +54,7 @@ class Everything(Job):
     rows: list[Row] | None = None
     loose: dict[str, Any] | None = None
     anything: Any = None
+    opaque: object = None
     account: Account | None = None
     users: list[User] | None = None
 
@@ -155,9 +156,10 @@ def test_instances_are_reloaded_through_the_base_manager(django_assert_num_queri
     assert (loaded.account, loaded.account.name, loaded.users) == (account, "new", [user])
 
 
-def test_an_instance_of_another_model_is_refused():
-    with pytest.raises(InvalidArguments, match=r"Everything\.account"):
-        Everything(account=User.objects.create(username="ann")).enqueue()
+@pytest.mark.parametrize("field", ["account", "anything", "opaque"])
+def test_an_instance_is_refused_where_its_model_is_not_declared(field):
+    with pytest.raises(InvalidArguments, match=rf"Everything\.{field}"):
+        Everything(**{field: User.objects.create(username="ann")}).enqueue()
 
 
 def test_a_deleted_instance_is_an_error_of_that_job_alone():

@@ -78,22 +78,36 @@ def test_an_async_job_cannot_be_atomic():
                 atomic = True
 
 
-def test_the_async_twins_take_sync_and_async_iterables():
+def test_the_async_twins():
     group = JobGroup.objects.create()
-    Event.objects.bulk_create(Event(label="source") for _ in range(150))
+    Event.objects.bulk_create(Event(label="source") for _ in range(3))
 
-    async def jobs():
-        async for event in Event.objects.aiterator(chunk_size=40):
+    def jobs():
+        for event in Event.objects.all():
             yield Note(label=event.label)
 
     async def enqueue():
         assert (await Note(label="one").aenqueue(priority=3)).priority == 3
         assert (await group.aenqueue(Note(label="member"))).group_id == group.pk
         assert await aenqueue_many([Note(label="list")], queue="q") == 1
-        assert await group.aenqueue_many(jobs()) == 150
+        assert await group.aenqueue_many(jobs()) == 3
 
     async_to_sync(enqueue)()
-    assert (JobRecord.objects.count(), group.progress().total) == (153, 151)
+    assert (JobRecord.objects.count(), group.progress().total) == (6, 4)
+
+
+def test_an_async_member_can_use_its_group():
+    class Member(Job):
+        async def perform(self):
+            await current_job().araise_if_stopping()
+            await anote(current_job().group.name)
+            await sync_to_async(current_job().group.cancel)()
+            await current_job().araise_if_stopping()
+            await anote("went on")
+
+    JobGroup.objects.create(name="G").enqueue(Member())
+    drain()
+    assert notes() == ["G"]
 
 
 class Hang(Job):

@@ -11,6 +11,7 @@ from django.test.utils import isolate_apps
 from django_jobgroups import InvalidArguments, Job, UnknownJob, hooks, registry
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
+from tests.testapp.jobs import Note
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -73,6 +74,9 @@ def test_any_other_name_may_be_a_field(db, name):
         ({"meta": {"atomic": "yes"}}, "Meta.atomic must be True or False"),
         ({"meta": {"aliases": "old"}}, "Meta.aliases must be a list"),
         ({"meta": {"name": "tests.testapp.jobs.Note"}}, "already belongs to"),
+        ({"__init__": lambda self: None}, "cannot have an __init__"),
+        ({"__post_init__": lambda self: None}, "cannot have an __init__ or __post_init__"),
+        ({"bases": (Note,), "label": "new"}, "label is an inherited field: annotate it"),
         ({"perform": lambda self: (yield)}, "must not yield"),
     ],
 )
@@ -105,6 +109,24 @@ def test_a_mixin_without_perform_cannot_be_enqueued(db):
 
     with pytest.raises(TypeError, match="Mixin has no perform"):
         Mixin(size=1).enqueue()
+
+
+def test_a_plain_mixins_attribute_is_not_dropped_silently(db):
+    class Tenanted:
+        schema: str = "public"
+
+        def on_enqueue(self):
+            self.schema = "acme"
+
+    with pytest.raises(InvalidArguments, match=r"Sample\.schema would be lost"):
+        define(bases=(Tenanted, Job))().enqueue()
+
+
+def test_a_class_whose_name_was_taken_over_cannot_be_enqueued(db):
+    first, second = define(), define()
+    second().enqueue()
+    with pytest.raises(TypeError, match=r"give each a Meta\.name"):
+        first().enqueue()
 
 
 def test_queued_jobs_survive_a_rename_and_a_change_of_fields(db):

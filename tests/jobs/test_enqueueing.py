@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from django_jobgroups import InvalidArguments, Job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.store import claim as store
+from django_jobgroups.store import finish
 from django_jobgroups.testing import drain
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.testapp.jobs import Flaky, Noop, Note
@@ -138,6 +140,14 @@ def test_a_stale_record_cannot_undo_a_workers_changes():
     )
 
 
+def test_saving_a_record_refuses_what_it_cannot_change():
+    for field, value in [("priority", -200), ("run_after", timezone.now())]:
+        record = Noop().enqueue()
+        setattr(record, field, value)
+        with pytest.raises(ValueError, match=field):
+            record.save()
+
+
 class Reindex(Job):
     def perform(self):
         if not notes():
@@ -161,6 +171,20 @@ class TestUniqueKey:
         first = Reindex().enqueue(unique_key="index")
         assert drain(raise_errors=False) == 2
         assert Reindex().enqueue(unique_key="index") != first
+
+    @pytest.mark.parametrize("unstarted", [True, False])
+    def test_a_job_that_is_handed_back_keeps_its_key_only_if_unstarted(self, unstarted):
+        first = Noop().enqueue(unique_key="a")
+        [lane] = store.survey(None, quarantined=False)
+        finish.hand_back(store.claim([(lane, 1)], None, quarantined=False), unstarted=unstarted)
+        assert (Noop().enqueue(unique_key="a") == first) == unstarted
+
+    def test_callers_that_find_a_job_do_not_wait_for_each_other(self, transactional_db):
+        first = Noop().enqueue(unique_key="a")
+        with Session() as other, transaction.atomic():
+            assert (
+                Noop().enqueue(unique_key="a") == other.run(Noop().enqueue, unique_key="a") == first
+            )
 
     def test_it_is_refused_in_bulk_and_in_groups(self):
         with pytest.raises(ValueError, match="unique_key is refused"):
