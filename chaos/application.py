@@ -5,7 +5,7 @@ from contextlib import suppress
 from random import Random
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
 from chaos.jobs import End, SlowWork, Work
@@ -41,21 +41,20 @@ def create_group(seed: int, number: int) -> None:
 
 
 def add_latecomers(dice: Random) -> None:
-    """Add to the open groups, and keep the transaction open while they are closed or cancelled."""
+    """Add to open groups, and keep the transaction open while the operator closes them."""
     with transaction.atomic():
-        for group in JobGroup.objects.filter(state="active", queueing_complete=False):
+        for group in _about_to_end():
             with suppress(GroupClosed):
                 group.enqueue(Work(path=f"{group.key}/{dice.getrandbits(64)}", lane="default"))
                 Deed.objects.create(group_id=group.pk, enqueued=1)
-        time.sleep(dice.uniform(0, 0.4))
-    time.sleep(dice.uniform(0, 0.4))
+        time.sleep(dice.uniform(0.1, 0.6))
 
 
 def operate(dice: Random) -> None:
     """Close, block, unblock and cancel groups as their names say, and deal with failures."""
     active = JobGroup.objects.filter(state="active")
-    for group in active.filter(queueing_complete=False):
-        if dice.random() < 0.3:
+    for group in _about_to_end():
+        if dice.random() < 0.4:
             group.mark_queueing_complete()
     for group in active.filter(blocked=True):
         if dice.random() < 0.4:
@@ -68,6 +67,12 @@ def operate(dice: Random) -> None:
     for group in active.filter(failure_policy="hold", pk__in=failed.values("group")):
         _mend(group) if dice.random() < 0.5 else _discard_failed(group)
     time.sleep(0.2)
+
+
+def _about_to_end() -> QuerySet[JobGroup]:
+    """The groups that wait only to be marked queueing complete."""
+    members = JobRecord.objects.filter(group=OuterRef("pk"), state__in=["ready", "held", "running"])
+    return JobGroup.objects.filter(~Exists(members), state="active", queueing_complete=False)
 
 
 def _interrupt(group: JobGroup) -> None:

@@ -13,7 +13,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, Signals
 
 import psutil
 from django.db import connection
+from django.db.models import QuerySet
 
+from django_jobgroups import models
 from localdb import Cluster
 
 PROCESSES_BY_WORKER = [1, 1, 2]
@@ -40,6 +42,13 @@ class Worker:
                 c for c in self.supervisor.children() if "--multiprocessing-fork" in c.cmdline()
             ]
         return []
+
+    def rows(self) -> QuerySet[models.Worker]:
+        return models.Worker.objects.filter(pid=self.supervisor.pid)
+
+    def is_busy(self) -> bool:
+        running = models.JobRecord.objects.filter(state="running")
+        return running.filter(worker_id__in=self.rows().values("pk")).exists()
 
     def everyone(self) -> list[psutil.Process]:
         return [self.supervisor, *self.children()]
@@ -80,8 +89,10 @@ class Fleet:
         )
 
     def inject(self) -> bool:
-        """Begin the next fault, unless no worker is in a state to suffer one."""
-        if not (able := [w for w in self._workers if w not in self._under_way and w.children()]):
+        """Begin the next fault, unless it has to wait for a worker with something to lose."""
+        has_work = models.JobRecord.objects.filter(state="ready").exists()
+        untroubled = [worker for worker in self._workers if worker not in self._under_way]
+        if not (able := [worker for worker in untroubled if worker.is_busy() or not has_work]):
             return False
         worker, fault = self._dice.choice(able), next(self._deck)
         self.faults[fault.__name__.replace("_", " ")] += 1
@@ -131,10 +142,17 @@ class Fleet:
         yield from self._freeze([worker.supervisor])
 
     def freeze_worker(self, worker: Worker) -> Steps:
-        """Its processes thaw first, so that they act on their old claims before it kills them."""
+        """Until it is presumed dead. Its processes thaw first, to act on their old claims."""
         send(SIGSTOP, [worker.supervisor])
-        yield from self._freeze(worker.children(), at_least=3)
-        yield 0.5
+        yield 0.2
+        send(SIGSTOP, worker.children())
+        # If every worker freezes like this, nobody is left to reap them.
+        thaw_by = time.monotonic() + 3 * LONGEST_FREEZE_SECONDS
+        while worker.rows().exists() and time.monotonic() < thaw_by:
+            yield 0.1
+        yield self._dice.uniform(0, 0.5)
+        send(SIGCONT, worker.children())
+        yield 1
         send(SIGCONT, [worker.supervisor])
 
     def drop_connections(self, _: Worker) -> Steps:
@@ -157,7 +175,7 @@ class Fleet:
         connection.close()
         yield 0.2
 
-    def _freeze(self, processes: list[psutil.Process], at_least: float = 0.5) -> Steps:
+    def _freeze(self, processes: list[psutil.Process]) -> Steps:
         send(SIGSTOP, processes)
-        yield self._dice.uniform(at_least, LONGEST_FREEZE_SECONDS)
+        yield self._dice.uniform(0.5, LONGEST_FREEZE_SECONDS)
         send(SIGCONT, processes)

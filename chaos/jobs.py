@@ -1,8 +1,10 @@
+import os
 import time
 from dataclasses import replace
 from datetime import timedelta
 from random import Random
 
+import psutil
 from django.db import connection
 
 from chaos.models import Deed, Effect, Ending
@@ -32,6 +34,12 @@ class Work(Job):
         atomic = True
         max_attempts = 4
 
+    def on_before(self) -> None:
+        # Be here when the worker is presumed dead. With no transaction for the reaper to end,
+        # nothing but its token stops the job.
+        if psutil.Process(os.getppid()).status() == psutil.STATUS_STOPPED:
+            time.sleep(0.5)
+
     def perform(self) -> None:
         job, dice = current_job(), Random(self.path)
         fans_out = self.path.count(".") < 2 and dice.random() < 0.08
@@ -43,7 +51,6 @@ class Work(Job):
         if children:
             offspring = (replace(self, path=f"{self.path}.{n}") for n in range(children))
             JobGroup(pk=job.group_id).enqueue_many(offspring, queue=self.lane)
-        self.linger()
         expected_attempt = None if is_doomed else errors + 1
         with connection.cursor() as cursor:
             row = (self.path, self.lane, children, job.attempt, expected_attempt, job.id)
@@ -54,9 +61,6 @@ class Work(Job):
         if job.attempt <= errors:
             raise ValueError("A passing error.")
 
-    def linger(self) -> None:
-        pass
-
     def retry_delay(self, attempt: int) -> timedelta:
         return timedelta(milliseconds=50 * (attempt - 1))
 
@@ -64,7 +68,8 @@ class Work(Job):
 class SlowWork(Work):
     """Takes long enough for members to overlap."""
 
-    def linger(self) -> None:
+    def on_before(self) -> None:
+        super().on_before()
         time.sleep(0.01)
 
 
