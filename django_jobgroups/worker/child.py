@@ -32,6 +32,7 @@ class Child:
         self.is_quarantine = config.quarantine
         self.board = Board(config.threads)
         self.timed_out: set[int] = set()
+        self.may_miss_jobs = False
         self._grace = config.grace
         self._quit_at = float("inf")
         self._was_killed = False

@@ -136,8 +136,10 @@ class Supervisor:
                 timed_out=child.timed_out,
             )
             self._look_for_suspects()
-            ran_dry = child.phase == Phase.DRAINED and not child.is_quarantine
-            self._wanted = self._wanted - 1 if ran_dry else self._config.processes
+            if child.phase != Phase.DRAINED or child.is_quarantine:
+                self._expect_more_jobs()
+            elif not child.may_miss_jobs:
+                self._wanted -= 1
             self._departed.pop(0).process.close()
 
     def _beat(self) -> None:
@@ -151,8 +153,14 @@ class Supervisor:
     def _recover_orphans(self) -> None:
         self._may_find_orphans = recovery.recover_orphans() > 0
         if self._may_find_orphans:
-            self._wanted = self._config.processes
+            self._expect_more_jobs()
         self._look_for_suspects()
+
+    def _expect_more_jobs(self) -> None:
+        self._wanted = self._config.processes
+        # In a burst, any of them may already have taken its last look.
+        for child in self._children + self._departed:
+            child.may_miss_jobs = True
 
     def _look_for_suspects(self) -> None:
         self._has_suspects = bool(claim.survey(self._config.queues, quarantined=True))
