@@ -103,6 +103,7 @@ def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
             "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "
             "Set fields in a classmethod or an @hooks.before_job_enqueue hook."
         )
-    inherited = [f.name for f in fields(job_class)] if is_dataclass(job_class) else []
-    for name in (vars(job_class).keys() & inherited).difference(annotated):
-        raise TypeError(f"{name} is an inherited field: annotate it to give it a new default.")
+    for base in filter(is_dataclass, job_class.__mro__[1:]):
+        for name in (inherited.name for inherited in fields(base)):
+            if name in vars(job_class) and name not in annotated:
+                raise TypeError(f"{name} is an inherited field: annotate it to give it a default.")
