@@ -51,9 +51,19 @@ KEPT_COLUMNS = """
 """
 
 SUCCEED = f"""
-    WITH done AS (DELETE FROM jobgroups_job WHERE {{claims}} RETURNING {{columns}}),
+    WITH done AS (DELETE FROM jobgroups_job WHERE {HELD_CLAIMS} RETURNING {{columns}}),
     counted AS ({record("done", succeeded="count(*)", first_success_at=NOW)}) {{keep}}
     SELECT count(*) FROM done
+"""
+
+# Each atomic job runs this, so it is kept quick to plan.
+SUCCEED_ALONE = f"""
+    WITH done AS (DELETE FROM jobgroups_job WHERE {HELD_CLAIM} RETURNING group_id),
+    counted AS (
+        INSERT INTO jobgroups_ledger (group_id, succeeded, first_success_at)
+        SELECT group_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
+    )
+    SELECT FROM done
 """
 
 KEEP_RESULTS = f"""
@@ -100,18 +110,13 @@ SET_BACK = f"""
 
 def succeed(claims: Sequence[Claim], results: dict[int, str]) -> int:
     """Delete the jobs, keeping the results given by job id. Return how many claims still held."""
+    if len(claims) == 1 and not results:
+        return len(database.execute(SUCCEED_ALONE, id=claims[0].id, token=claims[0].token))
     sql = SUCCEED.format(
-        claims=HELD_CLAIMS if len(claims) > 1 else HELD_CLAIM,
-        columns=KEPT_COLUMNS if results else "group_id",
-        keep=KEEP_RESULTS if results else "",
+        columns=KEPT_COLUMNS if results else "group_id", keep=KEEP_RESULTS if results else ""
     )
-    [(count,)] = database.execute(
-        sql,
-        **_pairs(claims),
-        id=claims[0].id,
-        token=claims[0].token,
-        results=msgspec.json.encode(results).decode(),
-    )
+    as_json = msgspec.json.encode(results).decode()
+    [(count,)] = database.execute(sql, **_pairs(claims), results=as_json)
     return int(count)
 
 

@@ -36,30 +36,33 @@ class Claimer:
         self._survey_due_at = 0.0
 
     def look_again(self, lane: Lane | None = None) -> None:
-        """There may be new jobs, perhaps in this lane. Any thread may call this."""
-        is_served = lane and lane.queue in (self._config.queues or [lane.queue])
-        self._only_news = lane if is_served and self.is_exhausted() else None
-        self._survey_wanted = True
+        """There may be new jobs, in this lane alone if one is given. Any thread may call this."""
+        if lane and lane.queue not in (self._config.queues or [lane.queue]):
+            return
+        if lane and self.is_exhausted():
+            self._only_news = lane
+        else:
+            self._survey_wanted = True
 
     def knows_of_jobs(self) -> bool:
         return bool(self._turns)
 
     def is_exhausted(self) -> bool:
-        return not self._turns and not self._survey_wanted
+        return not (self._turns or self._survey_wanted or self._only_news)
 
     def next_chance(self) -> float:
         """When claiming is next worth trying, if there is room."""
-        if any(self._turns.upcoming(self._throttled_until)):
+        if self._only_news or any(self._turns.upcoming(self._throttled_until)):
             return 0
         return min([self._next_survey(), *self._throttled_until.values()])
 
     def claim(self, at_most: int) -> list[Claim]:
         now = time.monotonic()
         lane, self._only_news = self._only_news, None
-        if lane and not self._turns:
-            self._turns.replace([lane])  # Start this job first, and survey on the next turn.
-        elif now >= self._next_survey():
+        if now >= self._next_survey():
             self._survey()
+        elif lane and not self._turns:
+            self._turns.replace([lane])
         self._throttled_until = {q: t for q, t in self._throttled_until.items() if t > now}
         portions = self._plan(min(at_most, MAX_BATCH))
         if not portions:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 
@@ -57,14 +58,12 @@ def _can_hear(listener: BaseDatabaseWrapper) -> bool:
 
 def _relay(connection: psycopg.Connection, handle: Callable[[Wakeup], None]) -> None:
     # Whatever was sent while nobody listened is lost, so begin as if all topics had been.
-    second_look_at: dict[Topic, float] = dict.fromkeys(Topic, 0.0)
+    second_looks = deque((0.0, topic) for topic in Topic)
     while True:
-        for topic, due_at in list(second_look_at.items()):
-            if due_at <= time.monotonic():
-                del second_look_at[topic]
-                handle(Wakeup(topic))
-        timeout = min(second_look_at.values()) - time.monotonic() if second_look_at else None
+        while second_looks and second_looks[0][0] <= time.monotonic():
+            handle(Wakeup(second_looks.popleft()[1]))
+        timeout = second_looks[0][0] - time.monotonic() if second_looks else None
         for notification in connection.notifies(timeout=timeout, stop_after=1):
             wakeup = Wakeup.parse(notification.payload)
             handle(wakeup)
-            second_look_at[wakeup.topic] = time.monotonic() + wakeups.COALESCING_WINDOW
+            second_looks.append((time.monotonic() + wakeups.COALESCING_WINDOW, wakeup.topic))

@@ -53,7 +53,8 @@ class JobThreads:
         return self._batches[0][1] if self._batches else float("inf")
 
     def are_well_supplied(self) -> bool:
-        return self._inbox.qsize() >= self._count
+        """Whether each has its next job waiting, and most of what they were given is yet to do."""
+        return self._inbox.qsize() >= max(self._count, 2 * self._outbox.qsize())
 
     def take_back_unstarted(self) -> list[Claim]:
         claims = []

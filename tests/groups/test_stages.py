@@ -110,19 +110,18 @@ def test_a_held_failure_stops_the_pipeline_and_a_retry_resumes_it():
     assert notes("ran") == ["ran once", "ran again", "ran second"]
 
 
-@pytest.mark.parametrize("cancel", [False, True])
-def test_a_chain_of_a_thousand_stages(jobworker, cancel):
+def test_a_chain_of_a_thousand_stages_completes_up_to_a_cancel_that_takes_the_rest(jobworker):
     with transaction.atomic():
-        chain = [JobGroup.objects.create()]
-        for number in range(999):
-            with JobGroup.objects.open(after=chain[-1:]) as group:
+        chain = []
+        for number in range(1000):
+            with JobGroup.objects.open(after=chain[-1:], failure_policy="cancel") as group:
                 chain.append(group)
                 if number % 10 == 0:
-                    group.enqueue(Note(label=str(number)))
-    chain[0].cancel() if cancel else chain[0].mark_queueing_complete()
+                    group.enqueue(Fail() if number == 500 else Note(label=str(number)))
     assert jobworker("--burst").wait() == 0
-    assert notes() == ([] if cancel else [str(number) for number in range(0, 999, 10)])
-    assert JobGroup.objects.filter(state="cancelled" if cancel else "completed").count() == 1000
+    assert notes() == [str(number) for number in range(0, 500, 10)]
+    states = JobGroup.objects.order_by("pk").values_list("state", flat=True)
+    assert list(states) == ["completed"] * 500 + ["cancelled"] * 500
 
 
 def test_bad_earlier_stages_are_named():

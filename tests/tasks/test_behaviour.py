@@ -30,7 +30,9 @@ class TasksDb:
     is_ours = False
 
     def __init__(self, settings, monkeypatch):
-        settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "django_tasks_db"]
+        # The admin would register the app's model, and keep it for later tests.
+        others = [app for app in settings.INSTALLED_APPS if app != "django.contrib.admin"]
+        settings.INSTALLED_APPS = [*others, "django_tasks_db"]
         settings.TASKS = tasks_setting("django_tasks_db.DatabaseBackend")
         with connection.schema_editor() as editor:
             editor.create_model(apps.get_model("django_tasks_database.DBTaskResult"))
