@@ -15,6 +15,8 @@ from django_jobgroups.store.claim import Lane
 logger = logging.getLogger("django_jobgroups")
 
 CHANNEL = "django_jobgroups"
+PROBE_CHANNEL = "django_jobgroups_probe"
+PROBE_SECONDS = 5
 
 # A process sends each topic at most once in this many seconds. In return, listeners look
 # a second time this long after a notification.
@@ -53,6 +55,14 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
         connection.on_commit(partial(_send, Wakeup(topic)))
     else:
         _send(Wakeup(topic, lane))
+
+
+def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
+    """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
+    with listener.cursor() as cursor:
+        cursor.execute(f"LISTEN {PROBE_CHANNEL}")
+    database.execute(f"NOTIFY {PROBE_CHANNEL}", "")
+    return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
 
 
 def listen(connection: BaseDatabaseWrapper) -> None:

@@ -5,7 +5,6 @@ from itertools import starmap
 from typing import NamedTuple
 
 import msgspec
-from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
@@ -15,9 +14,6 @@ from django_jobgroups.store.fragments import NOW
 # A process's connections carry this name and its id, so that others can end them. The table's oid
 # tells them from those of another project's workers in the same database.
 NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || '/'"
-
-PROBE_CHANNEL = "django_jobgroups_probe"
-PROBE_SECONDS = 5
 
 CLAIM_COLUMNS = """
     id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes, interruption
@@ -109,14 +105,6 @@ def _lock_running(condition: str, limit: int | None = None, **parameters: object
     sql = f"""SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job
               WHERE state = 'running' AND {condition} LIMIT %(limit)s FOR UPDATE SKIP LOCKED"""
     return list(starmap(Claim, database.execute(sql, limit=limit, **parameters)))
-
-
-def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
-    """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
-    with listener.cursor() as cursor:
-        cursor.execute(f"LISTEN {PROBE_CHANNEL}")
-    database.execute(f"NOTIFY {PROBE_CHANNEL}", "")
-    return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
 
 
 def siblings_are_busy(worker_id: int) -> bool:

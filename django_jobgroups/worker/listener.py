@@ -10,7 +10,7 @@ import psycopg
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_jobgroups.store import wakeups, workers
+from django_jobgroups.store import wakeups
 from django_jobgroups.store.wakeups import Topic, Wakeup
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import reconnect_later
@@ -51,7 +51,7 @@ def _run(alias: str, handle: Callable[[Wakeup], None]) -> None:
 
 def _can_hear(listener: BaseDatabaseWrapper) -> bool:
     try:
-        return workers.hears_notifications(listener)
+        return wakeups.hears_notifications(listener)
     finally:
         reconnect_later()  # This thread has no further use for the connection that sent the probe.
 

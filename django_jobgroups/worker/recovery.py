@@ -27,8 +27,8 @@ ORPHANS_AT_ONCE = 500
 
 def recover(
     worker_id: int, *, crash: str | None, running: Container[int], timed_out: Container[int]
-) -> int:
-    """Release the jobs of a process whose supervisor saw it end, and return their number."""
+) -> None:
+    """Release the jobs of a process whose supervisor saw it end."""
 
     def outcome_of(claim: Claim) -> Outcome:
         if claim.id in timed_out:
@@ -41,7 +41,6 @@ def recover(
         outcomes.record([(claim, outcome_of(claim)) for claim in claims])
         workers.unregister(worker_id)
     wake(Topic.UPKEEP)
-    return len(claims)
 
 
 def recover_orphans() -> int:
