@@ -4,13 +4,15 @@ import os
 
 from procrastinate import App, PsycopgConnector
 from procrastinate.types import JSONDict
+from psycopg_pool import ConnectionPool
 
 from benchmarks import tally
 from benchmarks.contenders import Contender
 
+URL = os.environ["BENCHMARK_DATABASE_URL"]
 CHUNK = 5_000
 
-app = App(connector=PsycopgConnector(conninfo=os.environ["BENCHMARK_DATABASE_URL"]))
+app = App(connector=PsycopgConnector(conninfo=URL))
 
 
 @app.task(name="no_op")
@@ -23,7 +25,10 @@ class Procrastinate(Contender):
     backlog = 1_500
 
     def install(self) -> None:
-        self.cleanup.enter_context(app.open())
+        # Its own pool checks the connection and opens a transaction for each job.
+        pool = ConnectionPool(URL, open=True, kwargs={"autocommit": True})
+        self.cleanup.enter_context(pool)
+        self.cleanup.enter_context(app.open(pool))
         app.schema_manager.apply_schema()
 
     def enqueue_each(self, numbers: range) -> None:

@@ -1,6 +1,7 @@
 """What all the tables share: they live in ``JOBGROUPS["DATABASE"]``, whatever routers say."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
@@ -49,8 +50,7 @@ class Table(models.Model):
         if self.editable_fields and not self._state.adding:
             # Workers own the rest, and a stale instance must not undo what they did.
             asked = options.get("update_fields")
-            changed = (n for n, value in self._loaded.items() if getattr(self, n) != value)
-            if refused := set(asked or changed).difference(self.editable_fields):
+            if refused := set(asked or self._changed_columns()).difference(self.editable_fields):
                 raise ValueError(f"save() cannot change {', '.join(sorted(refused))}.")
             options["update_fields"] = self.editable_fields if asked is None else asked
         super().save(**options)
@@ -67,14 +67,26 @@ class Table(models.Model):
         self._note_loaded()
 
     def _note_loaded(self) -> None:
-        columns = (field.attname for field in self._meta.concrete_fields)
-        self._loaded = {name: vars(self)[name] for name in columns if name in vars(self)}
+        self._loaded = {**vars(self), "_loaded": None}
+
+    def _changed_columns(self) -> list[str]:
+        loaded = self._loaded.keys() & _defaults_of(type(self))
+        return [name for name in loaded if getattr(self, name) != self._loaded[name]]
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
-        """Build an instance from a row that hand-written SQL returned."""
-        names = [field.attname for field in cls._meta.concrete_fields]
-        return cls.from_db(conf().database, names, [row[name] for name in names])
+        """Build an instance from what hand-written SQL returned. Other columns are as inserted."""
+        defaults = _defaults_of(cls)
+        values = [row.get(name, default) for name, default in defaults.items()]
+        return cls.from_db(conf().database, defaults.keys(), values)
+
+
+@cache
+def _defaults_of(table: type[Table]) -> dict[str, Any]:
+    return {
+        field.attname: field.db_default if field.has_db_default() else None
+        for field in table._meta.concrete_fields
+    }
 
 
 def loose_group_key(**options: Any) -> Any:

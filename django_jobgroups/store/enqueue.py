@@ -33,17 +33,19 @@ class Placement(msgspec.Struct):
 
 COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
 VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
-RUN_AFTER = f"coalesce(%(run_at)s::timestamptz, {NOW} + %(delay)s * interval '1 second')"
+
+# What the database decides about a new job. The rest of its row is the draft and the defaults.
+DECIDED = "id, state, group_id, run_after, enqueued_at, true AS is_new"
 
 ENTRY = f"""
-    SELECT {RUN_AFTER} AS run_after,
-           CASE WHEN {RUN_AFTER} > {NOW} THEN 'scheduled' ELSE 'ready' END AS entry_state
+    SELECT {{run_after}} AS run_after,
+           CASE WHEN {{run_after}} > {NOW} THEN 'scheduled' ELSE 'ready' END AS entry_state
 """
 
 INSERT = f"""
     INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
     SELECT {VALUES}, run_after, entry_state, %(unique_key)s FROM ({ENTRY}) AS entry
-    ON CONFLICT DO NOTHING RETURNING *, true AS is_new
+    ON CONFLICT DO NOTHING RETURNING {DECIDED}
 """
 
 # The lock keeps the job from starting before the caller's data is committed.
@@ -54,8 +56,8 @@ FIND_WAITING = """
 
 # FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
 ADMISSION = f"""
-    SELECT id, {RUN_AFTER} AS run_after,
-           CASE WHEN {RUN_AFTER} > {NOW} THEN 'scheduled'
+    SELECT id, {{run_after}} AS run_after,
+           CASE WHEN {{run_after}} > {NOW} THEN 'scheduled'
                 WHEN {UNGATED} THEN 'ready' ELSE 'held' END AS entry_state
     FROM jobgroups_group
     WHERE id = %(group_id)s AND state = 'active' AND (NOT queueing_complete OR {{is_insider}})
@@ -79,32 +81,30 @@ INSERT_MEMBER = f"""
     counted AS (INSERT INTO jobgroups_ledger (group_id, added) SELECT id, 1 FROM admission)
     INSERT INTO jobgroups_job ({COLUMNS}, group_id)
     SELECT {VALUES}, run_after, entry_state, id FROM admission
-    RETURNING *, true AS is_new
+    RETURNING {DECIDED}
 """
 
 
 def insert(draft: Draft, placement: Placement, unique_key: str | None) -> dict[str, Any]:
+    insertion = INSERT.format(run_after=_run_after(placement))
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
     # Another caller may take the key between the two statements, and a worker free it again.
     while True:
-        for sql in (FIND_WAITING, INSERT) if unique_key else (INSERT,):
+        for sql in (FIND_WAITING, insertion) if unique_key else (insertion,):
             if rows := database.execute_named(sql, database.READ_COMMITTED, **values):
-                return _announced(rows[0])
+                return _announced({**values, **rows[0]})
 
 
 def insert_member(
     draft: Draft, placement: Placement, group_id: int, caller: Claim | None
 ) -> dict[str, Any]:
     admission, parameters = _admission(placement, group_id, caller)
-    rows = database.execute_named(
-        INSERT_MEMBER.format(admission=admission),
-        database.READ_COMMITTED,
-        **msgspec.structs.asdict(draft),
-        **parameters,
-    )
+    values = msgspec.structs.asdict(draft)
+    sql = INSERT_MEMBER.format(admission=admission)
+    rows = database.execute_named(sql, database.READ_COMMITTED, **values, **parameters)
     if not rows:
         raise _refusal(group_id)
-    return _announced(rows[0])
+    return _announced({**values, **rows[0]})
 
 
 def _announced(row: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +122,7 @@ class BulkWriter:
         if group_id:
             source, parameters = _admission(placement, group_id, caller)
         else:
-            source, parameters = ENTRY, _timing(placement)
+            source, parameters = ENTRY.format(run_after=_run_after(placement)), _timing(placement)
         rows = database.execute(
             f"SELECT run_after::text, entry_state FROM ({source}) AS admission", **parameters
         )
@@ -151,6 +151,13 @@ class BulkWriter:
         return self._count
 
 
+def _run_after(placement: Placement) -> str:
+    """The simplest expression that will do, since planning takes longer than inserting."""
+    if placement.run_at:
+        return "%(run_at)s::timestamptz"
+    return f"{NOW} + %(delay)s * interval '1 second'" if placement.delay else NOW
+
+
 def _timing(placement: Placement) -> dict[str, Any]:
     return {"run_at": placement.run_at, "delay": placement.delay}
 
@@ -165,7 +172,7 @@ def _admission(
         parameters.update(caller=caller.id, token=caller.token, caller_group_id=caller.group_id)
         is_member = caller.group_id == group_id
         is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {IS_IN_EARLIER_STAGE})"
-    return ADMISSION.format(is_insider=is_insider), parameters
+    return ADMISSION.format(run_after=_run_after(placement), is_insider=is_insider), parameters
 
 
 def _refusal(group_id: int | None) -> GroupClosed:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from itertools import islice
+from itertools import islice, takewhile
 from operator import attrgetter
 
 from django_jobgroups.conf import conf
@@ -91,21 +91,21 @@ class Claimer:
         self._survey_allowed_at = now + min(poll_interval, 3 * (now - started_at - 0.005))
 
     def _plan(self, at_most: int) -> list[Portion]:
-        """Share the room among the lanes whose turn it is."""
-        room = self._pace.room()
+        """Share the room among the lanes whose turn it is. A rate-limited one goes alone."""
+        room, limited = self._pace.room(), conf().rate_limits
         lanes = list(islice(self._turns.upcoming(self._throttled_until), LANES_AT_ONCE))
+        if lanes and lanes[0].queue in limited:
+            return [(lanes[0], min(int(room), at_most))]
+        lanes = list(takewhile(lambda lane: lane.queue not in limited, lanes))
         portions: list[Portion] = []
         for position, lane in enumerate(lanes):
-            is_limited = lane.queue in conf().rate_limits
-            weight = 1 if is_limited else self._pace.weight(lane.job_name)
-            if weight > room or not at_most or (is_limited and portions):
+            weight = self._pace.weight(lane.job_name)
+            if weight > room or not at_most:
                 break
             sharers = len(lanes) - position
             size = max(1, int(min(room / weight, at_most) / sharers))
             size = min(size, max(2 * self._config.threads, GROWTH * lane.last_size))
             portions.append((lane, size))
-            if is_limited:
-                break
             room -= size * weight
             at_most -= size
         return portions

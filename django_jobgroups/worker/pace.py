@@ -17,12 +17,14 @@ class Pace:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._lightest = threads / (2 * MAX_BATCH)
-        self._seconds: dict[str, float] = {}
+        self._totals: dict[str, tuple[float, float]] = {}  # Of each class: seconds and runs.
         self._claimed: Counter[str] = Counter()
 
     def weight(self, name: str) -> float:
-        if (seconds := self._seconds.get(name)) is None:
+        if name not in self._totals:
             return 1
+        total, count = self._totals[name]
+        seconds = total / count
         return max(self._lightest, seconds / (seconds + LOOKAHEAD_SECONDS))
 
     def room(self) -> float:
@@ -35,15 +37,15 @@ class Pace:
         self._claimed -= Counter([claim.name for claim in claims])
 
     def learn(self, runs: Iterable[tuple[str, float]]) -> None:
-        """Take in run times. A slowdown counts at once, a speed-up by halves."""
+        """Take in run times. Each time, what was known of a class counts half as much."""
         samples = defaultdict(list)
         for name, seconds in runs:
             samples[name].append(seconds)
         for name, times in samples.items():
-            mean = sum(times) / len(times)
-            self._seconds[name] = max(mean, (mean + self._seconds.get(name, mean)) / 2)
+            seconds, count = self._totals.get(name, (0, 0))
+            self._totals[name] = (seconds / 2 + sum(times), count / 2 + len(times))
 
     def distrust_claimed(self) -> None:
         """The jobs that occupy the threads are slower than their classes used to be."""
         for name in self._claimed:
-            self._seconds.pop(name, None)
+            self._totals.pop(name, None)

@@ -28,7 +28,8 @@ class Mail(Job):
 
 def test_the_record_shows_the_job_as_stored():
     record = Mail().enqueue()
-    assert record == JobRecord.objects.get()
+    stored = JobRecord.objects.values().get()
+    assert {name: getattr(record, name) for name in stored} == stored
     assert (record.name, record.queue, record.priority) == (f"{__name__}.Mail", "mail", 5)
     assert (record.attempts, record.group, record.failed_at, record.last_error) == (
         0,
