@@ -42,6 +42,11 @@ class RateLimit:
     def capacity(self) -> float:
         return max(1, 0.08 * self.count)
 
+    def pause(self, tokens: float) -> float:
+        """Seconds to wait for a token or, if that is a brief time, for several to claim at once."""
+        several = min(self.capacity / 2, 0.05 * self.tokens_per_second)
+        return (max(1, several) - tokens) / self.tokens_per_second
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conf:

@@ -44,6 +44,7 @@ def million(trial: Trial) -> Readings:
     Figure("before ANALYZE", "jobs/s", [at_least(0.8, times="nothing ahead")]),
     Figure("after ANALYZE", "jobs/s", [at_least(0.8, times="nothing ahead")]),
     baseline="nothing ahead",
+    repeats=3,
 )
 def obstacles(trial: Trial) -> Readings:
     """Drain behind 1,000,000 blocked, failed and future jobs of higher priority."""
@@ -58,6 +59,7 @@ def obstacles(trial: Trial) -> Readings:
         enqueue_many(
             (NoOp(number=number) for number in future), priority=10, run_after=timedelta(days=1)
         )
+    trial.database.execute("CHECKPOINT")  # Or the first drain shares the disk with the set-up.
     before = drain_new_jobs(trial, 100_000)
     trial.database.execute("ANALYZE")
     after = drain_new_jobs(trial, 100_000)
@@ -83,6 +85,7 @@ def old_snapshot(trial: Trial) -> Readings:
 @measure(
     Figure("rate", "jobs/s", [at_least(0.8, times="no backlog")]),
     baseline="no backlog",
+    repeats=3,
     settings={"JOBGROUPS": {"RATE_LIMITS": {"throttled": "50/s"}}},
 )
 def throttled_backlog(trial: Trial) -> Readings:

@@ -117,8 +117,8 @@ class Claimer:
         claims, tokens = store.claim_within(
             limit, portion, self._worker_id, quarantined=self._config.quarantine
         )
-        if (missing := 1 - (tokens - len(claims))) > 0:
-            self._throttled_until[lane.queue] = time.monotonic() + missing / limit.tokens_per_second
+        if (tokens_left := tokens - len(claims)) < 1:
+            self._throttled_until[lane.queue] = time.monotonic() + limit.pause(tokens_left)
         return claims, [(lane, min(size, math.floor(tokens)))] if tokens >= 1 else []
 
     def _advance(self, portions: list[Portion], claims: list[Claim]) -> list[Claim]:
