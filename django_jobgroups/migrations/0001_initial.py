@@ -168,7 +168,7 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("finished_at", "id"), name="jobgroups_group_end"
+                        fields=("id", "finished_at"), name="jobgroups_group_end"
                     )
                 ],
             },
@@ -340,7 +340,7 @@ class Migration(migrations.Migration):
                         models.F("state"),
                         models.F("group"),
                         models.OrderBy(models.F("priority"), descending=True),
-                        models.F("id"),
+                        models.F("id") + 0,
                         name="jobgroups_job_members",
                     ),
                     models.Index(

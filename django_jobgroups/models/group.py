@@ -68,7 +68,7 @@ class JobGroup(Table):
         constraints = [
             # This makes ending a key update. Without it, FOR KEY SHARE can return the row as it
             # was before the end, and let a member into an ended group.
-            models.UniqueConstraint(name="jobgroups_group_end", fields=["finished_at", "id"])
+            models.UniqueConstraint(name="jobgroups_group_end", fields=["id", "finished_at"])
         ]
 
     def __str__(self) -> str:

@@ -110,8 +110,9 @@ class JobRecord(StoredJob):
                 name="jobgroups_job_ready",
                 condition=Q(state="ready"),
             ),
+            # With a plain id in it, stale statistics could send lookups by id through this index.
             models.Index(
-                "state", "group", F("priority").desc(), "id", name="jobgroups_job_members"
+                "state", "group", F("priority").desc(), F("id") + 0, name="jobgroups_job_members"
             ),
             models.Index(
                 name="jobgroups_job_scheduled", fields=["run_after"], condition=Q(state="scheduled")

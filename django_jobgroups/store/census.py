@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.fragments import NOW, OPEN
+from django_jobgroups.store.members import FIRST_TO_RUN
 from django_jobgroups.store.reading import read
 
 EXACT_UP_TO = 20_000
 SAMPLE_PAGES = 4000
 
-MEMBERS_ORDER = "ORDER BY group_id, priority DESC, id"
+MEMBERS_ORDER = f"ORDER BY group_id, {FIRST_TO_RUN}"
 COLUMNS = "state, queue, name, group_id, run_after"
 
 # Skips through the ready index from one queue to the next.

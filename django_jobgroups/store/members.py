@@ -4,8 +4,8 @@ from django_jobgroups.store import database
 from django_jobgroups.store.fragments import record
 
 # Only the index of members has this order, so the planner cannot choose another.
-FIRST_TO_RUN = "priority DESC, id"
-LAST_TO_RUN = "priority, id DESC"
+FIRST_TO_RUN = "priority DESC, id + 0"
+LAST_TO_RUN = "priority, id + 0 DESC"
 
 
 def in_state(state: str, group_id: str, order: str = LAST_TO_RUN) -> str:
