@@ -15,7 +15,7 @@ class JobGroupsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobgroups import checks  # noqa: F401
+        from django_jobgroups import checks, restoring  # noqa: F401
 
         autodiscover_modules("jobs")
         if _runs_tasks():

@@ -90,10 +90,8 @@ class Trial:
         raise TypeError(f"a value of type {type(value).__name__} cannot be stored")
 
     def load_custom(self, declared: type, stored: Any) -> Any:
-        if issubclass(declared, Model) and (
-            instance := self.instances.get(msgspec.json.encode(stored))
-        ):
-            return getattr(instance, "_wrapped", instance)
+        if issubclass(declared, Model) and (key := msgspec.json.encode(stored)) in self.instances:
+            return getattr(self.instances[key], "_wrapped", self.instances[key])
         return _load_custom(declared, stored)
 
 

@@ -35,7 +35,7 @@ class Bridge:
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         value, error = async_to_sync(self._step)(awaitable)
-        if error:
+        if error is not None:
             raise error
         return value
 

@@ -9,12 +9,20 @@ from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
+from psycopg import IsolationLevel
 
 from django_jobgroups import registry
 from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.models import JobRecord
 from django_jobgroups.schedule import Entry
+
+PSYCOPG2_LEVELS = {
+    1: "READ_COMMITTED",
+    2: "REPEATABLE_READ",
+    3: "SERIALIZABLE",
+    4: "READ_UNCOMMITTED",
+}
 
 
 @checks.register("jobgroups")
@@ -32,6 +40,25 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         )
         for alias in sorted(aliases)
         if connections[alias].vendor != "postgresql"
+    ]
+
+
+@checks.register("jobgroups")
+def check_isolation_levels(**kwargs: Any) -> list[checks.CheckMessage]:
+    """psycopg 3, which comes with this app, numbers the levels differently from psycopg2."""
+    return [
+        checks.Error(
+            f"DATABASES[{connection.alias!r}] gives its isolation_level as the number {level}, "
+            f"which is {PSYCOPG2_LEVELS[level]} in psycopg2 and {IsolationLevel(level).name} in "
+            "psycopg 3, the driver that Django now uses.",
+            hint="Import IsolationLevel from django.db.backends.postgresql.psycopg_any, and write "
+            f"IsolationLevel.{PSYCOPG2_LEVELS[level]} to keep psycopg2's meaning.",
+            id="django_jobgroups.E006",
+        )
+        for connection in connections.all()
+        if connection.vendor == "postgresql"
+        and type(level := connection.settings_dict["OPTIONS"].get("isolation_level")) is int
+        and level in PSYCOPG2_LEVELS
     ]
 
 

@@ -52,7 +52,7 @@ def enqueue(
     def write(draft: Draft) -> dict[str, Any]:
         if group_id:
             return store.insert_member(draft, placement, group_id, current_claim())
-        return store.insert(draft, placement, unique_key)
+        return store.insert(draft, placement, unique_key, job._definition.options.names)
 
     row = submit(job, placement, write)
     is_new = row.pop("is_new")
@@ -119,7 +119,7 @@ def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
         except BaseException as error:
             wrapping.unwind(entered, error)
             raise
-        if late_error := wrapping.unwind(entered, None):
+        if (late_error := wrapping.unwind(entered, None)) is not None:
             raise late_error
     return written
 

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from typing import Any
 
 from django_jobgroups.validation import check_delay
 
@@ -29,7 +30,7 @@ class InvalidResult(PermanentError):
 
 
 class UnknownJob(PermanentError):
-    """For a whole day, workers have not known the job's name."""
+    """For a whole day, workers have not known the job's name, or one of its stored fields."""
 
 
 class WorkerCrashed(PermanentError):
@@ -46,3 +47,8 @@ class JobTimeout(Exception):
 
 class Stopping(BaseException):
     """Unwinds a job that is to be handed back; ``except Exception`` must not catch it."""
+
+
+def exc_info(error: BaseException) -> tuple[type[BaseException], BaseException, Any]:
+    """For logging, which drops an exception that is false, as one with a length of zero is."""
+    return type(error), error, error.__traceback__

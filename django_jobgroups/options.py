@@ -20,13 +20,16 @@ class Options:
     atomic: bool = False
     at_most_once: bool = False
     keep_result: bool = False
+    removed_fields: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *self.aliases]
 
     def __post_init__(self) -> None:
         validation.check_label("Meta.name", self.name)
-        if not isinstance(self.aliases, list | tuple):
-            raise TypeError(f"Meta.aliases must be a list of names, not {self.aliases!r}.")
-        for alias in self.aliases:
-            validation.check_label("A name in Meta.aliases", alias)
+        _check_names("aliases", self.aliases)
+        _check_names("removed_fields", self.removed_fields)
         validation.check_queue("Meta.queue", self.queue)
         validation.check_priority("Meta.priority", self.priority)
         validation.check_integer("Meta.max_attempts", self.max_attempts, 1)
@@ -38,6 +41,10 @@ class Options:
 
 OPTION_NAMES = [field.name for field in fields(Options)]
 NOT_INHERITED = {"name", "aliases"}
+# Outside Meta these are a mistake. The other options' names are free for a class's own use.
+REFUSED_OUTSIDE_META = NOT_INHERITED | {
+    *("queue", "priority", "max_attempts", "timeout", "atomic", "at_most_once", "keep_result")
+}
 
 
 def read_options(job_class: type, field_names: Collection[str]) -> Options:
@@ -46,9 +53,19 @@ def read_options(job_class: type, field_names: Collection[str]) -> Options:
         _refuse_misplaced_options(base, field_names)
         if meta := vars(base).get("Meta"):
             for name in _names_in(meta):
-                if name not in NOT_INHERITED or (base is job_class and name in vars(meta)):
+                if name == "removed_fields":  # Each mixin answers for its own fields.
+                    _check_names(name, meta.removed_fields)
+                    values[name] = [*values.get(name, ()), *meta.removed_fields]
+                elif name not in NOT_INHERITED or (base is job_class and name in vars(meta)):
                     values[name] = getattr(meta, name)
     return Options(**values)
+
+
+def _check_names(option: str, names: object) -> None:
+    if not isinstance(names, list | tuple):
+        raise TypeError(f"Meta.{option} must be a list of names, not {names!r}.")
+    for name in names:
+        validation.check_label(f"A name in Meta.{option}", name)
 
 
 def _names_in(meta: type) -> list[str]:
@@ -62,7 +79,7 @@ def _names_in(meta: type) -> list[str]:
 
 
 def _refuse_misplaced_options(base: type, field_names: Collection[str]) -> None:
-    for name in vars(base).keys() & OPTION_NAMES:
+    for name in vars(base).keys() & REFUSED_OUTSIDE_META:
         is_field = name in field_names and name in inspect.get_annotations(base)
         is_method = hasattr(vars(base)[name], "__get__")
         if not is_field and not is_method:

@@ -12,6 +12,7 @@ from django_jobgroups.arguments import Codec
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.hooks import collect_hooks
 from django_jobgroups.options import read_options
+from django_jobgroups.unknown_fields import FieldCheck
 
 METHODS = ("perform", "on_enqueue", "on_before", "on_success", "on_error", "on_failure", "on_after")
 
@@ -58,6 +59,18 @@ class Definition:
                 f"{label}.{name} would be lost: a mixin that declares fields must subclass Job."
             )
 
+    def unknown_field(self, arguments: str) -> str | None:
+        """A field in the stored arguments that this class would ignore, unless it may."""
+        return self._field_check.first_unknown(arguments) if self._field_check else None
+
+    @cached_property
+    def _field_check(self) -> FieldCheck | None:
+        try:
+            _ = self.arguments.decoder
+            return FieldCheck(self.job_class, self.options.removed_fields)
+        except InvalidArguments:
+            return None  # Loading will say what is wrong with the annotations.
+
     @cached_property
     def result(self) -> Codec:
         label = f"The result of {self.job_class.__name__}"
@@ -79,7 +92,7 @@ def find(name: str) -> Definition | None:
 
 
 def register(definition: Definition) -> None:
-    names = [definition.options.name, *definition.options.aliases]
+    names = definition.options.names
     for name in names:
         other = definitions.get(name)
         # The same path is the same class, defined anew by a reload or a test.

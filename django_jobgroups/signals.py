@@ -4,10 +4,13 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, TypeVar
 
 from django.dispatch import Signal
 
+from django_jobgroups.awaiting import resolve
+from django_jobgroups.transactions import CAUGHT_ERROR, Containment, TransactionLost
 from django_jobgroups.wrapping import Wrapper, enter, unwind
 
 logger = logging.getLogger("django_jobgroups")
@@ -18,15 +21,31 @@ Receiver = TypeVar("Receiver", bound=Callable[..., Any])
 class LifecycleSignal(Signal):
     def notify(self, sender: type, **named: Any) -> list[Wrapper]:
         """Send, logging whatever receivers raise, and return the wrappers among them."""
-        try:
-            return _wrappers_among(self.send_robust(sender, **named))
-        except BaseException:
-            logger.exception("A signal receiver raised.")
-            return []
+        responses = []
+        for receiver in chain(*self._live_receivers(sender)) if self.receivers else ():
+            try:
+                with Containment() as containment:
+                    responses.append(
+                        (receiver, resolve(receiver(signal=self, sender=sender, **named)))
+                    )
+                if containment.rolled_back:
+                    logger.error("In the signal receiver %r: %s", receiver, CAUGHT_ERROR)
+            except BaseException as error:
+                if self._lets_through(error):
+                    raise
+                logger.exception("The signal receiver %r raised.", receiver)
+        return _wrappers_among(responses)
 
-    def _log_robust_failure(self, receiver: object, error: Exception) -> None:
-        # Django's version raises for a receiver with no __qualname__, such as a partial.
-        logger.error("The signal receiver %r raised.", receiver, exc_info=error)
+    def _lets_through(self, error: BaseException) -> bool:
+        return False
+
+
+class CallerSignal(LifecycleSignal):
+    """A signal that is sent in the midst of a view's or a job's own code."""
+
+    def _lets_through(self, error: BaseException) -> bool:
+        # Ctrl-C and a job's timeout are meant for the caller, wherever they land.
+        return isinstance(error, TransactionLost) or not isinstance(error, Exception)
 
 
 class StepSignal(LifecycleSignal):
@@ -78,7 +97,7 @@ def around(signal: StepSignal, **connect_options: Any) -> Callable[[Receiver], R
 
 
 job_enqueuing = StepSignal()
-job_enqueued = LifecycleSignal()
+job_enqueued = CallerSignal()
 job_started = StepSignal()
 job_succeeded = LifecycleSignal()
 job_errored = StepSignal()
@@ -89,7 +108,7 @@ worker_started = StepSignal()
 worker_tick = StepSignal()
 worker_stopped = LifecycleSignal()
 
-group_blocked = LifecycleSignal()
-group_unblocked = LifecycleSignal()
+group_blocked = CallerSignal()
+group_unblocked = CallerSignal()
 group_completed = LifecycleSignal()
 group_cancelled = LifecycleSignal()

@@ -48,7 +48,7 @@ def drain(raise_errors: bool = True, include_scheduled: bool = False) -> int:
             generation, newest_id = generation + 1, JobRecord.objects.only("pk").latest("pk").pk
         error, _ = _run_claim(claim)
         count += 1
-        if error and (raise_errors or isinstance(error, KeyboardInterrupt)):
+        if error is not None and (raise_errors or isinstance(error, KeyboardInterrupt)):
             raise error
         if max(generation, claim.token // 2) > MAX_REPEATS:
             raise RuntimeError(f"The job {claim.name!r} comes back without end.")
@@ -88,7 +88,7 @@ def run(job: Job) -> Any:
     [claim] = store.claim([(lane, 1)], None, quarantined=False)
     error, outcome = _run_claim(claim)
     record.delete()
-    if error:
+    if error is not None:
         raise error
     if isinstance(outcome, Setback) and outcome.delay is not None:
         raise Snooze(outcome.delay)  # Returning would pass for a success.

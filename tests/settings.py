@@ -4,6 +4,8 @@ import json
 import os
 from datetime import timedelta
 
+from psycopg import IsolationLevel
+
 SECRET_KEY = "only-for-tests"
 USE_TZ = True
 TIME_ZONE = "UTC"
@@ -50,6 +52,8 @@ JOBGROUPS = {}
 
 
 def _revive(value):
+    if value.keys() == {"IsolationLevel"}:
+        return IsolationLevel[value["IsolationLevel"]]
     return timedelta(seconds=value["seconds"]) if value.keys() == {"seconds"} else value
 
 

@@ -23,5 +23,3 @@ def test_the_sdist_builds_a_wheel_of_the_whole_package_and_nothing_else(tmp_path
     files = (path for path in ROOT.glob("django_jobgroups/**/*") if path.is_file())
     assert shipped == {path.relative_to(ROOT).as_posix() for path in files if path.suffix != ".pyc"}
     assert "django_jobgroups/py.typed" in shipped
-    migrations = [name for name in shipped if "/migrations/0" in name]
-    assert migrations == ["django_jobgroups/migrations/0001_initial.py"]

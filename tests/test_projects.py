@@ -6,6 +6,7 @@ import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import ProgrammingError, connection, transaction
+from django.db.backends.postgresql.psycopg_any import IsolationLevel
 from django.http import HttpResponse
 from django.urls import path
 
@@ -165,3 +166,18 @@ def test_check_names_a_bad_setting(settings, jobgroups, message):
     settings.JOBGROUPS = jobgroups
     [error] = checks.run_checks(tags=["jobgroups"])
     assert message in error.msg
+
+
+@pytest.mark.parametrize(
+    ("level", "meant"),
+    [(1, "READ_COMMITTED"), (2, "REPEATABLE_READ"), (3, "SERIALIZABLE"), (4, "READ_UNCOMMITTED")],
+)
+def test_check_refuses_psycopg2s_isolation_levels(monkeypatch, level, meant):
+    options = {}
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", options)
+    options["isolation_level"] = level
+    [error] = checks.run_checks(tags=["jobgroups"])
+    assert error.is_serious()
+    assert f"write IsolationLevel.{meant}" in error.hint
+    options["isolation_level"] = IsolationLevel(level)
+    assert checks.run_checks(tags=["jobgroups"]) == []

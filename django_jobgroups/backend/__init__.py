@@ -2,15 +2,15 @@
 
 import copy
 import logging
-import re
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.crypto import constant_time_compare
 
 from django_jobgroups import registry
-from django_jobgroups.backend import api
+from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
 from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
@@ -18,6 +18,7 @@ from django_jobgroups.backend.results import altered, result_from
 from django_jobgroups.job import Job
 from django_jobgroups.options import Options
 from django_jobgroups.store import history
+from django_jobgroups.transactions import Containment, TransactionLost
 
 __all__ = ["JobGroupsBackend", "as_job"]
 
@@ -81,7 +82,7 @@ class JobGroupsBackend(api.BaseTaskBackend):
         )
         result = api.TaskResult(
             task=task,
-            id=str(record.pk),
+            id=result_ids.encode(record.pk, job.token),
             status=api.TaskResultStatus.READY,
             enqueued_at=record.enqueued_at,
             started_at=None,
@@ -100,11 +101,12 @@ class JobGroupsBackend(api.BaseTaskBackend):
         # Outcomes are written in batches, so a task_finished receiver is ahead of the database.
         if (running := running_result.get()) and running.id == str(result_id):
             return running
-        is_id = re.fullmatch(r"[0-9]{1,18}", str(result_id))
-        if is_id and (found := history.fetch(int(result_id))):
+        for found in history.fetch(result_ids.job_id_in(str(result_id))):
             definition = registry.find(found.name)
             if definition and issubclass(definition.job_class, TaskJob):
-                return result_from(found, definition.job_class.task)
+                result = result_from(found, definition.job_class.task)
+                if constant_time_compare(result.id, str(result_id)):
+                    return result
         raise api.TaskResultDoesNotExist(result_id)
 
     def _job(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> TaskJob:
@@ -146,8 +148,11 @@ def _find_definition(name: str) -> registry.Definition | None:
     try:
         if alias in api.task_backends.settings:
             backend = api.task_backends[alias]
-            if isinstance(backend, JobGroupsBackend) and (task := find_task(path)):
-                return backend.job_class(altered(task, backend=alias))._definition
+            with Containment():
+                if isinstance(backend, JobGroupsBackend) and (task := find_task(path)):
+                    return backend.job_class(altered(task, backend=alias))._definition
+    except TransactionLost:
+        raise
     except BaseException:  # Importing runs the module's code.
         logger.exception("Could not load the task %r.", name)
     return None

@@ -3,13 +3,14 @@
 import inspect
 import json
 from contextvars import ContextVar
+from dataclasses import field
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from django.utils import timezone
 
 from django_jobgroups import registry
-from django_jobgroups.backend import api
+from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, overwrite, result_from
 from django_jobgroups.context import current_job
@@ -24,6 +25,8 @@ running_result: ContextVar[AnyResult | None] = ContextVar("running_result", defa
 class TaskJob(Job):
     args: list[Any]
     kwargs: dict[str, Any]
+    # The random part of the result's id.
+    token: str = field(default="", repr=False, compare=False)
 
     task: ClassVar[AnyTask]
     given_options: ClassVar[dict[str, Any]]
@@ -37,6 +40,9 @@ class TaskJob(Job):
         context = [None] if cls.task.takes_context else []
         inspect.signature(cls.task.func).bind(*context, **kwargs)
         return cls._calling(**kwargs)
+
+    def on_enqueue(self) -> None:
+        self.token = result_ids.new_token()
 
     def on_before(self) -> None:
         self._send(api.signals.task_started.send, self._result())
@@ -53,7 +59,7 @@ class TaskJob(Job):
         try:
             raise error  # Receivers look for it in sys.exc_info().
         except BaseException:
-            error.__traceback__ = traceback
+            error.with_traceback(traceback)
             self._finish(result, api.TaskResultStatus.FAILED)
 
     def _call(self) -> Any:
@@ -71,7 +77,7 @@ class TaskJob(Job):
         job_id = current_job().id
         if not (found := history.fetch(job_id)):
             raise api.TaskResultDoesNotExist(job_id)  # This worker was presumed dead.
-        running_result.set(result := result_from(found, self.task))
+        running_result.set(result := result_from(found[0], self.task))
         return result
 
     def _finish(self, result: AnyResult, status: api.TaskResultStatus) -> None:

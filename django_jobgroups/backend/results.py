@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.utils import timezone
 
+from django_jobgroups.backend import result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
 from django_jobgroups.store.history import History
 
@@ -40,7 +41,7 @@ def result_from(history: History, task: AnyTask) -> AnyResult:
             priority=history.priority,
             run_after=_as_django_gives(history.run_after if is_deferred else None),
         ),
-        id=str(history.id),
+        id=result_ids.encode(history.id, arguments.get("token")),
         status=STATUS_BY_STATE.get(history.state, TaskResultStatus.READY),
         enqueued_at=_as_django_gives(history.enqueued_at),
         started_at=_as_django_gives(attempts[0][1] if attempts else None),

@@ -1,6 +1,7 @@
 """What all the tables share: they live in ``JOBGROUPS["DATABASE"]``, whatever routers say."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -8,6 +9,7 @@ from django.db import models
 from django.db.models.functions import Now
 
 from django_jobgroups.conf import conf
+from django_jobgroups.store import database
 
 M = TypeVar("M", bound=models.Model)
 Method = TypeVar("Method")
@@ -65,6 +67,10 @@ class Table(models.Model):
     def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
         super().refresh_from_db(*args, **kwargs)
         self._note_loaded()
+
+    def _refresh_after_change(self) -> None:
+        with database.after_the_fact(f"Could not refresh {self!r}"), suppress(self.DoesNotExist):
+            self.refresh_from_db()
 
     def _note_loaded(self) -> None:
         self._loaded = {**vars(self), "_loaded": None}

@@ -2,17 +2,16 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, ClassVar, Unpack
 
 from asgiref.sync import sync_to_async
-from django import db
-from django.db import models
+from django.db import models, transaction
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups import enqueueing, registry, signals, validation
+from django_jobgroups.conf import conf
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.job import Job
 from django_jobgroups.models.base import Table, alters_data
@@ -21,6 +20,8 @@ from django_jobgroups.models.job import JobRecord, JobRecordQuerySet
 from django_jobgroups.models.progress import COLUMN_BY_COUNT, Progress
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.store import database, groups, results, review
+
+INHERITED_BY_SUCCESSOR = ("name", "key", "failure_policy", "max_concurrency")
 
 
 class JobGroup(Table):
@@ -113,19 +114,19 @@ class JobGroup(Table):
             if groups.pin(self._id) == self.State.ACTIVE:
                 self._follow_up(bool(review.retry(selection, self._id, self._id)))
                 return None
-            with JobGroup.objects.open(
-                name=self.name, key=self.key, max_concurrency=self.max_concurrency
-            ) as successor:
-                moved = review.retry(selection, self._id, successor.pk)
-            db.transaction.set_rollback(not moved, using=successor._state.db)
-        self._refresh_if_present()
+            inherited = JobGroup.objects.filter(pk=self._id).values(*INHERITED_BY_SUCCESSOR).first()
+            with transaction.atomic(using=conf().database):
+                with JobGroup.objects.open(**(inherited or {})) as successor:
+                    moved = review.retry(selection, self._id, successor.pk)
+                transaction.set_rollback(not moved, using=conf().database)
+        self._refresh_after_change()
         return successor if moved else None
 
     @alters_data
     def discard_failed(self) -> int:
         """Delete the failed members, which then count as cancelled, and return their number."""
         count, _ = self.failures().delete()
-        self._refresh_if_present()
+        self._refresh_after_change()
         return count
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
@@ -185,16 +186,11 @@ class JobGroup(Table):
 
     def _follow_up(self, changed: bool, signal: signals.LifecycleSignal | None = None) -> bool:
         if changed and signal:
-            self._refresh_if_present()
+            self._refresh_after_change()
             database.on_commit(lambda: signal.notify(JobGroup, group=self))
         if changed:
             settle_on_commit([self._id])
-        self._refresh_if_present()
+        self._refresh_after_change()
         if changed and database.connection().in_atomic_block:
-            database.on_commit(self._refresh_if_present)
+            database.on_commit(self._refresh_after_change)
         return changed
-
-    def _refresh_if_present(self) -> None:
-        # After a commit, a lost connection must not look like a failure of the change.
-        with suppress(JobGroup.DoesNotExist, db.OperationalError, db.InterfaceError):
-            self.refresh_from_db()

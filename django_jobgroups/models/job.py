@@ -1,6 +1,5 @@
 """A job's row, from enqueueing until it succeeds or is deleted."""
 
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from django.apps import apps
@@ -59,7 +58,7 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
         except EmptyResultSet:
             return "SELECT 0 WHERE false"
         with database.cursor() as cursor:
-            return cursor.mogrify(sql, parameters)
+            return str(cursor.mogrify(sql, parameters))
 
     def _refuse_running(self) -> None:
         if running := self.filter(state=JobRecord.State.RUNNING).only("name").first():
@@ -87,6 +86,7 @@ class JobRecord(StoredJob):
     error_type = models.TextField(db_default="", blank=True)
     last_error = models.TextField(db_default="", blank=True)
     crashes = models.SmallIntegerField(db_default=0)
+    lost_connections = models.SmallIntegerField(db_default=0)
     quarantined = models.BooleanField(db_default=False)
     interruption = models.TextField(db_default="", blank=True)
     unknown_since = models.DateTimeField(null=True, blank=True)
@@ -131,8 +131,8 @@ class JobRecord(StoredJob):
         constraints = [
             # Only among jobs that were never claimed, so that handing one back cannot conflict.
             models.UniqueConstraint(
-                name="jobgroups_job_unique_key",
-                fields=["unique_key"],
+                name="jobgroups_job_unique",
+                fields=["unique_key", "name"],
                 condition=Q(unique_key__isnull=False, claim=0),
             )
         ]
@@ -149,13 +149,13 @@ class JobRecord(StoredJob):
     def retry(self) -> None:
         """If the job has failed, give it all its attempts again."""
         self._as_queryset().retry()
-        self._refresh_if_present()
+        self._refresh_after_change()
 
     @alters_data
     def run_now(self) -> None:
         """If the job is scheduled for later, make it due."""
         self._as_queryset().run_now()
-        self._refresh_if_present()
+        self._refresh_after_change()
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         return self._as_queryset().delete()
@@ -168,7 +168,3 @@ class JobRecord(StoredJob):
 
     def _as_queryset(self) -> JobRecordQuerySet:
         return JobRecord.objects.filter(pk=self.pk)
-
-    def _refresh_if_present(self) -> None:
-        with suppress(JobRecord.DoesNotExist):
-            self.refresh_from_db()

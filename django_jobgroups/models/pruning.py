@@ -12,7 +12,7 @@ from django_jobgroups.models.tables import Stage
 from django_jobgroups.store import database, groups
 
 CHUNK = 100
-PROTECTING = (models.PROTECT, models.RESTRICT)
+APP_LABEL = JobGroup._meta.app_label
 
 
 def prune_groups(after_id: int = 0) -> int | None:
@@ -28,8 +28,12 @@ def prune_groups(after_id: int = 0) -> int | None:
 def _try_to_delete(ids: list[int]) -> bool:
     try:
         with database.own_transaction():
-            free = _expired().filter(pk__in=groups.try_lock_for_deletion(ids))
-            free.select_for_update(skip_locked=True).delete()
+            free = JobGroup.objects.filter(pk__in=groups.try_lock_for_deletion(ids))
+            locked = list(free.select_for_update(skip_locked=True).values_list("pk", flat=True))
+            # A second look: a row may have come to refer to a group before the lock was taken.
+            _, deleted = _expired().filter(pk__in=locked).delete()
+            if any(not label.startswith(f"{APP_LABEL}.") for label in deleted):
+                raise IntegrityError("A key without a constraint was set after that look.")
     except IntegrityError:  # A user's foreign key protects one of them after all.
         return False
     return True
@@ -43,9 +47,20 @@ def _expired() -> JobGroupQuerySet:
         Stage.objects.filter(earlier=group, later__finished_at=None),
     ]
     for relation in JobGroup._meta.get_fields(include_hidden=True):
-        if isinstance(relation, models.ManyToOneRel) and relation.on_delete in PROTECTING:
+        if isinstance(relation, models.ManyToOneRel) and _needs_its_group(relation):
             referrers = relation.field.model._base_manager
             needs.append(referrers.filter(**{relation.field.name: group}))
     return JobGroup.objects.filter(
         *(~Exists(need) for need in needs), finished_at__lte=Now() - conf().keep_finished
     )
+
+
+def _needs_its_group(relation: models.ManyToOneRel) -> bool:
+    """Whether a user's row with this key might not outlive the group."""
+    if relation.field.model._meta.app_label == APP_LABEL:
+        return False
+    if relation.on_delete is models.DO_NOTHING:
+        # With a constraint, the database refuses or has a cascade of its own.
+        return bool(getattr(relation.field, "db_constraint", False))
+    # SET(value) makes a function named set_on_delete. Django 6.1 adds DB_SET_NULL and its kin.
+    return "SET_" not in getattr(relation.on_delete, "__name__", "").upper()

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from django import db
 from django.apps import apps
 
 from django_jobgroups import signals
@@ -43,15 +42,12 @@ def settle_on_commit(group_ids: Iterable[int]) -> None:
 def _settle_briefly(group_ids: set[int]) -> None:
     deadline = time.monotonic() + CALLER_SECONDS
     contended: set[int] = set()
-    try:
+    with database.after_the_fact("Left a group for the workers to settle"):
         while group_ids and time.monotonic() < deadline:
             batch = sorted(group_ids)[: store.GROUPS_AT_ONCE]
             settlement = settle(batch)
             group_ids = group_ids.difference(batch) | settlement.unfinished
             contended |= settlement.contended
-    except db.Error as error:
-        # The caller's change is committed, and the ledger still lists the group.
-        logger.warning("Left a group for the workers to settle: %s", error)
     if group_ids or contended:
         wake(Topic.UPKEEP)
 

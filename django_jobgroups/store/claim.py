@@ -52,6 +52,7 @@ class Claim(msgspec.Struct, gc=False):
     ended_group_id: int | None = None
     attempts: int = 0
     crashes: int = 0
+    lost_connections: int = 0
     interruption: str = Interruption.NONE
     arguments: str | None = None
     metadata: str | None = None
@@ -112,7 +113,7 @@ CLAIM = f"""
     SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s, started_at = {NOW}
     WHERE ctid = ANY (ARRAY (SELECT ctid FROM picked))
     RETURNING id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
-              interruption, CASE WHEN {IS_SMALL} THEN arguments END,
+              lost_connections, interruption, CASE WHEN {IS_SMALL} THEN arguments END,
               CASE WHEN {IS_SMALL} THEN metadata END
 """
 

@@ -1,16 +1,22 @@
 """Running statements on the jobs' database."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from django import db
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, transaction
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
+from django_jobgroups.transactions import CheckedAtomic
+
+logger = logging.getLogger("django_jobgroups")
 
 Row = tuple[Any, ...]
 
@@ -37,9 +43,21 @@ def connection() -> BaseDatabaseWrapper:
     return wrapper
 
 
-def atomic() -> transaction.Atomic:
+def atomic() -> CheckedAtomic:
     """A transaction at the project's isolation level, or a savepoint in the caller's."""
-    return transaction.atomic(using=connection().alias)
+    return CheckedAtomic(connection().alias)
+
+
+@contextmanager
+def after_the_fact(consequence: str) -> Iterator[None]:
+    """Follow up on a change. Once that is committed, an error must not look like its failure."""
+    wrapper = connection()
+    try:
+        yield
+    except db.Error as error:
+        if wrapper.in_atomic_block or not wrapper.autocommit:
+            raise  # The change is not committed, and now it cannot be.
+        logger.warning("%s: %s", consequence, error)
 
 
 def on_commit(function: Callable[[], object]) -> None:
@@ -63,17 +81,15 @@ def own_transaction() -> Iterator[None]:
 
 
 @contextmanager
-def cursor() -> Iterator[psycopg.ClientCursor[Row]]:
-    """A cursor that takes several statements at once and never prepares one, as PgBouncer needs."""
+def cursor() -> Iterator[CursorWrapper]:
+    """Django's cursor, made to take several statements at once and never to prepare one."""
     wrapper = connection()
     try:
         with wrapper.cursor() as djangos, wrapper.wrap_database_errors:
-            wrapper.validate_no_broken_transaction()
-            if isinstance(djangos.cursor, psycopg.ClientCursor):
-                yield djangos.cursor
-            else:  # The project has server_side_binding on.
-                with psycopg.ClientCursor(wrapper.connection) as own:
-                    yield own
+            if not isinstance(djangos.cursor, psycopg.ClientCursor):  # server_side_binding is on.
+                djangos.cursor.close()
+                djangos.cursor = psycopg.ClientCursor(wrapper.connection)
+            yield djangos
     except Exception as error:
         if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
             error.add_note(f"Run `manage.py migrate --database {wrapper.alias}`.")
@@ -87,8 +103,9 @@ def execute_all(
 
     Outside a transaction they form their own, which starts with ``prelude``.
     """
-    with cursor() as results:
-        results.execute(prelude + sql if results.connection.autocommit else sql, parameters)
+    with cursor() as djangos:
+        results = djangos.cursor
+        djangos.execute(prelude + sql if djangos.db.autocommit else sql, parameters)
         results.row_factory = rows_as
         row_sets = []
         while True:

@@ -51,7 +51,8 @@ INSERT = f"""
 # The lock keeps the job from starting before the caller's data is committed.
 FIND_WAITING = """
     SELECT *, false AS is_new FROM jobgroups_job
-    WHERE unique_key = %(unique_key)s AND state <> 'running' LIMIT 1 FOR SHARE
+    WHERE unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'
+    LIMIT 1 FOR SHARE
 """
 
 # FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
@@ -85,13 +86,16 @@ INSERT_MEMBER = f"""
 """
 
 
-def insert(draft: Draft, placement: Placement, unique_key: str | None) -> dict[str, Any]:
+def insert(
+    draft: Draft, placement: Placement, unique_key: str | None, names: list[str]
+) -> dict[str, Any]:
+    """Insert the job, or find the one of these names that waits with the same key."""
     insertion = INSERT.format(run_after=_run_after(placement))
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
     # Another caller may take the key between the two statements, and a worker free it again.
     while True:
         for sql in (FIND_WAITING, insertion) if unique_key else (insertion,):
-            if rows := database.execute_named(sql, database.READ_COMMITTED, **values):
+            if rows := database.execute_named(sql, database.READ_COMMITTED, **values, names=names):
                 return _announced({**values, **rows[0]})
 
 

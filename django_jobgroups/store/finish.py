@@ -30,6 +30,7 @@ class Setback(msgspec.Struct, frozen=True, kw_only=True):
     uses_attempt: bool = False
     unstarted: bool = False
     crashes: int = 0
+    lost_connections: int = 0
     quarantined: bool = False
     interruption: str = Interruption.NONE
 
@@ -92,6 +93,7 @@ SET_BACK = f"""
             run_after = coalesce({NOW} + %(delay)s * interval '1 second', run_after),
             failed_at = CASE WHEN %(delay)s::float IS NULL THEN {NOW} END,
             crashes = %(crashes)s, quarantined = %(quarantined)s, interruption = %(interruption)s,
+            lost_connections = %(lost_connections)s,
             error_type = coalesce(%(error_type)s, error_type),
             last_error = coalesce(%(traceback)s, last_error),
             attempts = attempts + %(uses_attempt)s::integer,
@@ -136,6 +138,7 @@ def set_back(claim: Claim, setback: Setback) -> None:
         uses_attempt=setback.uses_attempt,
         unstarted=setback.unstarted,
         crashes=setback.crashes,
+        lost_connections=setback.lost_connections,
         quarantined=setback.quarantined,
         interruption=str(setback.interruption),
     )

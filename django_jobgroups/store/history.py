@@ -50,6 +50,7 @@ FETCH = f"""
 """
 
 
-def fetch(job_id: int) -> History | None:
+def fetch(job_id: int | None) -> list[History]:
+    """At most one, unless the ids were reset by hand. The job then comes before the result."""
     rows = database.execute(FETCH, id=job_id)
-    return msgspec.json.decode(rows[0][0], type=History) if rows else None
+    return [msgspec.json.decode(row, type=History) for (row,) in rows]

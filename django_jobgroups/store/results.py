@@ -29,6 +29,15 @@ DROP = f"""
     RETURNING 1
 """
 
+SKIP_USED_IDS = """
+    SELECT setval(sequence, used) FROM
+        (SELECT max(id) FROM jobgroups_result) AS results (used),
+        pg_get_serial_sequence('jobgroups_job', 'id') AS sequence
+    WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')
+                AND has_sequence_privilege(sequence, 'USAGE')
+               THEN used > coalesce(pg_sequence_last_value(sequence::regclass), 0) END
+"""
+
 
 def of_group(group_id: int) -> Iterator[tuple[str, str]]:
     """Each result's job name and value, in order of job id."""
@@ -42,3 +51,8 @@ def of_group(group_id: int) -> Iterator[tuple[str, str]]:
 def drop_older_than(age: timedelta) -> bool:
     """Drop a chunk of the results that no group owns, and say whether there may be more."""
     return len(database.execute(DROP, age=age)) == CHUNK
+
+
+def skip_used_ids() -> None:
+    """Give new jobs higher ids than the kept results have, whatever has reset the sequence."""
+    database.execute(SKIP_USED_IDS)

@@ -15,7 +15,7 @@ RETRY = f"""
         UPDATE jobgroups_job
         SET state = CASE WHEN group_id IS NULL THEN 'ready' ELSE 'held' END,
             group_id = %(to_group)s, run_after = {NOW}, failed_at = NULL, unknown_since = NULL,
-            attempts = 0, crashes = 0, quarantined = false, interruption = ''
+            attempts = 0, crashes = 0, lost_connections = 0, quarantined = false, interruption = ''
         WHERE {THESE} AND state = 'failed' AND group_id IS NOT DISTINCT FROM %(from_group)s
         RETURNING group_id
     ),

@@ -1,18 +1,14 @@
 """Telling workers, after a commit, that there is something to do. They poll as well."""
 
-import logging
 import time
 from enum import StrEnum
 from functools import partial
 
 import msgspec
-from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.store import database
 from django_jobgroups.store.claim import Lane
-
-logger = logging.getLogger("django_jobgroups")
 
 CHANNEL = "django_jobgroups"
 PROBE_CHANNEL = "django_jobgroups_probe"
@@ -76,8 +72,5 @@ def _send(wakeup: Wakeup) -> None:
         return
     _sent_at[wakeup.topic] = now
     payload = msgspec.json.encode(wakeup).decode()
-    try:
+    with database.after_the_fact("Could not wake the workers"):
         database.execute(f"NOTIFY {CHANNEL}, %(payload)s", "", payload=payload)
-    except db.Error as error:
-        # The caller's work is committed, so it must not see an exception.
-        logger.warning("Could not wake the workers: %s", error)

@@ -11,12 +11,13 @@ from django_jobgroups.store import database
 from django_jobgroups.store.claim import Claim
 from django_jobgroups.store.fragments import NOW
 
-# A process's connections carry this name and its id, so that others can end them. The table's oid
+# A process's transactions carry this name and its id, so that others can end them. The table's oid
 # tells them from those of another project's workers in the same database.
-NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || '/'"
+NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || ':'"
 
 CLAIM_COLUMNS = """
-    id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes, interruption
+    id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
+    lost_connections, interruption
 """
 
 HAS_NO_WORKER = "(SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL"

@@ -12,15 +12,23 @@ from django.db.transaction import TransactionManagementError
 from django_jobgroups import registry, signals, wrapping
 from django_jobgroups.awaiting import Bridge, resolve
 from django_jobgroups.context import JobContext, running_job
-from django_jobgroups.exceptions import InvalidArguments, InvalidResult, JobTimeout, UnknownJob
+from django_jobgroups.exceptions import (
+    InvalidArguments,
+    InvalidResult,
+    JobTimeout,
+    Stopping,
+    UnknownJob,
+    exc_info,
+)
 from django_jobgroups.job import Job
 from django_jobgroups.store import database, finish, running
 from django_jobgroups.store.claim import Claim
 from django_jobgroups.store.finish import Success
+from django_jobgroups.transactions import CAUGHT_ERROR, Containment
 from django_jobgroups.worker import judging
 from django_jobgroups.worker.connections import reconnect_later
 from django_jobgroups.worker.outcomes import SUCCESS, Outcome, Plain
-from django_jobgroups.worker.station import Station
+from django_jobgroups.worker.station import Station, TimeIsUp
 
 logger = logging.getLogger("django_jobgroups")
 
@@ -38,7 +46,6 @@ class Attempt:
     _job: Job | None = None
     _outcome: Outcome = SUCCESS
     _verdict: Exception | None = None  # Raised in place of perform().
-    _hook_has_transaction = False
     _is_in_transaction = False  # One that a hook or a receiver has opened.
     _may_have_committed = False
 
@@ -46,6 +53,7 @@ class Attempt:
         self._claim = claim
         self._station = station
         self._context = JobContext(claim, station.is_stopping)
+        self._transaction_owners: list[wrapping.Wrapper] = []
 
     def run(self) -> Outcome:
         return Context().run(self._run_in_own_context)
@@ -54,9 +62,18 @@ class Attempt:
         running_job.set(self._context)
         definition = registry.find(self._claim.name)
         if definition is None:
-            return self._put_off_unknown()
+            return self._put_off(Job, f"No job class has the name {self._claim.name!r}.")
         self._definition = definition
-        if not self._prepare():
+        if not self._fetch_details():
+            return Plain.LOST
+        if field := definition.unknown_field(self._claim.arguments or ""):
+            return self._put_off(
+                definition.job_class,
+                f"{self._claim.name} has no field {field!r}, which the job was stored with. "
+                "If it was removed, name it in Meta.removed_fields.",
+            )
+        is_first_start = definition.options.at_most_once and not self._claim.interruption
+        if is_first_start and not self._persistently(running.mark_started):
             return Plain.LOST
         self._station.occupy(self._claim.id, definition.timeout_seconds)
         if definition.is_async:
@@ -67,7 +84,7 @@ class Attempt:
         self._station.vacate()
         return self._outcome
 
-    def _prepare(self) -> bool:
+    def _fetch_details(self) -> bool:
         """Fetch what the claim left out, and say whether the claim still holds."""
         claim = self._claim
         if claim.arguments is None or claim.interruption:
@@ -75,8 +92,6 @@ class Attempt:
                 return False
             claim.arguments, claim.metadata, last_error = details
             self._verdict = judging.verdict_for(claim.interruption, last_error)
-        if self._definition.options.at_most_once and not claim.interruption:
-            return self._persistently(running.mark_started)
         return True
 
     def _run_with_hooks(self) -> None:
@@ -89,6 +104,7 @@ class Attempt:
                 self._run_through_success_hooks(receivers, around_hooks)
             finally:
                 self._station.disarm()
+            self._raise_if_cut_short()
         except BaseException as error:
             raised = self._handle(error)
         else:
@@ -97,19 +113,40 @@ class Attempt:
         if self._job is not None:
             for hook in self._definition.hooks.after_job_attempt:
                 self._call_logging_errors(hook, self._job)
-        if around_hooks:
-            late_error = wrapping.unwind(around_hooks, raised)
-            # If its transaction did not commit, the job's work is undone.
-            if late_error and not raised and self._hook_has_transaction:
-                raised = self._handle_late(late_error)
+        raised = self._unwind(around_hooks, raised, errors_count=False)
         if signals.job_finished.receivers:
             self._notify(signals.job_finished)
-        if receivers and (late_error := wrapping.unwind(receivers, raised)) and not raised:
-            raised = self._handle_late(late_error)
-        if self._is_in_transaction and not raised:
-            connections = self._station.connections
-            if connections.roll_back_to(connections.baseline):
-                self._handle_late(TransactionManagementError(f"A hook {LEFT_OPEN}"))
+        raised = self._unwind(receivers, raised, errors_count=True)
+        if self._is_in_transaction and raised is None:
+            self._check_hooks_committed()
+
+    def _enter(self, entered: list[wrapping.Wrapper], wrapper: wrapping.Wrapper) -> None:
+        depths = self._station.connections.depths()
+        wrapping.enter(entered, wrapper)
+        if self._station.connections.depths() != depths:
+            self._transaction_owners.append(wrapper)
+
+    def _unwind(
+        self, entered: list[wrapping.Wrapper], raised: BaseException | None, *, errors_count: bool
+    ) -> BaseException | None:
+        """A wrapper's error always counts if it holds a transaction with the job's work."""
+        for wrapper in reversed(entered):
+            if owns_transaction := wrapper in self._transaction_owners:
+                if raised is None and self._station.connections.any_is_broken():
+                    raised = self._handle_late(TransactionManagementError(CAUGHT_ERROR))
+                late_error = wrapping.finish(wrapper, raised)
+            else:
+                late_error = self._call_logging_errors(wrapping.finish, wrapper, raised)
+            if raised is None and late_error is not None and (errors_count or owns_transaction):
+                raised = self._handle_late(late_error)
+        return raised
+
+    def _check_hooks_committed(self) -> None:
+        connections = self._station.connections
+        if connections.roll_back_to(connections.baseline):
+            self._handle_late(TransactionManagementError(f"A hook {LEFT_OPEN}"))
+        elif self._outcome is Plain.COMMITTED and self._current_token() == self._claim.token:
+            self._handle_late(TransactionManagementError("A hook rolled the atomic job back."))
 
     def _run_through_success_hooks(
         self, receivers: list[wrapping.Wrapper], around_hooks: list[wrapping.Wrapper]
@@ -119,14 +156,12 @@ class Attempt:
         if signals.job_started.receivers:
             sender = definition.job_class
             for wrapper in signals.job_started.require(sender, job=None, context=self._context):
-                wrapping.enter(receivers, wrapper)
+                self._enter(receivers, wrapper)
         job = self._job = definition.arguments.load(self._claim.arguments or "")
         if definition.is_async:
             _ = self._context.group  # Async code could not load it.
         for hook in definition.hooks.around_job_attempt:
-            depths = connections.depths()
-            wrapping.enter(around_hooks, hook(job))
-            self._hook_has_transaction |= connections.depths() != depths
+            self._enter(around_hooks, hook(job))
         for hook in definition.hooks.before_job_attempt:
             resolve(hook(job))
         resolve(job.on_before())
@@ -139,17 +174,22 @@ class Attempt:
             with database.atomic():
                 success = self._perform(job, connections.depths())
                 self._station.disarm()  # A timeout must not tear the commit apart.
+                self._raise_if_cut_short()
                 self._remove_row(success)
             self._outcome = Plain.COMMITTED
         elif any(depths):
-            with connections.containing_errors():
+            with Containment() as containment:
                 self._outcome = self._perform(job, depths)
+            # A test's transaction is not there on a worker, where the job would have succeeded.
+            if containment.rolled_back and self._is_in_transaction:
+                raise TransactionManagementError(CAUGHT_ERROR)
         else:
             self._outcome = self._perform(job, depths)
 
     def _perform(self, job: Job, depths: list[int]) -> Success:
         try:
             value = resolve(job.perform())
+            self._raise_if_cut_short()
             success = self._keep(value) if self._definition.options.keep_result else SUCCESS
             resolve(job.on_success())
             for hook in self._definition.hooks.after_job_success:
@@ -159,6 +199,13 @@ class Attempt:
         if left_open:
             raise TransactionManagementError(f"The job {LEFT_OPEN}")
         return success
+
+    def _raise_if_cut_short(self) -> None:
+        """A job that has caught its interruption and returned has not done its work."""
+        if self._station.timed_out:
+            raise TimeIsUp
+        if getattr(self._context, "_was_told_to_stop", False):
+            raise Stopping
 
     def _keep(self, value: object) -> Success:
         try:
@@ -185,10 +232,11 @@ class Attempt:
         if self._station.timed_out:
             interruption, error = error, JobTimeout(f"The job ran longer than {options.timeout}.")
             error.__cause__ = interruption
+        is_cut_off = self._station.connections.were_cut_off(error)
         token = self._current_token()
         if token is None and self._may_have_committed:
             # An on_commit callback raised, or the answer to COMMIT was lost.
-            logger.error("%s raised after its commit.", self._context, exc_info=error)
+            logger.error("%s raised after its commit.", self._context, exc_info=exc_info(error))
             if self._outcome is not Plain.COMMITTED:
                 self._outcome = Plain.COMMITTED
                 self._after_success()
@@ -197,7 +245,7 @@ class Attempt:
         if token != self._claim.token or isinstance(error, ClaimLost):
             logger.warning("%s was taken from this worker.", self._context)
             self._outcome = Plain.LOST
-        elif outcome := judging.excuse(error, self._claim, options):
+        elif outcome := judging.excuse(error, self._claim, options, is_cut_off=is_cut_off):
             self._outcome = outcome
         else:
             self._count_against_job(error)
@@ -229,13 +277,13 @@ class Attempt:
                     for hook in hooks.after_job_failure:
                         self._call_logging_errors(hook, job, error)
 
-    def _put_off_unknown(self) -> Outcome:
-        self.error = UnknownJob(f"No job class has the name {self._claim.name!r}.")
+    def _put_off(self, sender: type, reason: str) -> Outcome:
+        self.error = UnknownJob(reason)
         setback = judging.put_off(self.error, self._claim, self._persistently(running.mark_unknown))
         if setback.delay is None:
             for signal in (signals.job_errored, signals.job_failed):
-                with signal.wrapping(Job, job=None, context=self._context, error=self.error):
-                    pass  # There is no class, and so no hooks to wrap.
+                with signal.wrapping(sender, job=None, context=self._context, error=self.error):
+                    pass  # There is no job, and so no hooks to wrap.
         return setback
 
     def _current_token(self) -> int | None:
@@ -256,11 +304,16 @@ class Attempt:
                 self._station.allow_more_time()
                 time.sleep(0.1)
 
-    def _call_logging_errors(self, hook: Callable[..., Any], *arguments: object) -> None:
+    def _call_logging_errors(self, hook: Callable[..., Any], *arguments: object) -> Any:
+        value = None
         try:
-            resolve(hook(*arguments))
+            with Containment() as containment:
+                value = resolve(hook(*arguments))
+            if containment.rolled_back:
+                logger.error("In a hook of %s: %s", self._context, CAUGHT_ERROR)
         except BaseException:
             logger.exception("A hook of %s raised.", self._context)
+        return value
 
     def _notify(self, signal: signals.LifecycleSignal) -> None:
         signal.notify(self._definition.job_class, job=self._job, context=self._context)

@@ -1,15 +1,18 @@
 """Database connections in a worker: set up to last, and checked between jobs."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import psycopg
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from psycopg.pq import TransactionStatus
+
+from django_jobgroups.conf import conf
+from django_jobgroups.transactions import is_broken, status
 
 # Without these, a server that vanishes is waited for until the kernel gives up, minutes later.
 NETWORK_OPTIONS = {
@@ -23,9 +26,9 @@ NETWORK_OPTIONS = {
 PING_AFTER_IDLE_SECONDS = 1.0
 
 
-def worker_settings(database: dict[str, Any], application_name: str) -> dict[str, Any]:
+def worker_settings(database: dict[str, Any]) -> dict[str, Any]:
     """A PostgreSQL entry of DATABASES, as a worker uses it."""
-    options = {**NETWORK_OPTIONS, **database["OPTIONS"], "application_name": application_name}
+    options = {**NETWORK_OPTIONS, **database["OPTIONS"], "application_name": "jobworker"}
     # Each thread keeps its connection, so a pool could only run dry.
     options.pop("pool", None)
     return {**database, "OPTIONS": options, "AUTOCOMMIT": True}
@@ -51,6 +54,9 @@ class Connections:
     def __init__(self) -> None:
         self._wrappers = db.connections.all()
         self._checked_at: dict[str, float] = {}
+        # In this attempt. Django forgets a connection that breaks inside a transaction.
+        self._used: list[psycopg.Connection] = []
+        self._dropped: set[str] = set()
         self.baseline = self.depths()  # Zeros, except inside a test's transaction.
 
     def take_over_health_checks(self) -> None:
@@ -58,11 +64,19 @@ class Connections:
         for wrapper in self._wrappers:
             check = partial(self._drop_if_stale, wrapper)
             wrapper.close_if_health_check_failed = check  # type: ignore[method-assign]
+        connection_created.connect(self._note_use)
+
+    def _note_use(self, connection: BaseDatabaseWrapper, **kwargs: object) -> None:
+        if connection in self._wrappers and connection.vendor == "postgresql":
+            self._used.append(connection.connection)
 
     def check_at_next_use(self) -> None:
         """A job's first query may come an hour after its start. Later ones rely on the session."""
+        self._used.clear()
+        self._dropped.clear()
         for wrapper in self._wrappers:
             wrapper.health_check_done = False
+            wrapper.errors_occurred &= wrapper.connection is not None
 
     def _drop_if_stale(self, wrapper: BaseDatabaseWrapper) -> None:
         if wrapper.health_check_done or wrapper.connection is None or wrapper.in_atomic_block:
@@ -71,7 +85,10 @@ class Connections:
         now = time.monotonic()
         was_idle = now - self._checked_at.get(wrapper.alias, 0) > PING_AFTER_IDLE_SECONDS
         self._checked_at[wrapper.alias] = now
-        if not _is_usable(wrapper, ping=was_idle):
+        if _is_usable(wrapper, ping=was_idle):
+            self._note_use(wrapper)
+        else:
+            self._dropped.add(wrapper.alias)
             _close(wrapper)
 
     def depths(self) -> list[int]:
@@ -91,23 +108,24 @@ class Connections:
                 _close(wrapper)
         return found
 
-    @contextmanager
-    def containing_errors(self) -> Iterator[None]:
-        """Keep a failed query from breaking a transaction that a hook or a test has opened."""
-        savepoints = {w: w.savepoint() for w in self._wrappers if w.in_atomic_block}
-        try:
-            yield
-        finally:
-            for wrapper, savepoint in savepoints.items():
-                is_broken = wrapper.needs_rollback or _status(wrapper) == TransactionStatus.INERROR
-                if savepoint and is_broken:
-                    wrapper.needs_rollback = False
-                    wrapper.savepoint_rollback(savepoint)
+    def any_is_broken(self) -> bool:
+        return any(map(is_broken, self._wrappers))
+
+    def were_cut_off(self, error: BaseException) -> bool:
+        """Whether the error is the loss of one of these, and not of one that the job opened."""
+        return is_connection_loss(error) and (
+            any(connection.broken for connection in self._used)
+            or any(map(self._could_not_reconnect, self._wrappers))
+        )
+
+    def _could_not_reconnect(self, wrapper: BaseDatabaseWrapper) -> bool:
+        was_connected = wrapper.alias in self._dropped or wrapper.alias == conf().database
+        return was_connected and wrapper.connection is None and wrapper.errors_occurred
 
     def cancel_queries(self) -> None:
         """Called from another thread."""
         for wrapper in self._wrappers:
-            if _status(wrapper) == TransactionStatus.ACTIVE:
+            if status(wrapper) == TransactionStatus.ACTIVE:
                 with suppress(psycopg.Error, AttributeError):
                     wrapper.connection.cancel_safe(timeout=1)
 
@@ -117,15 +135,9 @@ class Connections:
             wrapper.queries_log.clear()
 
 
-def _status(wrapper: BaseDatabaseWrapper) -> int | None:
-    connection = wrapper.connection
-    is_psycopg = isinstance(connection, psycopg.Connection)
-    return connection.pgconn.transaction_status if is_psycopg else None
-
-
 def _is_busy(wrapper: BaseDatabaseWrapper) -> bool:
     calm = (None, TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
-    return not wrapper.autocommit or _status(wrapper) not in calm
+    return not wrapper.autocommit or status(wrapper) not in calm
 
 
 def _is_usable(wrapper: BaseDatabaseWrapper, *, ping: bool) -> bool:

@@ -111,6 +111,7 @@ class Dispatcher:
         return min(moments)
 
     def _take_turn(self) -> None:
+        db.reset_queries()
         try:
             self._write_outcomes()
             self._reconcile()

@@ -22,6 +22,7 @@ from django_jobgroups.worker.board import Board, Order
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import worker_settings
 from django_jobgroups.worker.logs import configure_logging
+from django_jobgroups.worker.ownership import mark_transactions
 
 if TYPE_CHECKING:
     from django_jobgroups.worker.dispatcher import Dispatcher
@@ -78,7 +79,8 @@ def _set_up_django(application_name: str, names: dict[str, str]) -> None:
     for wrapper in db.connections.all():
         wrapper.close()
         if wrapper.vendor == "postgresql":
-            wrapper.settings_dict.update(worker_settings(wrapper.settings_dict, application_name))
+            wrapper.settings_dict.update(worker_settings(wrapper.settings_dict))
+    mark_transactions(application_name)
     # Job classes that only views import are registered this way.
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)

@@ -60,7 +60,6 @@ def _after_crash(claim: Claim, cause: str) -> Setback:
     error = _error(WorkerCrashed, f"The process running the job {cause}; crash {crashes}.")
     if claim.interruption == Interruption.CRASHED:
         return _without_hooks(claim, error)
-    # Losses of a connection count too, but stop short of the last step.
     is_guilty = crashes >= CRASHES_TO_FAIL
     return Setback(
         delay=timedelta(0),

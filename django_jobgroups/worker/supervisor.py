@@ -78,6 +78,7 @@ class Supervisor:
 
     def _take_turn(self) -> bool:
         """Return whether the supervisor is done."""
+        db.reset_queries()
         self._watch_children()
         try:
             self._release_departed()

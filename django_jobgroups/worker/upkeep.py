@@ -70,6 +70,7 @@ class Upkeep:
 
     def _do_round(self) -> float:
         """Return the seconds until there is more to do."""
+        db.reset_queries()
         with self._working:
             return min(self._settle(), self._promote(), self._scheduler.fire_due(), self._prune())
 
@@ -97,6 +98,7 @@ class Upkeep:
     def _prune(self) -> float:
         if time.monotonic() >= self._prune_at:
             keep = conf().keep_finished
+            results.skip_used_ids()
             try:
                 self._pruned_up_to = prune_groups(self._pruned_up_to) or 0
             except Exception:  # Deleting runs users' cascades and signal receivers.

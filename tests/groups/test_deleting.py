@@ -5,11 +5,12 @@ from django.db.models import ProtectedError
 
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Result
 from django_jobgroups.models.pruning import prune_groups
+from django_jobgroups.store import groups
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop
-from tests.testapp.models import Report
+from tests.testapp.models import Report, Upload
 
 
 class Kept(Noop):
@@ -82,6 +83,54 @@ def test_workers_prune_only_what_is_old_and_not_needed(jobworker):
     assert jobworker("--burst", "--queues", "default", KEEP_FINISHED=timedelta(0)).wait() == 0
     assert set(everything) - set(names()) == {"done"}
     assert not Result.objects.exists()
+
+
+class TestPruningAndUsersRows:
+    @pytest.fixture(autouse=True)
+    def _keep_nothing(self, settings):
+        settings.JOBGROUPS = {"KEEP_FINISHED": timedelta(0)}
+
+    @pytest.mark.parametrize("key", ["cascade", "one_to_one", "loose_cascade", "do_nothing"])
+    def test_a_group_is_spared_for_a_row_that_would_not_outlive_it(self, key):
+        upload = Upload.objects.create(**{key: ended("needed")})
+        ended("free")
+        prune_groups()
+        assert (names(), Upload.objects.get()) == (["needed"], upload)
+        upload.delete()
+        prune_groups()
+        assert names() == []
+
+    def test_a_many_to_many_link_is_a_row_too(self):
+        Upload.objects.create().many.add(ended("needed"))
+        prune_groups()
+        assert [group.name for group in Upload.objects.get().many.all()] == ["needed"]
+
+    def test_a_key_that_can_be_cleared_is(self):
+        Upload.objects.create(set_null=ended("free"))
+        prune_groups()
+        assert (names(), Upload.objects.get().set_null) == ([], None)
+
+    @pytest.mark.parametrize(
+        ("key", "moment"),
+        [("cascade", "try_lock_for_deletion"), ("loose_cascade", "delete_contents")],
+    )
+    def test_a_row_that_arrives_during_pruning_stays(self, monkeypatch, key, moment):
+        group, step = ended("needed"), getattr(groups, moment)
+
+        def after_a_new_row(ids):
+            monkeypatch.undo()
+            with Session() as app:
+                app.run(Upload.objects.create, **{key: group})
+            return step(ids)
+
+        monkeypatch.setattr(groups, moment, after_a_new_row)
+        prune_groups()
+        assert (names(), Upload.objects.count()) == (["needed"], 1)
+
+
+def ended(name):
+    with JobGroup.objects.open(name=name) as group:
+        return group
 
 
 def test_an_uncommitted_later_stage_keeps_an_earlier_one_from_being_pruned(settings):

@@ -78,6 +78,16 @@ def test_retrying_an_ended_groups_failures_moves_them_to_a_new_group(policy):
     assert len(notes("group")) == 1
 
 
+@pytest.mark.parametrize("policy", ["hold", "continue", "cancel"])
+def test_the_new_group_has_the_old_ones_options_as_stored(policy):
+    group = filled(Fail(), key="tenant:1", failure_policy=policy, max_concurrency=2)
+    drain(raise_errors=False)
+    group.cancel()
+    successor = JobGroup(pk=group.pk).retry_failed()
+    options = successor.name, successor.key, successor.failure_policy, successor.max_concurrency
+    assert options == ("group", "tenant:1", policy, 2)
+
+
 def test_a_queryset_retries_jobs_in_any_group_or_none():
     drained("hold")
     drained("continue")

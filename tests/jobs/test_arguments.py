@@ -149,7 +149,7 @@ def test_the_limit_is_16_mib():
 
 def test_instances_are_reloaded_through_the_base_manager(django_assert_num_queries):
     account, user = Account.objects.create(name="old"), User.objects.create(username="ann")
-    with django_assert_num_queries(0):
+    with django_assert_num_queries(1):  # The insert.
         Everything(account=account, users=[SimpleLazyObject(lambda: user)]).enqueue()
     Account.objects.update(name="new", is_active=False)
     [loaded] = enqueued(Everything)

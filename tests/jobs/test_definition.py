@@ -137,7 +137,7 @@ def test_queued_jobs_survive_a_rename_and_a_change_of_fields(db):
         "New",
         fields={"kept": int, "added": str},
         added="default",
-        meta={"aliases": [f"{__name__}.Old"]},
+        meta={"aliases": [f"{__name__}.Old"], "removed_fields": ["removed"]},
         perform=lambda self: seen.append(self),
     )
     drain()

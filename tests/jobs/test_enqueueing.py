@@ -168,6 +168,24 @@ class TestUniqueKey:
         drain(include_scheduled=True)
         assert notes() == ["other", "first"]
 
+    def test_a_key_belongs_to_its_class(self):
+        class Subclass(Noop):
+            pass
+
+        jobs = [Noop(), Subclass(), Note(label="ran")]
+        records = [job.enqueue(unique_key="product:1") for job in jobs]
+        assert len(set(records)) == 3
+        assert [job.enqueue(unique_key="product:1") for job in jobs] == records
+
+    def test_a_job_that_waits_under_a_former_name_is_found(self):
+        class Renamed(Noop):
+            class Meta:
+                aliases = ["shop.jobs.Former"]
+
+        first = Renamed().enqueue(unique_key="a")
+        JobRecord.objects.update(name="shop.jobs.Former")
+        assert Renamed().enqueue(unique_key="a") == first
+
     def test_a_started_job_frees_its_key_for_good(self):
         first = Reindex().enqueue(unique_key="index")
         assert drain(raise_errors=False) == 2

@@ -72,9 +72,12 @@ def pgbouncer():
                 process.kill()
 
 
+def address_of(entry):
+    return "postgresql://{USER}:{PASSWORD}@{HOST}:{PORT}/{NAME}".format(**entry)
+
+
 def _accepts(entry):
-    address = "postgresql://{USER}:{PASSWORD}@{HOST}:{PORT}/{NAME}".format(**entry)
-    with suppress(psycopg.OperationalError), closing(psycopg.connect(address)):
+    with suppress(psycopg.OperationalError), closing(psycopg.connect(address_of(entry))):
         return True
 
 

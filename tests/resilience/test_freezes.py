@@ -103,7 +103,7 @@ def test_jobs_that_run_long_or_hold_the_gil_run_once(jobworker):
     Wait(label="long").enqueue()
     with locked("c call"), Session() as stranger, stranger.transaction():
         # Another project's worker, with a connection to this database, is none of their business.
-        stranger.run(query, "SET LOCAL application_name = 'jobworker 1/999999'")
+        stranger.run(query, "SET LOCAL application_name = 'jobworker 1:999999'")
         busy = jobworker("--health-port", port, WORKER_TIMEOUT=1.5 * TIMEOUT)
         wait_for("long")
         CCall(label="hog", holds_gil=True).enqueue()

@@ -4,7 +4,6 @@ import time
 from datetime import datetime, timedelta
 
 from django.db import connection, transaction
-from psycopg import IsolationLevel
 
 from django_jobgroups import current_job
 from django_jobgroups.models import JobGroup, JobRecord
@@ -123,7 +122,7 @@ def test_an_open_application_transaction_stalls_no_worker(route, jobworker):
 def test_repeatable_read_as_the_default_breaks_no_promise(jobworker):
     options = {
         **database_settings()["OPTIONS"],
-        "isolation_level": IsolationLevel.REPEATABLE_READ,
+        "isolation_level": {"IsolationLevel": "REPEATABLE_READ"},
         "options": r"-c default_transaction_isolation=repeatable\ read",
     }
     earlier = []

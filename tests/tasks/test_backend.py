@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from importlib import import_module
+from uuid import UUID
 
 import django
 import pytest
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.django_db
 
 def test_the_row_shows_the_task():
     result = examples.urgent.using(queue_name="mail").enqueue()
-    row = JobRecord.objects.get(pk=result.id)
+    row = JobRecord.objects.get(pk=UUID(result.id).int >> 80)
     assert (row.name, row.queue, row.priority) == ("tests.tasks.examples.urgent", "mail", 7)
 
 
@@ -104,6 +105,25 @@ def test_a_plain_jobs_id_is_no_task_result():
         examples.add.get_result(str(Noop().enqueue().pk))
 
 
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_result_is_found_only_by_its_whole_id(has_run):
+    mine, theirs = examples.echo.enqueue("mine"), examples.echo.enqueue("theirs")
+    members = JobGroup.objects.create()
+    members.enqueue_many([as_job(examples.echo)] * 2)
+    records = list(JobRecord.objects.order_by("pk"))
+    if has_run:
+        drain()
+
+    guesses = [str(record.pk) for record in records]
+    guesses += [theirs.id[:14] + mine.id[14:], theirs.id[:14], theirs.id + "0", "", "\0é"]
+    for guess in guesses:
+        with pytest.raises(api.TaskResultDoesNotExist):
+            examples.echo.get_result(guess)
+    assert examples.echo.get_result(theirs.id).args == ["theirs"]
+    assert examples.echo.get_result(UUID(theirs.id)).id == theirs.id
+    assert len({record.arguments for record in records}) == 4
+
+
 def test_times_are_naive_without_time_zone_support(settings):
     settings.USE_TZ, settings.TIME_ZONE = False, "Asia/Tokyo"
     later = datetime.now().replace(microsecond=0) + timedelta(days=1)
@@ -118,7 +138,7 @@ def test_tasks_as_members_and_callbacks():
         member = group.enqueue(as_job(examples.double, 21), queue="not in QUEUES")
     drain()
     assert list(group.results()) == [1, 2, 3, 42]
-    assert examples.double.get_result(str(member.pk)).return_value == 42
+    assert member.result() == 42
     assert notes() == ["done"]
 
 

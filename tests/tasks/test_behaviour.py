@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from importlib import import_module
+from uuid import UUID
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -238,8 +239,9 @@ def test_difference_a_finished_receivers_error_does_not_undo_success(backend, co
     assert status == ("SUCCESSFUL" if backend.is_ours else "FAILED")
 
 
-def test_difference_ids_are_numbers(backend):
-    assert examples.echo.enqueue().id.isdecimal() == backend.is_ours
+def test_ids_are_uuids(backend):
+    result_id = examples.echo.enqueue().id
+    assert str(UUID(result_id)) == result_id
 
 
 def test_difference_nul_and_key_order_survive(backend):

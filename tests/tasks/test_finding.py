@@ -2,6 +2,7 @@
 
 import pytest
 
+from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobRecord, Result
 from tests.tasks import examples
 from tests.tasks.framework import BACKEND, PACKAGE, tasks_setting
@@ -44,7 +45,7 @@ def work_on(jobworker, tmp_path):
 
     def work_on(names, tasks):
         for name in names:
-            JobRecord.objects.filter(pk=examples.echo.enqueue().id).update(name=name)
+            JobRecord.objects.filter(pk=as_job(examples.echo).enqueue().pk).update(name=name)
         apps = ["django.contrib.contenttypes", "shop", "django_jobgroups", "tests.testapp"]
         worker = jobworker(
             "--burst",

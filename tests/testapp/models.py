@@ -48,3 +48,21 @@ class Report(models.Model):
 
     def __str__(self):
         return f"Report {self.pk}"
+
+
+def group_key(kind, *args, **options):
+    return kind("django_jobgroups.JobGroup", *args, null=True, related_name="+", **options)
+
+
+class Upload(models.Model):
+    """An application's row with the other kinds of key to a group."""
+
+    cascade = group_key(models.ForeignKey, models.CASCADE)
+    one_to_one = group_key(models.OneToOneField, models.CASCADE)
+    loose_cascade = group_key(models.ForeignKey, models.CASCADE, db_constraint=False)
+    do_nothing = group_key(models.ForeignKey, models.DO_NOTHING)
+    set_null = group_key(models.ForeignKey, models.SET_NULL)
+    many = models.ManyToManyField("django_jobgroups.JobGroup", related_name="+")
+
+    def __str__(self):
+        return f"Upload {self.pk}"

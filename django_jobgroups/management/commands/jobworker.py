@@ -93,7 +93,7 @@ class Command(BaseCommand):
 def supervisor_connection() -> Iterator[None]:
     """Swap in a connection that is set up to last."""
     original = database.connection()
-    own = type(original)(worker_settings(original.settings_dict, "jobworker"), original.alias)
+    own = type(original)(worker_settings(original.settings_dict), original.alias)
     db.connections[original.alias] = own
     try:
         with closing(own):

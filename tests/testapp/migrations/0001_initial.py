@@ -53,4 +53,62 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="Upload",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "cascade",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="django_jobgroups.jobgroup",
+                    ),
+                ),
+                (
+                    "do_nothing",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="django_jobgroups.jobgroup",
+                    ),
+                ),
+                (
+                    "loose_cascade",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="django_jobgroups.jobgroup",
+                    ),
+                ),
+                ("many", models.ManyToManyField(related_name="+", to="django_jobgroups.jobgroup")),
+                (
+                    "one_to_one",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="django_jobgroups.jobgroup",
+                    ),
+                ),
+                (
+                    "set_null",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="django_jobgroups.jobgroup",
+                    ),
+                ),
+            ],
+        ),
     ]

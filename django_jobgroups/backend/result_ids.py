@@ -1,0 +1,25 @@
+"""A task result's id: a UUID of its job's id and 74 random bits.
+
+The job's id finds the row, so no index is needed. The random bits are stored with the arguments.
+"""
+
+import re
+import secrets
+from uuid import UUID
+
+
+def new_token() -> str:
+    version, variant = 0x8 << 76, 0b10 << 62
+    return f"{version | secrets.randbits(12) << 64 | variant | secrets.randbits(62):020x}"
+
+
+def encode(job_id: int, token: str | None) -> str:
+    """A task that version 0.1.0 stored has no token, and is known by its job's id."""
+    return str(UUID(f"{job_id:012x}{token}")) if token else str(job_id)
+
+
+def job_id_in(result_id: str) -> int | None:
+    if re.fullmatch(r"[0-9]{1,18}", result_id):
+        return int(result_id)
+    match = re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-", result_id)
+    return int(match[1] + match[2], 16) if match else None

@@ -1,0 +1,11 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [("django_jobgroups", "0002_unique_key_per_class")]
+
+    operations = [
+        migrations.AddField(
+            "jobrecord", "lost_connections", models.SmallIntegerField(db_default=0)
+        ),
+    ]
