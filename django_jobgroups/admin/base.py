@@ -17,6 +17,7 @@ from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
 from django_jobgroups.monitoring.wording import is_id
 from django_jobgroups.validation import storable
 
@@ -27,10 +28,6 @@ else:
 
 REFRESH_HEADER = "X-Jobgroups-Refresh"
 MAX_HISTORY_ENTRIES = 100
-
-
-def is_confirmed(request: HttpRequest) -> bool:
-    return request.POST.get("post") == "yes"
 
 
 def object_id_in(request: HttpRequest) -> str | None:
@@ -141,30 +138,16 @@ class OperatorAdmin(ReadOnlyAdmin):
             return self.url("change", obj.pk)
         return self.url("changelist")
 
-    def confirm(self, request: HttpRequest, action: str, **context: Any) -> TemplateResponse:
-        """Ask, and post the same action again. ``context`` has a title and the consequences."""
-        carried = [
-            (name, value)
-            for name in (ACTION_CHECKBOX_NAME, "select_across", "error_type")
-            for value in request.POST.getlist(name)
-        ]
-        newest = self.model.objects.order_by("pk").values_list("pk", flat=True).last()
-        carried += [("action", action), ("post", "yes"), ("up_to", str(newest or 0))]
+    def confirm(
+        self, request: HttpRequest, action: str, chosen: Any, describe: Describe, act: Act
+    ) -> TemplateResponse | None:
+        """Ask, on a page that posts the same action again, and act on the answer."""
+        context = Confirmation(request, action, chosen, describe, act).respond()
+        if context is None:
+            return None
         object_id = object_id_in(request)
         back = self.url("change", object_id) if object_id else request.get_full_path()
-        return self.render(
-            request,
-            "confirm.html",
-            original=context["title"],
-            carried=carried,
-            back=back,
-            **context,
-        )
-
-    def as_confirmed(self, request: HttpRequest, chosen: Any) -> Any:
-        """Leave out what was created after the question, which did not count it."""
-        up_to = request.POST.get("up_to", "")
-        return chosen.filter(pk__lte=up_to) if is_id(up_to) else chosen
+        return self.render(request, "confirm.html", original=context["title"], back=back, **context)
 
     def write_history(
         self, request: HttpRequest, entries: Iterable[tuple[object, object, str]], flag: int

@@ -1,7 +1,9 @@
 """The questions that come before anything is discarded. They count jobs and never load them."""
 
-from collections.abc import Iterator
-from typing import Any, TypedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import NestedObjects
@@ -10,60 +12,90 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from django_jobgroups.admin.evidence import Extent
 from django_jobgroups.models import JobGroup, JobRecord, Result
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.models.job import JobRecordQuerySet
 from django_jobgroups.monitoring import wording
 from django_jobgroups.monitoring.pipeline import loss_by_cancelling
 
+RELATED_ROWS_LISTED = 200
 
-class Question(TypedDict, total=False):
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
     title: str
-    consequences: list[str]
-    refusals: list[str]
-    asks_for_reason: bool
+    consequences: Sequence[str] = ()
+    refusals: Sequence[str] = ()
+    # Why there is nothing to confirm, though nothing forbids the action.
+    futility: str = ""
+    extent: Extent = field(default_factory=Extent)
+    # The jobs that the action deletes by a filter. Each must still be as it was shown.
+    deleted_jobs: JobRecordQuerySet = field(default_factory=JobRecord.objects.none)
+    # The label of a box that lets the action go ahead when things never stop changing.
+    waiver: str = ""
+    asks_for_reason: bool = False
 
 
 def of_cancelling(groups: JobGroupQuerySet) -> Question:
-    loss = loss_by_cancelling(groups)
+    ids = _ids(groups)
+    loss = loss_by_cancelling(ids)
+    chosen, later = loss.chosen, loss.later
     template = ngettext(
-        "%s waiting job will be discarded.", "%s waiting jobs will be discarded.", loss.jobs
+        "%s waiting job will be discarded.", "%s waiting jobs will be discarded.", chosen.waiting
     )
-    consequences = [template % wording.number(loss.jobs)]
-    if loss.later_stages:
+    consequences = [template % wording.number(chosen.waiting)]
+    if stages := len(later.group_ids):
         template = ngettext(
             "%(stages)s later stage will be cancelled too, which discards %(jobs)s more.",
             "%(stages)s later stages will be cancelled too, which discards %(jobs)s more.",
-            loss.later_stages,
+            stages,
         )
-        jobs = wording.jobs(loss.jobs_of_later_stages)
-        consequences.append(template % {"stages": wording.number(loss.later_stages), "jobs": jobs})
-    consequences.append(_("Running jobs finish, and failed ones stay."))
-    title = _("Cancel %s?") % _names(groups)
-    return Question(title=title, consequences=consequences, asks_for_reason=True)
+        jobs = wording.jobs(later.waiting)
+        consequences.append(template % {"stages": wording.number(stages), "jobs": jobs})
+    consequences.append(_("Running jobs finish but are not retried, and failed ones stay."))
+    return Question(
+        title=_("Cancel %s?") % _names(ids),
+        consequences=consequences,
+        extent=Extent(
+            chosen_groups=ids,
+            ending_groups={*chosen.group_ids, *later.group_ids},
+            waiting_jobs=chosen.waiting + later.waiting,
+            running_jobs={*chosen.running_ids, *later.running_ids},
+        ),
+        waiver=_("Also discard any jobs and later stages that are added meanwhile"),
+        asks_for_reason=True,
+    )
 
 
 def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
-    failures = _failures(groups)
+    ids, failures = _ids(groups), _failures(groups)
     if error_type is not None:
         failures = failures.filter(error_type=error_type)
-    consequences = [_("%s will be discarded.") % wording.failed_jobs(failures.count())]
+    count = failures.count()
+    consequences = [_("%s will be discarded.") % wording.failed_jobs(count)]
     if error_type:
         consequences.append(_("Only those that raised %s are affected.") % error_type)
     consequences.append(_("A group that nothing else holds then completes without them."))
-    title = _("Discard the failed jobs of %s?") % _names(groups)
-    return Question(title=title, consequences=consequences)
+    return Question(
+        title=_("Discard the failed jobs of %s?") % _names(ids),
+        consequences=consequences,
+        extent=Extent(chosen_groups=ids, counts={"failed": count}),
+        deleted_jobs=failures,
+        waiver=_("If more jobs fail meanwhile, keep those and discard the rest"),
+    )
 
 
 def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: AdminSite) -> Question:
-    title = _("Delete %s?") % _names(groups)
+    ids = _ids(groups)
+    title = _("Delete %s?") % _names(ids)
     try:
         groups.refuse_if_needed()
     except ProtectedError as error:
         return Question(title=title, refusals=[error.args[0]])
 
-    results = Result.objects.filter(group__in=groups).count()
-    consequences = [_("%s will be discarded.") % wording.failed_jobs(_failures(groups).count())]
+    failed, results = _failures(groups).count(), Result.objects.filter(group__in=groups).count()
+    consequences = [_("%s will be discarded.") % wording.failed_jobs(failed)]
     if results:
         template = ngettext(
             "%s kept result will be deleted.", "%s kept results will be deleted.", results
@@ -71,12 +103,23 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
         consequences.append(template % wording.number(results))
     dependants: Any = NestedObjects(using=groups.db, origin=groups)
     dependants.collect(groups.filter(_referred_to_by_other_apps()))
+    related = []
     for model, objects in dependants.model_objs.items():
         if model._meta.app_label != JobGroup._meta.app_label:
             words = {"name": model._meta.verbose_name_plural, "count": wording.number(len(objects))}
             consequences.append(_("Related %(name)s will be deleted too: %(count)s.") % words)
-    refusals = list(_refusals(dependants, request, site))
-    return Question(title=title, consequences=consequences, refusals=refusals)
+            related += [f"{model._meta.label} {obj.pk}" for obj in objects]
+    return Question(
+        title=title,
+        consequences=consequences,
+        refusals=list(_refusals(dependants, request, site)),
+        extent=Extent(
+            chosen_groups=ids,
+            ending_groups=ids,
+            related_rows=_digests(related),
+            counts={"failed": failed, "results": results},
+        ),
+    )
 
 
 def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
@@ -89,7 +132,7 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
         running,
     ) % wording.number(running)
     if not counts:
-        return Question(title=title, refusals=[spared if running else _("No such job is left.")])
+        return Question(title=title, futility=spared if running else _("No such job is left."))
     by_state = ", ".join(
         f"{wording.number(counts[state])} {state.label}"
         for state in JobRecord.State
@@ -99,12 +142,29 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
         _("These will be discarded: %s.") % by_state,
         _("Their groups count them as cancelled, and can complete without them."),
     ]
-    return Question(title=title, consequences=[*consequences, spared] if running else consequences)
+    return Question(
+        title=title,
+        consequences=[*consequences, spared] if running else consequences,
+        extent=Extent(counts=counts),
+        deleted_jobs=jobs.exclude(state=JobRecord.State.RUNNING),
+        waiver=_("If more jobs change meanwhile, keep those and delete the rest"),
+    )
 
 
-def _names(groups: JobGroupQuerySet) -> str:
-    first = [f"“{group}”" for group in groups.order_by("pk")[: wording.NAMES_SHOWN]]
-    return wording.some_of(first, groups.count()) or wording.groups(0)
+def _ids(groups: JobGroupQuerySet) -> set[int]:
+    return set(groups.order_by().values_list("pk", flat=True))
+
+
+def _names(ids: set[int]) -> str:
+    first = JobGroup.objects.filter(pk__in=sorted(ids)[: wording.NAMES_SHOWN]).order_by("pk")
+    return wording.some_of([f"“{group}”" for group in first], len(ids)) or wording.groups(0)
+
+
+def _digests(rows: list[str]) -> set[int]:
+    """A number for each row or, to keep the form small, one for all."""
+    if len(rows) > RELATED_ROWS_LISTED:
+        rows = [repr(sorted(rows))]
+    return {int.from_bytes(sha256(row.encode()).digest()[:7]) for row in rows}
 
 
 def _failures(groups: JobGroupQuerySet) -> JobRecordQuerySet:

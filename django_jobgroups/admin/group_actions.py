@@ -7,14 +7,14 @@ from typing import Any
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.models import CHANGE, DELETION
-from django.db.models import ProtectedError, RestrictedError
+from django.db.models import ProtectedError, Q, RestrictedError
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
-from django_jobgroups.admin.base import OperatorAdmin, is_confirmed, object_id_in
+from django_jobgroups.admin.base import OperatorAdmin, object_id_in
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.monitoring import steering, wording
@@ -54,14 +54,18 @@ class GroupActions(OperatorAdmin):
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
-        if not is_confirmed(request):
-            if groups.filter(state=JobGroup.State.ACTIVE).exists():
-                return self.confirm(request, "cancel", **consequences.of_cancelling(groups))
-            groups = groups.exclude(state=JobGroup.State.ACTIVE)  # Only to say that they are over.
         reason = request.POST.get("reason", "").strip()[:MAX_REASON_LENGTH]
         reason = reason or _("By %s, in the admin.") % request.user.get_username()
-        self._steer(request, groups, partial(steering.cancel, reason=reason))
-        return None
+        order = partial(steering.cancel, reason=reason)
+        if not groups.filter(state=JobGroup.State.ACTIVE).exists():
+            # Only to say that they are over.
+            self._steer(request, groups.exclude(state=JobGroup.State.ACTIVE), order)
+            return None
+
+        def cancel(shown: JobGroupQuerySet, _jobs: Q) -> None:
+            self._steer(request, shown, order)
+
+        return self.confirm(request, "cancel", groups, consequences.of_cancelling, cancel)
 
     @admin.action(
         permissions=["retry_failed"],
@@ -77,18 +81,22 @@ class GroupActions(OperatorAdmin):
     )
     def discard_failed(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups, error_type = self._chosen(request, queryset), _error_type(request)
-        if not is_confirmed(request):
-            question = consequences.of_discarding(groups, error_type)
-            return self.confirm(request, "discard_failed", **question)
-        self._steer(request, groups, partial(steering.discard_failed, error_type=error_type))
-        return None
+
+        def discard(shown: JobGroupQuerySet, jobs: Q) -> None:
+            order = partial(steering.discard_failed, error_type=error_type, only=jobs)
+            self._steer(request, shown, order)
+
+        describe = partial(consequences.of_discarding, error_type=error_type)
+        return self.confirm(request, "discard_failed", groups, describe, discard)
 
     @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected groups"))
     def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
-        question = consequences.of_deleting_groups(groups, request, self.admin_site)
-        if question["refusals"] or not is_confirmed(request):
-            return self.confirm(request, "delete_selected", **question)
+        describe = partial(consequences.of_deleting_groups, request=request, site=self.admin_site)
+        delete = partial(self._delete, request)
+        return self.confirm(request, "delete_selected", groups, describe, delete)
+
+    def _delete(self, request: HttpRequest, groups: JobGroupQuerySet, _jobs: Q) -> None:
         sample = self.history_sample(groups)
         try:
             count = groups.delete()[1].get(JobGroup._meta.label, 0)
@@ -97,7 +105,6 @@ class GroupActions(OperatorAdmin):
         else:
             self.write_bulk_history(request, sample, wording.groups(count), _("Deleted."), DELETION)
             self.message_user(request, _("Deleted %s.") % wording.groups(count), messages.SUCCESS)
-        return None
 
     def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
         """A ticked group stays chosen if it has left the list's filter since, as by ending."""
@@ -106,7 +113,7 @@ class GroupActions(OperatorAdmin):
             queryset = self.get_queryset(request).filter(pk__in=ticked)
             if queryset.count() < len(set(ticked)):
                 self.message_user(request, self.missing_message(), messages.WARNING)
-        chosen: JobGroupQuerySet = self.as_confirmed(request, queryset)
+        chosen: JobGroupQuerySet = queryset
         return chosen
 
     def _steer(

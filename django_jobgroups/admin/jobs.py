@@ -1,11 +1,12 @@
 """The list of jobs and a job's page."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
@@ -15,7 +16,7 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups import registry
 from django_jobgroups.admin import consequences, filters
-from django_jobgroups.admin.base import OperatorAdmin, is_confirmed
+from django_jobgroups.admin.base import OperatorAdmin
 from django_jobgroups.admin.display import badge, relative
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import wording
@@ -191,16 +192,17 @@ class JobRecordAdmin(OperatorAdmin):
 
     @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
     def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        if not is_confirmed(request):
-            return self.confirm(
-                request, "delete_selected", **consequences.of_deleting_jobs(queryset)
-            )
-        idle = self.as_confirmed(request, queryset).exclude(state=JobRecord.State.RUNNING)
+        delete = partial(self._delete, request)
+        return self.confirm(
+            request, "delete_selected", queryset, consequences.of_deleting_jobs, delete
+        )
+
+    def _delete(self, request: HttpRequest, jobs: Any, as_shown: Q) -> None:
+        idle = jobs.filter(as_shown).exclude(state=JobRecord.State.RUNNING)
         sample, count = self.history_sample(idle), idle.delete()[0]
         if not count:
-            note = _("Nothing was deleted: those jobs are running or gone.")
+            note = _("Nothing was deleted: those jobs have changed, are running or are gone.")
             self.message_user(request, note, messages.WARNING)
-            return None
+            return
         self.write_bulk_history(request, sample, wording.jobs(count), _("Deleted."), DELETION)
         self.message_user(request, _("Deleted %s.") % wording.jobs(count), messages.SUCCESS)
-        return None

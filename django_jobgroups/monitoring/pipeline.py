@@ -1,12 +1,10 @@
 """The stages that a group is linked to, in the order in which they run."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import F, Sum
-
-from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Stage
-from django_jobgroups.models.group_manager import JobGroupQuerySet
+from django_jobgroups.models import JobGroup, Stage
 from django_jobgroups.monitoring.status import Standing, standings
 from django_jobgroups.store import inspection
 
@@ -34,9 +32,8 @@ class Pipeline:
 class Loss:
     """What cancelling some groups would discard."""
 
-    jobs: int
-    later_stages: int
-    jobs_of_later_stages: int
+    chosen: inspection.Backlog
+    later: inspection.Backlog
 
 
 def pipeline_of(group: JobGroup) -> Pipeline:
@@ -56,16 +53,7 @@ def pipeline_of(group: JobGroup) -> Pipeline:
     return Pipeline(list(columns.values()), len(nearest) > MAX_STAGES)
 
 
-def loss_by_cancelling(groups: JobGroupQuerySet) -> Loss:
-    chosen = groups.filter(state=JobGroup.State.ACTIVE).order_by()
-    ids = set(chosen.values_list("pk", flat=True))
-    later_ids = set(inspection.linked_groups(ids, "later")) - ids
-    later = JobGroup.objects.filter(pk__in=later_ids, state=JobGroup.State.ACTIVE)
-    return Loss(_waiting_members(chosen), later.count(), _waiting_members(later))
-
-
-def _waiting_members(groups: JobGroupQuerySet) -> int:
-    pending = F("added") - F("succeeded") - F("failed") - F("cancelled")
-    totals = LedgerEntry.objects.filter(group__in=groups).aggregate(pending=Sum(pending, default=0))
-    running = JobRecord.objects.filter(state=JobRecord.State.RUNNING, group__in=groups)
-    return max(0, int(totals["pending"]) - running.count())
+def loss_by_cancelling(group_ids: Collection[int]) -> Loss:
+    chosen = inspection.backlog(group_ids)
+    later_ids = set(inspection.linked_groups(chosen.group_ids, "later")).difference(group_ids)
+    return Loss(chosen, inspection.backlog(later_ids))

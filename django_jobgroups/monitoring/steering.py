@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from django_jobgroups.models import JobGroup
@@ -48,8 +49,8 @@ def retry_failed(group: JobGroup, error_type: str | None = None) -> Outcome:
     return Outcome(True, _("Retried %(jobs)s of “%(group)s”.") % words)
 
 
-def discard_failed(group: JobGroup, error_type: str | None = None) -> Outcome:
-    count = failures_of(group, error_type).delete()[0]
+def discard_failed(group: JobGroup, error_type: str | None, only: Q) -> Outcome:
+    count = failures_of(group, error_type).filter(only).delete()[0]
     if not count:
         return _no_failures(group)
     words = {"jobs": wording.failed_jobs(count), "group": group}

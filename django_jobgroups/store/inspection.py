@@ -12,6 +12,7 @@ from django_jobgroups.store.reading import read
 
 MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
+RUNNING_LISTED = 2000
 
 
 def _first(columns: str, state: str) -> str:
@@ -55,6 +56,23 @@ FAILURE_KINDS = f"""
     GROUP BY error_type ORDER BY count(*) DESC, error_type
 """
 
+# One statement, so that a member which ends meanwhile is not taken for a waiting one.
+# IS TRUE makes a hashed filter. As a join, stale statistics could ruin the plan.
+BACKLOG = """
+    WITH active AS (
+        SELECT id FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
+    ),
+    running AS (
+        SELECT id FROM jobgroups_job
+        WHERE state = 'running' AND (group_id IN (SELECT id FROM active)) IS TRUE
+    )
+    SELECT ARRAY (SELECT id FROM active),
+           greatest(0, sum(added - succeeded - failed - cancelled)::bigint
+                       - (SELECT count(*) FROM running)),
+           ARRAY (SELECT id FROM running LIMIT %(limit)s)
+    FROM jobgroups_ledger WHERE group_id = ANY (ARRAY (SELECT id FROM active))
+"""
+
 EARLIER = "SELECT earlier_id FROM jobgroups_stage WHERE later_id = linked.id"
 LATER = "SELECT later_id FROM jobgroups_stage WHERE earlier_id = linked.id"
 NEIGHBOURS = {"earlier": EARLIER, "later": LATER, "both": f"{EARLIER} UNION ALL {LATER}"}
@@ -77,6 +95,12 @@ class Activity(NamedTuple):
     next_run: datetime | None
 
 
+class Backlog(NamedTuple):
+    group_ids: list[int]
+    waiting: int
+    running_ids: list[int]
+
+
 class FailureKind(NamedTuple):
     error_type: str
     jobs: int
@@ -91,6 +115,11 @@ def unserved_queues(group_id: int) -> list[str]:
 
 def activity(group_id: int) -> Activity:
     return Activity(*read(ACTIVITY, id=group_id, limit=MEMBERS_LOOKED_AT)[0])
+
+
+def backlog(group_ids: Collection[int]) -> Backlog:
+    """Those of the groups that are active, and their members that wait or run."""
+    return Backlog(*read(BACKLOG, ids=database.array(group_ids), limit=RUNNING_LISTED)[0])
 
 
 def failure_kinds(group_id: int) -> list[FailureKind]:

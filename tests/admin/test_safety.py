@@ -29,9 +29,10 @@ def everything():
     return [list(model.objects.order_by("pk").values()) for model in (JobGroup, JobRecord)]
 
 
-def post(client, url, **data):
+def post(client, url, follow=False, **data):
     client.get("/admin/")
-    return client.post(url, {"csrfmiddlewaretoken": client.cookies["csrftoken"].value, **data})
+    token = client.cookies["csrftoken"].value
+    return client.post(url, {"csrfmiddlewaretoken": token, **data}, follow=follow)
 
 
 def target_for(url, action):
@@ -62,7 +63,9 @@ def test_each_action_needs_its_own_permission_a_post_and_a_csrf_token(log_in, ur
     allowed.get(url_of(target, "delete"), order)
     assert everything() == before
 
-    assert post(allowed, url, **order).status_code == 302
+    answer = Page(allowed, post(allowed, url, follow=True, **order))
+    if "shown" in answer.forms[-1].hidden:
+        answer.confirm()
     assert everything() != before
     assert [object_id for object_id, _ in history()] == [str(target.pk)]
 

@@ -1,0 +1,455 @@
+"""An answer acts only on what its question showed, whatever changes between the two."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Event
+
+import psycopg
+import pytest
+from django.db import connection, connections, models, transaction
+from django.test import Client
+
+from django_jobgroups import enqueue_many
+from django_jobgroups.models import JobGroup, JobRecord, Result
+from django_jobgroups.models.job import JobRecordQuerySet
+from django_jobgroups.store import finish
+from django_jobgroups.testing import drain
+from tests.admin.pages import GROUPS, JOBS, Page, history, url_of
+from tests.admin.scenes import (
+    Raise,
+    drained,
+    failed_job,
+    group_of,
+    noops,
+    register_worker,
+    start_jobs,
+)
+from tests.admin.test_safety import everything
+from tests.testapp.jobs import Noop
+from tests.testapp.models import Report
+
+CHANGED = "this has changed since you were asked"
+PATIENCE = 30
+
+
+def asks_again(question, notice=CHANGED, **typed):
+    before = everything()
+    again = question.confirm(**typed)
+    assert everything() == before
+    assert notice in again.text
+    assert history() == []
+    return again
+
+
+def select_all(page, action):
+    page.forms[-1].hidden["select_across"] = ["1"]
+    return page.run(action, JobGroup(pk=0))
+
+
+def open_group(*jobs, **options):
+    group = JobGroup.objects.create(name="Products", **options)
+    group.enqueue_many(jobs)
+    return group
+
+
+def fail(*claims, delay=None):
+    for claim in claims:
+        finish.set_back(claim, finish.Setback(delay=delay, error=finish.Error("Oops", "")))
+
+
+def states():
+    return list(JobGroup.objects.order_by("pk").values_list("state", flat=True))
+
+
+def job_ids():
+    return set(JobRecord.objects.values_list("pk", flat=True))
+
+
+def in_thread(function):
+    try:
+        return function()
+    finally:
+        connections.close_all()
+
+
+@contextmanager
+def uncommitted(change):
+    """Another connection makes the change, and commits when the block ends or calls ``commit``."""
+    made, may_commit = Event(), Event()
+
+    def hold():
+        with transaction.atomic():
+            change()
+            made.set()
+            assert may_commit.wait(PATIENCE)
+
+    with ThreadPoolExecutor(1) as pool:
+        holder = pool.submit(in_thread, hold)
+        try:
+            assert made.wait(PATIENCE)
+            yield may_commit.set
+        finally:
+            may_commit.set()
+            holder.result()
+
+
+def confirm_during(question, change):
+    """The change commits once the answer waits for its locks."""
+    with uncommitted(change) as commit, ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(in_thread, question.confirm)
+        with connection.cursor() as cursor:
+            while not answer.done():
+                if cursor.execute("SELECT FROM pg_locks WHERE NOT granted").fetchall():
+                    break
+        commit()
+        return answer.result()
+
+
+@pytest.fixture(params=["discard", "discard all", "delete all", "delete all failed"])
+def ask_about_failures(request, visit):
+    return {
+        "discard": lambda group: visit(url_of(group)).press("discard_failed"),
+        "discard all": lambda group: select_all(visit(GROUPS), "discard_failed"),
+        "delete all": lambda group: visit(f"{JOBS}?queue=default").press("delete_selected"),
+        "delete all failed": lambda group: visit(f"{JOBS}?state=failed").press("delete_selected"),
+    }[request.param]
+
+
+@pytest.fixture
+def cascading_reports(monkeypatch):
+    monkeypatch.setattr(Report._meta.get_field("group").remote_field, "on_delete", models.CASCADE)
+
+
+def test_more_failures_ask_again_with_the_new_figure(ask_about_failures):
+    group = group_of(*noops(7))
+    claims = start_jobs(7, register_worker())
+    fail(*claims[:3])
+    question = ask_about_failures(group)
+    assert "3 failed" in question.text
+    fail(*claims[3:])
+
+    again = asks_again(question)
+
+    assert "7 failed" in again.text
+    again.confirm()
+    assert group.progress().cancelled == 7
+
+
+def test_as_many_failures_but_other_ones_ask_again(ask_about_failures):
+    group = group_of(*noops(2))
+    first, second = start_jobs(2, register_worker())
+    fail(first)
+    question = ask_about_failures(group)
+    group.discard_failed()
+    fail(second)
+
+    assert "1 failed" in asks_again(question).text
+
+
+def test_a_job_that_was_retried_and_failed_again_asks_again(ask_about_failures):
+    group = drained(Raise(), Raise())
+    question = ask_about_failures(group)
+    group.failures().first().retry()
+    drain(raise_errors=False)
+
+    assert "2 failed" in asks_again(question).text
+
+
+def test_fewer_failures_need_no_second_question(ask_about_failures):
+    group = drained(Raise(), Raise(), Raise())
+    question = ask_about_failures(group)
+    group.failures().first().retry()
+    [retried] = start_jobs(1, register_worker())
+
+    question.confirm()
+
+    assert job_ids() == {retried.id}
+
+
+def test_failures_that_keep_coming_can_be_spared(ask_about_failures):
+    group = group_of(*noops(3))
+    first, second, third = start_jobs(3, register_worker())
+    fail(first)
+    question = ask_about_failures(group)
+    fail(second)
+    again = asks_again(question, waive="on")  # The first question offers no such box.
+    assert "keep those" in again.text
+    fail(third)
+
+    again.confirm(waive="on")
+
+    assert job_ids() == {third.id}
+
+
+def test_a_retry_that_commits_during_the_answer_keeps_its_job(ask_about_failures):
+    group = drained(Raise())
+    confirm_during(ask_about_failures(group), group.retry_failed)
+    assert group.progress().pending == 1
+
+
+def test_a_failure_just_before_the_deletion_is_spared(ask_about_failures, monkeypatch):
+    group = group_of(*noops(2))
+    shown, late = start_jobs(2, register_worker())
+    fail(shown)
+    question, delete = ask_about_failures(group), JobRecordQuerySet.delete
+
+    def delete_after_a_failure(jobs):
+        with uncommitted(lambda: fail(late)):
+            pass
+        return delete(jobs)
+
+    monkeypatch.setattr(JobRecordQuerySet, "delete", delete_after_a_failure)
+    question.confirm()
+
+    assert job_ids() == {late.id}
+
+
+def test_a_failure_of_another_kind_needs_no_second_question(visit):
+    group = open_group(Raise())
+    drain(raise_errors=False)
+    question = visit(url_of(group)).press("discard_failed", "builtins.ValueError")
+    group.enqueue(Raise(lookup=True))
+    drain(raise_errors=False)
+
+    question.confirm()
+
+    assert group.failures().get().error_type == "builtins.KeyError"
+
+
+@pytest.mark.parametrize("way", ["ticked", "page", "address"])
+def test_a_chosen_job_that_was_retried_asks_again(visit, way):
+    job = failed_job()
+    question = {
+        "ticked": lambda: visit(JOBS).run("delete_selected", job),
+        "page": lambda: visit(url_of(job)).press("delete_selected"),
+        "address": lambda: visit(url_of(job, "delete")),
+    }[way]()
+    job.retry()
+
+    again = asks_again(question)
+
+    assert "1 runnable" in again.text
+    assert "Deleted 1 job." in again.confirm().text
+
+
+def test_a_job_that_a_savepoint_had_not_committed_asks_again(visit):
+    with uncommitted(lambda: enqueue_many(noops(1))):
+        shown = Noop().enqueue()
+        question = visit(JOBS).press("delete_selected")
+    shown.delete()
+
+    assert "Delete 1 job?" in asks_again(question).text
+
+
+def test_an_unrelated_open_transaction_needs_no_second_question(visit):
+    with uncommitted(lambda: Noop().enqueue(queue="mail")):
+        enqueue_many(noops(3))
+        question = visit(f"{JOBS}?queue=default").press("delete_selected")
+        JobRecord.objects.first().delete()
+        assert "Deleted 2 jobs." in question.confirm().text
+
+
+def test_question_and_answer_work_in_the_transaction_of_a_test_case(db, admin_user):
+    client = Client()
+    client.force_login(admin_user)
+    job = Noop().enqueue()
+    assert "Deleted 1 job." in Page(client, client.get(url_of(job, "delete"))).confirm().text
+
+
+@pytest.mark.parametrize("action", ["cancel", "discard_failed"])
+def test_a_group_that_takes_anothers_place_in_the_filter_asks_again(visit, action):
+    entering, leaving = drained(Raise(), name="Entering"), drained(Raise())
+    leaving.block()
+    question = select_all(visit(f"{GROUPS}?state=blocked"), action)
+    leaving.unblock()
+    entering.block()
+
+    assert "“Entering”?" in asks_again(question).text
+
+
+def test_a_group_that_leaves_the_filter_is_spared(visit):
+    _staying, leaving = (group_of(*noops(1), blocked=True) for _ in range(2))
+    question = select_all(visit(f"{GROUPS}?state=blocked"), "cancel")
+    leaving.unblock()
+    question.confirm()
+    assert states() == ["cancelled", "active"]
+
+
+def test_deleting_all_asks_again_about_a_group_that_has_ended_since(visit):
+    ending, _ended = open_group(), drained()
+    question = select_all(visit(f"{GROUPS}?state=completed"), "delete_selected")
+    ending.mark_queueing_complete()
+
+    assert "Deleted 2 groups." in asks_again(question).confirm().text
+
+
+GROWTH = {
+    "members": (lambda group, later: group.enqueue_many(noops(540)), "543 waiting jobs"),
+    "later members": (lambda group, later: later.enqueue(Noop()), "discards 1 job more"),
+    "stage": (lambda group, later: open_group(after=[later]), "2 later stages"),
+    "retried": (lambda group, later: group.retry_failed(), "4 waiting jobs"),
+}
+
+
+@pytest.fixture(params=GROWTH)
+def growing(request, visit):
+    """A question about cancelling, a change that outgrows it, and the figure after that."""
+    group = open_group(*noops(4))
+    later = open_group(after=[group])
+    fail(*start_jobs(1, register_worker()))
+    grow, figure = GROWTH[request.param]
+    return visit(url_of(group)).press("cancel"), lambda: grow(group, later), figure
+
+
+def test_cancel_asks_again_when_there_is_more_to_lose(growing):
+    question, grow, figure = growing
+    grow()
+
+    again = asks_again(question, reason="Wrong file")
+
+    assert figure in again.text
+    assert 'value="Wrong file"' in again.html
+    again.confirm()
+    assert set(states()) == {"cancelled"}
+
+
+def test_cancel_notices_what_commits_during_the_answer(growing):
+    question, grow, _figure = growing
+    assert "Nothing was done" in confirm_during(question, grow).text
+    assert set(states()) == {"active"}
+
+
+def test_nothing_can_be_added_between_the_check_and_the_cancelling(visit, monkeypatch):
+    group, cancel = open_group(*noops(1)), JobGroup.cancel
+
+    def add():
+        connection.cursor().execute("SET lock_timeout = 1")
+        group.enqueue(Noop())
+
+    def cancel_after_an_addition(*args):
+        with ThreadPoolExecutor(1) as pool:
+            refusal = pool.submit(in_thread, add).exception()
+        assert refusal
+        assert isinstance(refusal.__cause__, psycopg.errors.LockNotAvailable)
+        return cancel(*args)
+
+    monkeypatch.setattr(JobGroup, "cancel", cancel_after_an_addition)
+    visit(url_of(group)).press("cancel").confirm()
+
+    assert group.progress().cancelled == 1
+
+
+def test_a_running_group_is_cancelled_with_one_answer(visit):
+    group, worker = open_group(*noops(6)), register_worker()
+    later = open_group(after=[group])
+    retrying = start_jobs(2, worker)
+    question = visit(url_of(group)).press("cancel")
+    fail(*retrying, delay=timedelta(hours=1))
+    finish.succeed(start_jobs(2, worker), {})
+    group.enqueue(Noop())
+    later.enqueue(Noop())
+    group.mark_queueing_complete()
+
+    question.confirm()
+
+    assert states() == ["cancelled", "cancelled"]
+
+
+def test_running_jobs_that_succeed_leave_no_room_for_new_ones(visit):
+    group = open_group(*noops(3))
+    running = start_jobs(2, register_worker())
+    question = visit(url_of(group)).press("cancel")
+    finish.succeed(running, {})
+    group.enqueue(Noop())
+
+    assert "2 waiting jobs" in asks_again(question).text
+
+
+def test_a_group_that_keeps_fanning_out_can_be_cancelled(visit):
+    entering, group = open_group(), open_group(*noops(2))
+    start_jobs(1, register_worker())
+    group.block()
+    question = select_all(visit(f"{GROUPS}?state=blocked"), "cancel")
+    assert "Also discard any jobs and later stages" in question.text
+    group.enqueue_many(noops(50))
+    open_group(after=[group])
+    entering.block()
+
+    question.confirm(waive="on")
+
+    assert states()[:2] == ["active", "cancelling"]
+    assert group.progress().cancelled == 51
+
+
+def test_cancel_does_not_hang_on_a_transaction_that_is_adding(visit):
+    group = open_group(*noops(1))
+    question = visit(url_of(group)).press("cancel")
+    with uncommitted(lambda: group.enqueue_many(noops(5))):
+        asks_again(question, "are being changed right now").confirm(waive="on")
+        assert states() == ["cancelling"]
+
+
+def test_another_related_row_asks_again(visit, cascading_reports):
+    group = drained()
+    shown = Report.objects.create(group=group)
+    question = visit(url_of(group, "delete"))
+    shown.delete()
+    Report.objects.create(group=group)
+
+    assert "reports will be deleted too: 1." in asks_again(question).text
+
+
+def test_a_related_row_that_commits_during_the_answer_asks_again(visit, cascading_reports):
+    group = drained()
+
+    def refer():
+        Report.objects.create(group=group)
+        connection.check_constraints()  # Takes the lock that the commit would take.
+
+    assert "Nothing was done" in confirm_during(visit(url_of(group, "delete")), refer).text
+    assert Report.objects.count() == 1
+
+
+def test_another_result_asks_again(visit):
+    group = drained()
+    question = visit(url_of(group)).press("delete_selected")
+    Result.objects.create(id=1, group=group, priority=0, run_after=group.created_at)
+
+    assert "1 kept result" in asks_again(question).text
+
+
+def test_a_group_with_less_in_it_is_deleted_with_one_answer(visit, cascading_reports):
+    group = drained(Raise(), Raise(), failure_policy="continue")
+    gone, _left = (Report.objects.create(group=group) for _ in range(2))
+    question = visit(url_of(group, "delete"))
+    gone.delete()
+    group.failures().first().delete()
+
+    assert "Deleted 1 group." in question.confirm().text
+
+
+@pytest.mark.parametrize("action", ["cancel", "discard_failed", "delete group", "delete job"])
+def test_an_answer_without_its_evidence_gets_the_question(visit, action):
+    def ask(group):
+        if action == "delete job":
+            return visit(JOBS).run("delete_selected", group.failures().get())
+        return visit(GROUPS).run(action.replace(" group", "_selected"), group)
+
+    policy = "continue" if action == "delete group" else "hold"
+    question, other = (ask(drained(Raise(), failure_policy=policy)) for _ in range(2))
+    hidden = question.forms[-1].hidden
+    [shown] = hidden.pop("shown", [""])
+    anothers = other.forms[-1].hidden.get("shown", [])
+
+    for garbled in ([], "", "x", "é\0:", shown[:-1], shown[1:], anothers):
+        again = asks_again(question, "does not belong to this question", shown=garbled)
+    again.confirm()
+    assert len(history()) == 1
+
+
+def test_the_form_stays_small(visit):
+    JobGroup.objects.bulk_create(JobGroup() for _ in range(10_000))
+    enqueue_many(noops(10_000))
+    for question in (select_all(visit(GROUPS), "cancel"), visit(JOBS).press("delete_selected")):
+        assert len(str(question.forms[-1].hidden)) < 1000
