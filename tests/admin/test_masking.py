@@ -1,8 +1,13 @@
 import json
+import time
 from importlib import import_module
+from urllib.parse import quote
 
 import django
 import pytest
+from django.core.management import call_command
+from hypothesis import given
+from hypothesis import strategies as st
 
 from django_jobgroups.backend import as_job
 from django_jobgroups.monitoring.masking import MASK, Masker
@@ -16,6 +21,52 @@ def shown(arguments):
     return str(Masker("any").fields(json.dumps(arguments)))
 
 
+def error_of(arguments, text):
+    masker = Masker("any")
+    masker.fields(json.dumps(arguments))
+    return masker.error(text)
+
+
+TEXTS = [
+    f"Authorization=Bearer {SECRET}",
+    f"Authorization: Basic {SECRET}",
+    f"authorization: bearer {SECRET}",
+    f"Accept: */*\r\nX-Api-Key: {SECRET}\r\nHost: a",
+    f"Cookie: theme=dark; sid={SECRET}",
+    f"pg_dump --dbname=postgresql://app:{SECRET}@host/app",
+    f"postgresql://app:a@{SECRET}@host/app",
+    f"postgresql://app:a/{SECRET}@host/app",
+    f"redis://:{SECRET}@host",
+    f"https://{SECRET}@example.com/repo.git",
+    f"host=db password='two {SECRET}' user=ann",
+    f'password = "two {SECRET}"',
+    f"Server=db;Pwd={SECRET};User Id=ann",
+    f"PGPASSWORD=a&{SECRET} psql",
+    f"options=--password={SECRET}",
+    f"mysql --password {SECRET} shop",
+    f"curl -H 'X-Auth-Token: {SECRET}' https://example.com",
+    f"https://example.com/?user[password]={SECRET}&page=2",
+    f"https://example.com/?key={SECRET}",
+    f"db:\n  password: {SECRET}\n",
+    f"<login><password>{SECRET}</password></login>",
+    json.dumps({"password": f'a "quoted" {SECRET}'}),
+    json.dumps({"body": json.dumps({"password": SECRET})}),
+    json.dumps({"tokens": ["first", SECRET]}),
+    repr({"api_key": SECRET}),
+    repr(["mysql", "--password", SECRET]),
+    repr(["mysql", f"--password=two {SECRET}"]),
+    f"sk_live_{SECRET}",
+    f"-----BEGIN PRIVATE KEY-----\n{SECRET.replace('-', '') * 3}\n-----END PRIVATE KEY-----",
+]
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_a_secret_within_a_text_is_masked_in_arguments_and_errors(text):
+    for masked in (shown({"text": text}), error_of({}, f"OSError: {text}")):
+        assert "s3cr3t" not in masked
+        assert MASK in masked
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -23,6 +74,18 @@ def shown(arguments):
         {"API_KEY": SECRET},
         {"accessToken": SECRET},
         {"stripeKey": SECRET},
+        {"secret_key": SECRET},
+        {"key": SECRET},
+        {"keys": [SECRET]},
+        {"command": ["mysql", "--password", SECRET, "shop"]},
+        {"parameters": [{"Key": "DbPassword", "Value": SECRET}]},
+        {"headers": {"Authorization": f"Token {SECRET}"}},
+        {"header": f"Authorization=Bearer {SECRET}"},
+        {"header": f"X-Api-Key: {SECRET}"},
+        {"command": f"--dbname=postgresql://app:{SECRET}@host/app"},
+        {"dsn": f"postgresql://app:{SECRET}@host/app"},
+        {"body": json.dumps({"credentials": {"a": {"b": 1}, "word": SECRET}})},
+        {"password": SECRET, "note": f"It is {SECRET}."},
         {"credentials": {"user": "ann", "word": SECRET}},
         {"args": [], "kwargs": {"accounts": [{"client-secret": [SECRET]}]}},
         {"headers": [["Authorization", SECRET]]},
@@ -40,6 +103,117 @@ def shown(arguments):
 def test_a_secret_is_masked_wherever_it_is(arguments):
     assert SECRET not in shown(arguments)
     assert MASK in shown(arguments)
+    assert error_of(arguments, f"OSError: {SECRET} is wrong") == f"OSError: {MASK} is wrong"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"rows": [{"id": n, "name": "a", "token": SECRET if n == 139 else ""} for n in range(150)]},
+        {**{f"field{n}": n for n in range(150)}, "token": SECRET},
+        {"text": f"{'x ' * 5000}token={SECRET}"},
+        {"deep": json.loads("[" * 30 + json.dumps({"token": SECRET}) + "]" * 30)},
+    ],
+    ids=["item", "field", "text", "depth"],
+)
+def test_a_secret_in_what_is_cut_is_still_masked_in_the_error(arguments):
+    assert error_of(arguments, f"OSError: {SECRET}") == f"OSError: {MASK}"
+
+
+@pytest.mark.parametrize("spell", [repr, json.dumps, quote, lambda text: repr(text.encode())])
+def test_an_escaped_secret_is_masked(spell):
+    secret = "pä ss\\'\"w0rd"
+    assert "w0rd" not in error_of({"password": secret}, f"OSError: {spell(secret)}")
+
+
+def test_a_secret_that_an_error_has_cut_short_is_masked():
+    secret = "0123456789abcdefghijklmnopqrstuvwxyzABCD"
+    assert error_of({"token": secret}, f"OSError: {secret[:32]}...") == f"OSError: {MASK}..."
+
+
+def test_only_the_secret_is_masked():
+    text = "GET /?page=2&token={0}&size=9, Authorization=Bearer {0}, f(password='{0}', user='ann')"
+    assert error_of({}, text.format(SECRET)) == text.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"key": "line"},
+        {"key": "imports/2024/books2024.csv"},
+        {"keys": ["line", "price"]},
+        {"sort_key": "price"},
+        {"cacheKey": "product:12345"},
+        {"primary_key": 1234},
+        {"token_type": "line", "max_tokens": 1234, "tokenizer": "bert", "secretary": "Ann"},
+        {"url": "https://example.com/?key=line&sort_key=price&token=&page=2"},
+        {"url": "https://example.com:8000/@ann"},
+        {"text": "shop.InvalidToken: 401 Unauthorized"},
+        {"command": ["sort", "--key", "price"]},
+        {"text": "The bearer token is an invalid token: expired. Basic plan, password=None"},
+        {"text": "jwt.InvalidTokenError: Signature has expired\nKeyError: 'price'"},
+    ],
+    ids=str,
+)
+def test_what_is_no_secret_is_shown_and_blanks_nothing(arguments):
+    assert MASK not in shown(arguments)
+    error = "ValueError: no price in line 1234"
+    assert error_of(arguments, error) == error
+
+
+def test_a_secret_that_is_a_word_is_masked_only_in_the_message():
+    error = (
+        "Traceback (most recent call last):\n"
+        '  File "/app/line.py", line 1234, in perform\n'
+        "    send(line, password=self.password)\n"
+        "OSError: the pipeline refused {0} and {1}"
+    )
+    masked = error_of({"password": "line", "pin": 1234, "pwd": "last"}, error.format("line", 1234))
+    assert masked == error.format(MASK, MASK)
+
+
+@given(
+    secret=st.text(st.characters(codec="utf-8"), min_size=1).map("s3cr3t{}".format),
+    before=st.text(),
+    after=st.text(),
+)
+def test_a_known_secret_is_masked_in_any_text(secret, before, after):
+    assert secret not in error_of({"password": secret}, before + secret + after)
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "a",
+        " ",
+        "key=",
+        "key='",
+        "token:",
+        "://a:",
+        "://a:/",
+        "\\",
+        "--key ",
+        "key=[",
+        "Bearer ",
+        "a>",
+    ],
+)
+def test_hostile_text_takes_linear_time(unit):
+    def seconds(length):
+        text = unit * (length // len(unit))
+        started = time.process_time()
+        error_of({"text": text, "token": text}, text)
+        return time.process_time() - started
+
+    assert seconds(40_000) < 24 * seconds(5000) + 0.2
+
+
+def test_many_secrets_take_linear_time():
+    tokens = [f"same-start-for-all-{n:09}" for n in range(50_000)]
+    started = time.process_time()
+    masked = error_of({"tokens": tokens}, " ".join(tokens[-3000:]))
+    assert time.process_time() - started < 5
+    assert masked == " ".join([MASK] * 3000)
 
 
 def test_ordinary_fields_stay_readable():
@@ -69,6 +243,12 @@ def test_no_page_shows_a_secret_even_where_an_error_repeats_it(visit, operator):
     assert operator.get(f"{JOBS}?arguments__contains={SECRET}").status_code == 400
 
 
+def test_the_command_masks_a_failure_s_message(db, capsys):
+    group = drained(Raise(message=f"{SECRET} was refused", extra=["a", "--password", SECRET]))
+    call_command("jobgroups", "show", str(group.pk))
+    assert f"{MASK} was refused" in " ".join(capsys.readouterr().out.split())
+
+
 def test_an_error_hides_a_url_s_secrets_but_not_source_code():
     error = f"    get(url, token=token)\nHTTPError: 401 for https://example.com/?api_key={SECRET}"
     assert Masker("any").error(error) == error.replace(SECRET, MASK)
@@ -83,3 +263,5 @@ def test_a_task_s_positional_arguments_are_masked_by_their_parameters_names(visi
     tasks = import_module("django.tasks" if django.VERSION >= (6, 0) else "django_tasks")
     job = as_job(tasks.task(sign_in), "ann", SECRET).enqueue()
     assert f'"user": "ann", "password": "{MASK}"' in visit(url_of(job)).text
+    stored = json.dumps({"args": [], "kwargs": {}, "token": "0123abcd"})
+    assert list(Masker(job.name).fields(stored)) == ["args", "kwargs"]
