@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 from asgiref.sync import sync_to_async
 
 from django_jobgroups import enqueueing, registry
+from django_jobgroups.masking.reprs import is_generated, job_repr
 
 if TYPE_CHECKING:
     from django_jobgroups.models import JobRecord
@@ -32,11 +33,14 @@ class Job:
         super().__init_subclass__(**kwargs)
         try:
             _refuse_what_would_be_lost(cls)
-            dataclass(cls, kw_only=True)
+            _keep_masked_repr(cls)
+            dataclass(cls, kw_only=True, repr=False)
             cls._definition = registry.Definition(cls)
             registry.register(cls._definition)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{cls.__name__}: {error}") from None
+
+    __repr__ = job_repr
 
     @abstractmethod
     def perform(self) -> Any:
@@ -92,6 +96,14 @@ class Job:
 
 
 RESERVED_NAMES = {"Meta", "_definition", *(name for name in vars(Job) if not name.startswith("_"))}
+
+
+def _keep_masked_repr(job_class: type[Job]) -> None:
+    """A dataclass mixin, or @dataclass on the job, would bring a repr that shows secrets."""
+    bases = job_class.__mro__[: job_class.__mro__.index(Job)]
+    methods = (vars(base).get("__repr__", job_repr) for base in bases)
+    written = (method for method in methods if method is not job_repr and not is_generated(method))
+    job_class.__repr__ = next(written, job_repr)  # type: ignore[method-assign]
 
 
 def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
