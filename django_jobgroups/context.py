@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from asgiref.sync import sync_to_async
 from django.apps import apps
 
+from django_jobgroups import registry
 from django_jobgroups.arguments import METADATA
 from django_jobgroups.exceptions import Stopping
+from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.store import groups
 from django_jobgroups.store.claim import Claim
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 class JobContext:
     """One attempt of one job."""
+
+    _secrets: Secrets | None = None
 
     def __init__(self, claim: Claim, worker_is_stopping: Callable[[], bool]) -> None:
         self._claim = claim
@@ -80,3 +84,20 @@ def current_job() -> JobContext:
 def current_claim() -> Claim | None:
     context = running_job.get()
     return context._claim if context else None
+
+
+def current_secrets() -> Secrets:
+    """Those in the running job's arguments and metadata, sought only when first asked for."""
+    context = running_job.get()
+    # A large job's arguments are fetched after its attempt has begun.
+    if context is None or context._claim.arguments is None:
+        return Secrets()
+    if context._secrets is None:
+        # Not registry.find(), which may log, and so come back here.
+        definition, secrets = registry.definitions.get(context.name), Secrets()
+        secrets.collect_stored(
+            definition.job_class if definition else None, context._claim.arguments
+        )
+        secrets.collect_stored(None, context._claim.metadata or "")
+        context._secrets = secrets
+    return context._secrets

@@ -7,7 +7,9 @@ from opentelemetry import context as otel_context
 from opentelemetry import propagate, trace
 
 from django_jobgroups import JobContext, Snooze, signals
+from django_jobgroups.context import current_secrets
 from django_jobgroups.exceptions import Stopping
+from django_jobgroups.masking.errors import masked_error
 
 __all__ = ["instrument", "uninstrument"]
 
@@ -42,7 +44,7 @@ def instrument(
         except (Snooze, Stopping) as pause:
             span.add_event("snoozed" if isinstance(pause, Snooze) else "handed back")
         except BaseException as error:
-            span.record_exception(error)
+            span.record_exception(masked_error(error, current_secrets()))
             span.set_attribute("error.type", type(error).__qualname__)
             span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
         finally:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from django_jobgroups import sentry
 from django_jobgroups.store.claim import Claim
 from django_jobgroups.store.finish import Setback, Success
 from django_jobgroups.worker.outcomes import Outcome
@@ -24,7 +25,8 @@ class ConsoleFormatter(logging.Formatter):
 
 
 def configure_logging(verbosity: int) -> None:
-    """Fill in what the project's LOGGING leaves open."""
+    """Fill in what the project's LOGGING leaves open, and mask what goes to Sentry."""
+    sentry.install()
     if verbosity != 1 or logger.level == logging.NOTSET:
         logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(verbosity, 2)])
     if not logger.hasHandlers():

@@ -10,6 +10,7 @@ from sentry_sdk.integrations.django import DjangoIntegration
 from sentry_sdk.transport import Transport
 
 from django_jobgroups import signals
+from tests.observability.leaks import Refused
 from tests.observability.manual import code_in
 
 events = []
@@ -21,14 +22,21 @@ class InMemory(Transport):
             events.append(event)
 
 
+def before_send(event, hint):
+    event.setdefault("extra", {})["is_refusal"] = isinstance(hint["exc_info"][1], Refused)
+    return event
+
+
 sentry_sdk.init(
     dsn="http://key@127.0.0.1/1",
     transport=InMemory,
+    before_send=before_send,
     release="test",
     auto_enabling_integrations=False,
     integrations=[DjangoIntegration()],
 )
-exec(code_in("Sentry"))
+if os.environ.get("RECIPE", "yes"):
+    exec(code_in("Sentry"))
 
 
 @receiver(signals.worker_stopped)

@@ -3,8 +3,10 @@
 import json
 from datetime import timedelta
 
+import pytest
+
 from django_jobgroups.models import JobRecord
-from tests.observability import troubles
+from tests.observability import leaks, troubles
 from tests.tasks import examples
 from tests.tasks.framework import tasks_setting
 
@@ -52,3 +54,38 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
     for event in events:
         assert event["transaction"].startswith("tests.")
         assert ("customer" in event["tags"]) == event["transaction"].endswith("AlwaysRaises")
+
+
+@pytest.mark.parametrize("recipe", ["yes", ""], ids=["recipe", "init only"])
+def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
+    settings.TASKS = tasks_setting()
+    leaks.Charge(api_token=leaks.SECRET).enqueue()
+    leaks.Charge(api_token=leaks.SECRET, padding="x" * 10_000).enqueue()
+    leaks.sign_in.enqueue("ann", leaks.SECRET)
+    unloadable = leaks.Charge(api_token="").enqueue().pk
+    JobRecord.objects.filter(pk=unloadable).update(
+        arguments=json.dumps({"padding": ["--password", leaks.SECRET], "api_token": leaks.SECRET})
+    )
+
+    worker = jobworker(
+        *("--burst", "--threads", 1),
+        settings={"TASKS": settings.TASKS},
+        env={
+            "TEST_JOB_MODULES": f"{__name__} tests.observability.sentry_project",
+            "REPORT": str(report := tmp_path / "events.json"),
+            "RECIPE": recipe,
+        },
+    )
+    assert worker.wait() == 0
+
+    assert leaks.SECRET not in report.read_text()
+    assert leaks.SECRET not in worker.output
+    events = json.loads(report.read_text())
+    errors = [event["exception"]["values"][-1] for event in events]
+    assert [e["type"] for e in errors] == ["Refused", "Refused", "ValueError", "InvalidArguments"]
+    assert errors[0]["value"] == "******** was refused"
+    variables = errors[0]["stacktrace"]["frames"][-1]["vars"]
+    assert variables["self"] == "Charge(api_token='********', padding='')"
+    assert variables["copied"] == ["'kept'", "'********'"]
+    assert "Trying ********" in [crumb["message"] for crumb in events[0]["breadcrumbs"]["values"]]
+    assert events[0]["extra"]["is_refusal"] is True

@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from django_jobgroups import Job, Snooze, current_job, tracing
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain, run
+from tests.observability.leaks import SECRET, Charge
 from tests.observability.manual import code_in
 from tests.testapp.jobs import Flaky, Gate, Noop, wait_at_gate
 
@@ -85,6 +86,17 @@ def test_each_attempt_is_linked_to_the_request(spans):
     assert [span.attributes["jobgroups.attempt"] for span in (first, second)] == [1, 2]
     assert (first.status.is_ok, second.status.is_ok) == (False, True)
     assert [event.attributes["exception.type"] for event in first.events] == ["ValueError"]
+
+
+def test_the_recorded_exception_is_masked(spans):
+    Charge(api_token=SECRET).enqueue()
+    drain(raise_errors=False)
+    [span] = spans.of_jobs()
+    assert SECRET not in span.to_json()
+    recorded = span.events[0].attributes
+    assert recorded["exception.type"] == "tests.observability.leaks.Refused"
+    assert recorded["exception.message"] == "******** was refused"
+    assert "in perform" in recorded["exception.stacktrace"]
 
 
 def test_new_trace_keeps_only_the_link(spans):
