@@ -103,7 +103,7 @@ def _keep_masked_repr(job_class: type[Job]) -> None:
     bases = job_class.__mro__[: job_class.__mro__.index(Job)]
     methods = (vars(base).get("__repr__", job_repr) for base in bases)
     written = (method for method in methods if method is not job_repr and not is_generated(method))
-    job_class.__repr__ = next(written, job_repr)  # type: ignore[method-assign]
+    job_class.__repr__ = next(written, job_repr)  # type: ignore[method-assign, assignment]
 
 
 def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
