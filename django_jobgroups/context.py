@@ -23,6 +23,7 @@ class JobContext:
     """One attempt of one job."""
 
     _secrets: Secrets | None = None
+    _was_told_to_stop = False
 
     def __init__(self, claim: Claim, worker_is_stopping: Callable[[], bool]) -> None:
         self._claim = claim
@@ -65,6 +66,7 @@ class JobContext:
         """Give the job up if its group was cancelled or its worker is shutting down."""
         group_id = self._claim.group_id
         if self._worker_is_stopping() or (group_id and not groups.is_active(group_id)):
+            self._was_told_to_stop = True
             raise Stopping
 
     async def araise_if_stopping(self) -> None:

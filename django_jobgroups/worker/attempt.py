@@ -204,7 +204,7 @@ class Attempt:
         """A job that has caught its interruption and returned has not done its work."""
         if self._station.timed_out:
             raise TimeIsUp
-        if getattr(self._context, "_was_told_to_stop", False):
+        if self._context._was_told_to_stop:
             raise Stopping
 
     def _keep(self, value: object) -> Success:

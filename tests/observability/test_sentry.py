@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobRecord
 from tests.observability import leaks, troubles
 from tests.tasks import examples
@@ -21,7 +22,7 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
         troubles.Succeeds(),
     ]
     twice, asynchronous, hooked, *_ = [job.enqueue().pk for job in jobs]
-    failing, hanging = int(examples.explode.enqueue().id), int(examples.hang.enqueue().id)
+    failing, hanging = (as_job(task).enqueue().pk for task in (examples.explode, examples.hang))
     unloadable = troubles.Succeeds().enqueue().pk
     JobRecord.objects.filter(pk=unloadable).update(arguments="[", attempts=9)
 
