@@ -7,7 +7,7 @@ import sys
 from django.core.management import execute_from_command_line
 
 from example_project.database import running_database
-from localdb import LocalDatabaseError
+from example_project.localdb import LocalDatabaseError
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from benchmarks.measure import Measure, Readings
 from benchmarks.measures import MEASURES
 from benchmarks.runner import Runner
 from benchmarks.trial import TrialFailed
-from localdb import Cluster
+from example_project.localdb import Cluster
 
 PACKAGES = ["django", "psycopg", "pgqueuer", "procrastinate", "django-tasks-db", "celery"]
 

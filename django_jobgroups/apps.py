@@ -3,10 +3,12 @@ from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups import log_records
+from django_jobgroups.reporting import log_records
+from django_jobgroups.worker import launch
 
 # Before any app's models load, since a project's log format may rely on the attributes.
 log_records.install()
+launch.before_apps_load()
 
 
 class JobGroupsConfig(AppConfig):
@@ -15,7 +17,7 @@ class JobGroupsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobgroups import checks, restoring  # noqa: F401
+        from django_jobgroups import checks  # noqa: F401
 
         autodiscover_modules("jobs")
         if _runs_tasks():

@@ -11,11 +11,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from psycopg import IsolationLevel
 
-from django_jobgroups import registry
 from django_jobgroups.conf import conf
+from django_jobgroups.definition import registry
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.models import JobRecord
-from django_jobgroups.schedule import Entry
+from django_jobgroups.schedule.entries import Entry
 
 PSYCOPG2_LEVELS = {
     1: "READ_COMMITTED",

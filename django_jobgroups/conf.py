@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from django_jobgroups.validation import check_delay, check_period, check_queue
+from django_jobgroups.utils.validation import check_delay, check_period, check_queue
 
 DEFAULTS: dict[str, Any] = {
     "DATABASE": "default",

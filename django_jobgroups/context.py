@@ -1,21 +1,21 @@
 """``current_job()``: what a running job knows about itself."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
-from django.apps import apps
 
-from django_jobgroups import registry
-from django_jobgroups.arguments import METADATA
+from django_jobgroups.definition import registry
+from django_jobgroups.definition.codec import METADATA
+from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.exceptions import Stopping
 from django_jobgroups.masking.secrets import Secrets
-from django_jobgroups.store import groups
-from django_jobgroups.store.claim import Claim
+from django_jobgroups.store.jobs import running
+from django_jobgroups.store.types import Claim
 
 if TYPE_CHECKING:
+    from django_jobgroups.execution.host import Host
     from django_jobgroups.models import JobGroup
 
 
@@ -25,9 +25,9 @@ class JobContext:
     _secrets: Secrets | None = None
     _was_told_to_stop = False
 
-    def __init__(self, claim: Claim, worker_is_stopping: Callable[[], bool]) -> None:
+    def __init__(self, claim: Claim, host: "Host") -> None:
         self._claim = claim
-        self._worker_is_stopping = worker_is_stopping
+        self._host = host
 
     def __str__(self) -> str:
         return f"Job {self.id} {self.name!r} (attempt {self.attempt})"
@@ -52,10 +52,10 @@ class JobContext:
     @cached_property
     def group(self) -> "JobGroup | None":
         """The job's group or, for a completion or cancellation job, the group that ended."""
-        if self.group_id is None:
-            return None
-        group: JobGroup = apps.get_model("django_jobgroups.JobGroup").objects.get(pk=self.group_id)
-        return group
+        from django_jobgroups.models import JobGroup  # This module loads before the apps do.
+
+        row = self._host.ask(running.group_row, self._claim) if self.group_id else None
+        return JobGroup.from_row(row) if row else None
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -64,13 +64,17 @@ class JobContext:
 
     def raise_if_stopping(self) -> None:
         """Give the job up if its group was cancelled or its worker is shutting down."""
-        group_id = self._claim.group_id
-        if self._worker_is_stopping() or (group_id and not groups.is_active(group_id)):
+        claim, host = self._claim, self._host
+        if host.is_stopping() or (claim.group_id and host.group_is_cancelled(claim)):
             self._was_told_to_stop = True
             raise Stopping
 
     async def araise_if_stopping(self) -> None:
         await sync_to_async(self.raise_if_stopping)()
+
+    def _make_current(self) -> None:
+        running_job.set(self)
+        enqueuing_job.set(self._claim)
 
 
 running_job: ContextVar[JobContext | None] = ContextVar("running_job", default=None)
@@ -81,11 +85,6 @@ def current_job() -> JobContext:
     if context := running_job.get():
         return context
     raise LookupError("current_job() was called outside a job.")
-
-
-def current_claim() -> Claim | None:
-    context = running_job.get()
-    return context._claim if context else None
 
 
 def current_secrets() -> Secrets:

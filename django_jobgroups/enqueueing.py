@@ -2,31 +2,33 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
-from django.apps import apps
 from django.conf import settings
 from django.utils import timezone
 
-from django_jobgroups import signals, validation, wrapping
-from django_jobgroups.arguments import MAX_BYTES, METADATA
-from django_jobgroups.awaiting import resolve
-from django_jobgroups.context import current_claim
+from django_jobgroups import signals
+from django_jobgroups.definition.codec import MAX_BYTES, METADATA
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.store import database
-from django_jobgroups.store import enqueue as store
-from django_jobgroups.store.enqueue import Draft, Placement
+from django_jobgroups.store.jobs import inserting
+from django_jobgroups.store.types import Claim, Draft, Placement
+from django_jobgroups.utils import validation, wrapping
+from django_jobgroups.utils.awaiting import resolve
 
 if TYPE_CHECKING:
     from django_jobgroups.job import Job
-    from django_jobgroups.models import JobRecord
 
 T = TypeVar("T")
 
 CHUNK_JOBS = 2000
 CHUNK_CHARACTERS = 4_000_000
+
+# The job that is running here, which may add to groups that are closed to others.
+enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
 
 
 class EnqueueOptions(TypedDict, total=False):
@@ -42,7 +44,8 @@ def enqueue(
     *,
     unique_key: str | None = None,
     **options: Unpack[EnqueueOptions],
-) -> "JobRecord":
+) -> dict[str, Any]:
+    """Return the row of the new job, or of the one that waits with the same key."""
     if unique_key is not None:
         if group_id:
             raise ValueError("unique_key is refused for a group's members.")
@@ -51,15 +54,13 @@ def enqueue(
 
     def write(draft: Draft) -> dict[str, Any]:
         if group_id:
-            return store.insert_member(draft, placement, group_id, current_claim())
-        return store.insert(draft, placement, unique_key, job._definition.options.names)
+            return inserting.insert_member(draft, placement, group_id, enqueuing_job.get())
+        return inserting.insert(draft, placement, unique_key, job._definition.options.names)
 
     row = submit(job, placement, write)
-    is_new = row.pop("is_new")
-    record: JobRecord = apps.get_model("django_jobgroups.JobRecord").from_row(row)
-    if is_new:
+    if row["is_new"]:
         announce([job])
-    return record
+    return row
 
 
 def enqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
@@ -74,7 +75,7 @@ async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptio
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
     placement = place(options)
     with database.atomic():
-        writer = store.BulkWriter(placement, group_id, current_claim())
+        writer = inserting.BulkWriter(placement, group_id, enqueuing_job.get())
         for chunk, drafts in _chunks(jobs, placement):
             writer.write(drafts)
             announce(chunk)
@@ -109,17 +110,17 @@ def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
 
     metadata: dict[str, Any] = {}
     wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
-    entered: list[wrapping.Wrapper] = []
+    entered = wrapping.Wrappers()
     # A wrapper that raises after its yield must take the row back.
     with database.atomic() if wrappers and write is not keep else nullcontext():
         try:
             for wrapper in wrappers:
-                wrapping.enter(entered, wrapper)
+                entered.enter(wrapper)
             written = write(_draft(job, placement, metadata))
         except BaseException as error:
-            wrapping.unwind(entered, error)
+            entered.unwind(error)
             raise
-        if (late_error := wrapping.unwind(entered, None)) is not None:
+        if (late_error := entered.unwind(None)) is not None:
             raise late_error
     return written
 

@@ -1,7 +1,6 @@
 from datetime import timedelta
-from typing import Any
 
-from django_jobgroups.validation import check_delay
+from django_jobgroups.utils.validation import check_delay
 
 
 class InvalidArguments(ValueError):
@@ -47,8 +46,3 @@ class JobTimeout(Exception):
 
 class Stopping(BaseException):
     """Unwinds a job that is to be handed back; ``except Exception`` must not catch it."""
-
-
-def exc_info(error: BaseException) -> tuple[type[BaseException], BaseException, Any]:
-    """For logging, which drops an exception that is false, as one with a length of zero is."""
-    return type(error), error, error.__traceback__

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from asgiref.sync import sync_to_async
 
-from django_jobgroups import enqueueing, registry
+from django_jobgroups import enqueueing
+from django_jobgroups.definition import registry
 from django_jobgroups.masking.reprs import is_generated, job_repr
 
 if TYPE_CHECKING:
     from django_jobgroups.models import JobRecord
+
 
 DAY = 24 * 3600
 
@@ -60,9 +62,12 @@ class Job:
         unique_key: str | None = None,
     ) -> "JobRecord":
         """Store the job, as part of the caller's transaction."""
-        return enqueueing.enqueue(
+        from django_jobgroups.models import JobRecord  # This module loads before the apps do.
+
+        row = enqueueing.enqueue(
             self, queue=queue, priority=priority, run_after=run_after, unique_key=unique_key
         )
+        return JobRecord.from_row(row)
 
     async def aenqueue(
         self,

@@ -1,19 +1,17 @@
 """Django signals for all jobs, groups and workers."""
 
 import inspect
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any, TypeVar
 
 from django.dispatch import Signal
 
-from django_jobgroups.awaiting import resolve
-from django_jobgroups.transactions import CAUGHT_ERROR, Containment, TransactionLost
-from django_jobgroups.wrapping import Wrapper, enter, unwind
-
-logger = logging.getLogger("django_jobgroups")
+from django_jobgroups import compat
+from django_jobgroups.utils.awaiting import resolve
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
+from django_jobgroups.utils.wrapping import Wrapper, Wrappers
 
 Receiver = TypeVar("Receiver", bound=Callable[..., Any])
 
@@ -22,7 +20,7 @@ class LifecycleSignal(Signal):
     def notify(self, sender: type, **named: Any) -> list[Wrapper]:
         """Send, logging whatever receivers raise, and return the wrappers among them."""
         responses = []
-        for receiver in chain(*self._live_receivers(sender)) if self.receivers else ():
+        for receiver in compat.live_receivers(self, sender):
             try:
                 with Containment() as containment:
                     responses.append(
@@ -58,18 +56,18 @@ class StepSignal(LifecycleSignal):
     @contextmanager
     def wrapping(self, sender: type, **named: Any) -> Iterator[None]:
         """Send, and run the block inside the wrappers. No receiver can keep it from running."""
-        entered: list[Wrapper] = []
+        entered = Wrappers()
         for wrapper in self.notify(sender, **named):
             try:
-                enter(entered, wrapper)
+                entered.enter(wrapper)
             except BaseException:
                 logger.exception("%r raised before its yield.", wrapper)
         try:
             yield
         except BaseException as error:
-            unwind(entered, error)
+            entered.unwind(error)
             raise
-        unwind(entered, None)
+        entered.unwind(None)
 
 
 def _wrappers_among(responses: list[tuple[Any, Any]]) -> list[Wrapper]:

@@ -5,24 +5,25 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from django import db
-from django.db.backends.base.base import BaseDatabaseWrapper
 from django.test import TestCase
 
-from django_jobgroups import registry
-from django_jobgroups.exceptions import Snooze
+from django_jobgroups import compat
+from django_jobgroups.claiming.fairness import Fairness
+from django_jobgroups.definition import registry
+from django_jobgroups.execution.attempt import run_on_this_thread
+from django_jobgroups.execution.completer import complete
+from django_jobgroups.execution.host import Host
+from django_jobgroups.execution.lifecycle import Ending
+from django_jobgroups.execution.outcomes import Failed, Postponed, Retry, Snoozed
+from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.job import Job
 from django_jobgroups.models import JobRecord, Result
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store import claim as store
-from django_jobgroups.store import ledger, promote
-from django_jobgroups.store.claim import Claim, Lane
-from django_jobgroups.store.finish import Setback
-from django_jobgroups.validation import MAX_DELAY
-from django_jobgroups.worker import outcomes
-from django_jobgroups.worker.attempt import Attempt
-from django_jobgroups.worker.board import Board
-from django_jobgroups.worker.station import Station
-from django_jobgroups.worker.turns import Turns
+from django_jobgroups.models.settling import settle_fully
+from django_jobgroups.store import sessions
+from django_jobgroups.store.groups import ledger
+from django_jobgroups.store.jobs import claiming, promoting
+from django_jobgroups.store.types import UNGROUPED, WAITING_STATES, Claim, Lane
+from django_jobgroups.utils.validation import MAX_DELAY
 
 if TYPE_CHECKING:
     from django.tasks import Task
@@ -34,6 +35,8 @@ J = TypeVar("J", bound=Job)
 # A job that always snoozes, or always schedules a successor, would never let a test end.
 MAX_REPEATS = 1000
 
+ERRORS = (Retry, Failed, Postponed)
+
 
 def drain(raise_errors: bool = True, include_scheduled: bool = False) -> int:
     """Run every runnable job in this thread, follow-ups included, and return how many ran.
@@ -41,14 +44,15 @@ def drain(raise_errors: bool = True, include_scheduled: bool = False) -> int:
     With ``raise_errors``, a job's error is recorded and then raised here. With
     ``include_scheduled``, later jobs and retries run too, in order of time and without waiting.
     """
-    turns, count = Turns(), 0
+    fairness, count = Fairness(), 0
     generation = newest_id = 0
-    while claim := _next_claim(turns, include_scheduled):
+    while claim := _next_claim(fairness, include_scheduled):
         if include_scheduled and claim.id > newest_id:
             generation, newest_id = generation + 1, JobRecord.objects.only("pk").latest("pk").pk
-        error, _ = _run_claim(claim)
+        outcome, error = _run_claim(claim)
         count += 1
-        if error is not None and (raise_errors or isinstance(error, KeyboardInterrupt)):
+        is_raised = raise_errors or isinstance(error, KeyboardInterrupt)
+        if error is not None and is_raised and isinstance(outcome, ERRORS):
             raise error
         if max(generation, claim.token // 2) > MAX_REPEATS:
             raise RuntimeError(f"The job {claim.name!r} comes back without end.")
@@ -71,7 +75,7 @@ def enqueued(job_class: Any) -> list[Any]:
     names = [
         n for n, known in registry.definitions.items() if issubclass(known.job_class, job_class)
     ]
-    waiting = JobRecord.objects.filter(name__in=names, state__in=["ready", "held", "scheduled"])
+    waiting = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
     return [
         registry.definitions[name].arguments.load(arguments)
         for name, arguments in waiting.order_by("pk").values_list("name", "arguments")
@@ -84,47 +88,46 @@ def run(job: Job) -> Any:
     Return the result of a ``keep_result`` job. The job does not stay in the queue.
     """
     record = job.enqueue()
-    lane = Lane(record.queue, record.priority, store.UNGROUPED, record.pk, record.name)
-    [claim] = store.claim([(lane, 1)], None, quarantined=False)
-    error, outcome = _run_claim(claim)
+    lane = Lane(record.queue, record.priority, UNGROUPED, record.pk, record.name)
+    [claim] = claiming.claim([(lane, 1)], None, quarantined=False)
+    outcome, error = _run_claim(claim)
     record.delete()
-    if error is not None:
+    # Returning from a snooze would pass for a success.
+    if error is not None and isinstance(outcome, (*ERRORS, Snoozed)):
         raise error
-    if isinstance(outcome, Setback) and outcome.delay is not None:
-        raise Snooze(outcome.delay)  # Returning would pass for a success.
     result = Result.objects.filter(pk=record.pk).first()
     return result.load() if result else None
 
 
-def _next_claim(turns: Turns, include_scheduled: bool) -> Claim | None:
+def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
     while True:
-        while promote.promote()[0]:
+        while promoting.promote()[0]:
             pass
         _settle_all()
         for quarantined in (False, True):
-            turns.replace(store.survey(None, quarantined=quarantined))
-            while lane := next(turns.upcoming(), None):
-                claims = store.claim([(lane, 1)], None, quarantined=quarantined)
-                turns.served(lane, is_empty=not claims)
+            fairness.replace(claiming.survey(None, quarantined=quarantined))
+            while lane := next(fairness.upcoming(), None):
+                claims = claiming.claim([(lane, 1)], None, quarantined=quarantined)
+                fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
-        if not (include_scheduled and promote.promote(ahead=2 * MAX_DELAY, size=1)[0]):
+        if not (include_scheduled and promoting.promote(ahead=2 * MAX_DELAY, size=1)[0]):
             return None
 
 
-def _run_claim(claim: Claim) -> tuple[BaseException | None, outcomes.Outcome]:
-    attempt = Attempt(claim, Station(Board(threads=1), slot=0))
+def _run_claim(claim: Claim) -> Ending:
     with _as_if_committed():
-        outcome = attempt.run()
-        outcomes.record([(claim, outcome)])
+        host = Host()
+        outcome, error = run_on_this_thread(claim, ThreadRunner(host))
+        sessions.set_access(host.access)
+        complete([(claim, outcome)])
     _settle_all()
-    return attempt.error, outcome
+    return outcome, error
 
 
 def _settle_all() -> None:
     with _as_if_committed():
-        while settle(ledger.unsettled()).unfinished:
-            pass
+        settle_fully(ledger.unsettled())
 
 
 @contextmanager
@@ -133,13 +136,10 @@ def _as_if_committed() -> Iterator[None]:
     with ExitStack() as stack:
         for connection in db.connections.all(initialized_only=True):
             if connection.in_atomic_block:
-                stack.callback(_forget_callbacks, connection, len(connection.run_on_commit))
+                # Otherwise a test that captures them itself, or does commit, would run them again.
+                count = compat.count_commit_callbacks(connection)
+                stack.callback(compat.drop_commit_callbacks, connection, keep=count)
                 stack.enter_context(
                     TestCase.captureOnCommitCallbacks(using=connection.alias, execute=True)
                 )
         yield
-
-
-def _forget_callbacks(connection: BaseDatabaseWrapper, start: int) -> None:
-    # Otherwise a test that captures callbacks itself, or does commit, would run them again.
-    del connection.run_on_commit[start:]

@@ -7,7 +7,7 @@ from typing import Any
 
 import environ
 
-import localdb
+from example_project import localdb
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 

@@ -6,7 +6,7 @@ from django.conf import settings as django_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-import localdb
+from example_project import localdb
 from tests.support.processes import Manage
 
 hypothesis_settings.register_profile(

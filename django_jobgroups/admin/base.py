@@ -18,8 +18,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
-from django_jobgroups.monitoring.wording import is_id
-from django_jobgroups.validation import storable
+from django_jobgroups.monitoring.formatting import is_id
+from django_jobgroups.utils.validation import storable
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]

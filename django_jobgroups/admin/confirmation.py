@@ -14,7 +14,8 @@ from django.utils.translation import gettext as _
 from django_jobgroups.admin.consequences import Question
 from django_jobgroups.admin.evidence import Evidence
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import database, rechecking
+from django_jobgroups.store import database
+from django_jobgroups.store.reports import rechecking
 
 SELECTION_FIELDS = (ACTION_CHECKBOX_NAME, "select_across", "error_type")
 

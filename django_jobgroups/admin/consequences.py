@@ -16,7 +16,7 @@ from django_jobgroups.admin.evidence import Extent
 from django_jobgroups.models import JobGroup, JobRecord, Result
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.models.job import JobRecordQuerySet
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.pipeline import loss_by_cancelling
 
 RELATED_ROWS_LISTED = 200
@@ -44,15 +44,15 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
     template = ngettext(
         "%s waiting job will be discarded.", "%s waiting jobs will be discarded.", chosen.waiting
     )
-    consequences = [template % wording.number(chosen.waiting)]
+    consequences = [template % formatting.number(chosen.waiting)]
     if stages := len(later.group_ids):
         template = ngettext(
             "%(stages)s later stage will be cancelled too, which discards %(jobs)s more.",
             "%(stages)s later stages will be cancelled too, which discards %(jobs)s more.",
             stages,
         )
-        jobs = wording.jobs(later.waiting)
-        consequences.append(template % {"stages": wording.number(stages), "jobs": jobs})
+        jobs = formatting.jobs(later.waiting)
+        consequences.append(template % {"stages": formatting.number(stages), "jobs": jobs})
     consequences.append(_("Running jobs finish but are not retried, and failed ones stay."))
     return Question(
         title=_("Cancel %s?") % _names(ids),
@@ -60,7 +60,8 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
         extent=Extent(
             chosen_groups=ids,
             ending_groups={*chosen.group_ids, *later.group_ids},
-            waiting_jobs=chosen.waiting + later.waiting,
+            waiting_jobs=chosen.waiting,
+            counts={"jobs of later stages": later.waiting},
             running_jobs={*chosen.running_ids, *later.running_ids},
         ),
         waiver=_("Also discard any jobs and later stages that are added meanwhile"),
@@ -73,7 +74,7 @@ def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
     if error_type is not None:
         failures = failures.filter(error_type=error_type)
     count = failures.count()
-    consequences = [_("%s will be discarded.") % wording.failed_jobs(count)]
+    consequences = [_("%s will be discarded.") % formatting.failed_jobs(count)]
     if error_type:
         consequences.append(_("Only those that raised %s are affected.") % error_type)
     consequences.append(_("A group that nothing else holds then completes without them."))
@@ -95,18 +96,21 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
         return Question(title=title, refusals=[error.args[0]])
 
     failed, results = _failures(groups).count(), Result.objects.filter(group__in=groups).count()
-    consequences = [_("%s will be discarded.") % wording.failed_jobs(failed)]
+    consequences = [_("%s will be discarded.") % formatting.failed_jobs(failed)]
     if results:
         template = ngettext(
             "%s kept result will be deleted.", "%s kept results will be deleted.", results
         )
-        consequences.append(template % wording.number(results))
+        consequences.append(template % formatting.number(results))
     dependants: Any = NestedObjects(using=groups.db, origin=groups)
     dependants.collect(groups.filter(_referred_to_by_other_apps()))
     related = []
     for model, objects in dependants.model_objs.items():
         if model._meta.app_label != JobGroup._meta.app_label:
-            words = {"name": model._meta.verbose_name_plural, "count": wording.number(len(objects))}
+            words = {
+                "name": model._meta.verbose_name_plural,
+                "count": formatting.number(len(objects)),
+            }
             consequences.append(_("Related %(name)s will be deleted too: %(count)s.") % words)
             related += [f"{model._meta.label} {obj.pk}" for obj in objects]
     return Question(
@@ -125,16 +129,16 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
 def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
     counts = dict(jobs.order_by().values_list("state").annotate(jobs=Count("*")))
     running = counts.pop(JobRecord.State.RUNNING, 0)
-    title = _("Delete %s?") % wording.jobs(sum(counts.values()))
+    title = _("Delete %s?") % formatting.jobs(sum(counts.values()))
     spared = ngettext(
         "%s job is running and cannot be deleted.",
         "%s jobs are running and cannot be deleted.",
         running,
-    ) % wording.number(running)
+    ) % formatting.number(running)
     if not counts:
         return Question(title=title, futility=spared if running else _("No such job is left."))
     by_state = ", ".join(
-        f"{wording.number(counts[state])} {state.label}"
+        f"{formatting.number(counts[state])} {state.label}"
         for state in JobRecord.State
         if state in counts
     )
@@ -156,8 +160,8 @@ def _ids(groups: JobGroupQuerySet) -> set[int]:
 
 
 def _names(ids: set[int]) -> str:
-    first = JobGroup.objects.filter(pk__in=sorted(ids)[: wording.NAMES_SHOWN]).order_by("pk")
-    return wording.some_of([f"“{group}”" for group in first], len(ids)) or wording.groups(0)
+    first = JobGroup.objects.filter(pk__in=sorted(ids)[: formatting.NAMES_SHOWN]).order_by("pk")
+    return formatting.some_of([f"“{group}”" for group in first], len(ids)) or formatting.groups(0)
 
 
 def _digests(rows: list[str]) -> set[int]:
@@ -184,7 +188,7 @@ def _referred_to_by_other_apps() -> Q:
 def _refusals(dependants: Any, request: HttpRequest, site: AdminSite) -> Iterator[str]:
     if dependants.protected:
         names = sorted(f"{obj._meta.verbose_name} “{obj}”" for obj in dependants.protected)
-        yield _("Protected by %s.") % wording.some_of(names)
+        yield _("Protected by %s.") % formatting.some_of(names)
     for model, objects in dependants.model_objs.items():
         if model is not JobGroup and site.is_registered(model):
             may_delete = site.get_model_admin(model).has_delete_permission

@@ -10,8 +10,8 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from django_jobgroups.models import Progress
-from django_jobgroups.monitoring import wording
-from django_jobgroups.monitoring.status import Standing
+from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring.status import Snapshot
 
 # In percent. One failure in a million must still be seen.
 MIN_WIDTH = 1.5
@@ -23,7 +23,7 @@ def badge(value: str, label: object) -> SafeString:
 
 def relative(moment: datetime, now: datetime) -> SafeString:
     seconds = (moment - now).total_seconds()
-    text = (_("in %s") if seconds > 0 else _("%s ago")) % wording.duration(abs(seconds))
+    text = (_("in %s") if seconds > 0 else _("%s ago")) % formatting.duration(abs(seconds))
     local = timezone.localtime(moment) if timezone.is_aware(moment) else moment
     return format_html('<span title="{}">{}</span>', localize(local), text)
 
@@ -51,7 +51,7 @@ def progress_bar(progress: Progress) -> SafeString:
         share = 100 * width / sum(widths.values())
         rectangles.append((part, f"{start:.2f}", f"{share:.2f}"))
         start += share
-    legend = [(part, parts[part][1] % wording.number(parts[part][0])) for part in widths]
+    legend = [(part, parts[part][1] % formatting.number(parts[part][0])) for part in widths]
     return format_html(
         '<div class="jg-progress"><svg role="progressbar" aria-label="{}" aria-valuenow="{}">{}'
         '</svg><div class="jg-legend">{}</div></div>',
@@ -64,21 +64,21 @@ def progress_bar(progress: Progress) -> SafeString:
 
 @dataclass(frozen=True)
 class GroupDisplay:
-    standing: Standing
+    snapshot: Snapshot
 
     @property
     def badge(self) -> SafeString:
-        return badge(self.standing.status.value, self.standing.status.label)
+        return badge(self.snapshot.status.value, self.snapshot.status.label)
 
     @property
     def bar(self) -> SafeString:
-        return progress_bar(self.standing.progress)
+        return progress_bar(self.snapshot.progress)
 
     @property
     def rate(self) -> str:
-        return wording.rate(self.standing.rate) if self.standing.rate else ""
+        return formatting.rate(self.snapshot.rate) if self.snapshot.rate else ""
 
     @property
     def time_left(self) -> str:
-        seconds = self.standing.seconds_left
-        return "" if seconds is None else wording.duration(seconds)
+        seconds = self.snapshot.seconds_left
+        return "" if seconds is None else formatting.duration(seconds)

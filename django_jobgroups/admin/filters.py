@@ -11,10 +11,10 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.status import Status, having_failures, having_status
-from django_jobgroups.monitoring.wording import is_id
-from django_jobgroups.store import census
-from django_jobgroups.validation import storable
+from django_jobgroups.store.reports import queue_counts
+from django_jobgroups.utils.validation import storable
 
 Choices = Iterable[tuple[str, Any]]
 
@@ -28,7 +28,7 @@ def queues_and_names(request: HttpRequest) -> list[tuple[str, str]]:
     """Looked up once for each request, whose filters and search all need them."""
     known = vars(request)
     if "_jobgroups_in_use" not in known:
-        known["_jobgroups_in_use"] = census.queues_and_names()
+        known["_jobgroups_in_use"] = queue_counts.queues_and_names()
     return list(known["_jobgroups_in_use"])
 
 

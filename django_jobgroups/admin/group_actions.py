@@ -17,9 +17,9 @@ from django_jobgroups.admin import consequences
 from django_jobgroups.admin.base import OperatorAdmin, object_id_in
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
-from django_jobgroups.monitoring import steering, wording
-from django_jobgroups.monitoring.steering import Outcome
-from django_jobgroups.validation import storable
+from django_jobgroups.monitoring import formatting, group_actions
+from django_jobgroups.monitoring.group_actions import ActionResult
+from django_jobgroups.utils.validation import storable
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
@@ -45,25 +45,25 @@ class GroupActions(OperatorAdmin):
 
     @admin.action(permissions=["block"], description=gettext_lazy("Block selected groups"))
     def block(self, request: HttpRequest, queryset: Any) -> None:
-        self._steer(request, self._chosen(request, queryset), steering.block)
+        self._apply(request, self._chosen(request, queryset), group_actions.block)
 
     @admin.action(permissions=["unblock"], description=gettext_lazy("Unblock selected groups"))
     def unblock(self, request: HttpRequest, queryset: Any) -> None:
-        self._steer(request, self._chosen(request, queryset), steering.unblock)
+        self._apply(request, self._chosen(request, queryset), group_actions.unblock)
 
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
         reason = request.POST.get("reason", "").strip()[:MAX_REASON_LENGTH]
         reason = reason or _("By %s, in the admin.") % request.user.get_username()
-        order = partial(steering.cancel, reason=reason)
+        order = partial(group_actions.cancel, reason=reason)
         if not groups.filter(state=JobGroup.State.ACTIVE).exists():
             # Only to say that they are over.
-            self._steer(request, groups.exclude(state=JobGroup.State.ACTIVE), order)
+            self._apply(request, groups.exclude(state=JobGroup.State.ACTIVE), order)
             return None
 
         def cancel(shown: JobGroupQuerySet, _jobs: Q) -> None:
-            self._steer(request, shown, order)
+            self._apply(request, shown, order)
 
         return self.confirm(request, "cancel", groups, consequences.of_cancelling, cancel)
 
@@ -72,8 +72,8 @@ class GroupActions(OperatorAdmin):
         description=gettext_lazy("Retry failed jobs of selected groups"),
     )
     def retry_failed(self, request: HttpRequest, queryset: Any) -> None:
-        retry = partial(steering.retry_failed, error_type=_error_type(request))
-        self._steer(request, self._chosen(request, queryset), retry)
+        retry = partial(group_actions.retry_failed, error_type=_error_type(request))
+        self._apply(request, self._chosen(request, queryset), retry)
 
     @admin.action(
         permissions=["discard_failed"],
@@ -83,8 +83,8 @@ class GroupActions(OperatorAdmin):
         groups, error_type = self._chosen(request, queryset), _error_type(request)
 
         def discard(shown: JobGroupQuerySet, jobs: Q) -> None:
-            order = partial(steering.discard_failed, error_type=error_type, only=jobs)
-            self._steer(request, shown, order)
+            order = partial(group_actions.discard_failed, error_type=error_type, only=jobs)
+            self._apply(request, shown, order)
 
         describe = partial(consequences.of_discarding, error_type=error_type)
         return self.confirm(request, "discard_failed", groups, describe, discard)
@@ -103,8 +103,12 @@ class GroupActions(OperatorAdmin):
         except (ProtectedError, RestrictedError) as error:
             self.message_user(request, error.args[0], messages.ERROR)
         else:
-            self.write_bulk_history(request, sample, wording.groups(count), _("Deleted."), DELETION)
-            self.message_user(request, _("Deleted %s.") % wording.groups(count), messages.SUCCESS)
+            self.write_bulk_history(
+                request, sample, formatting.groups(count), _("Deleted."), DELETION
+            )
+            self.message_user(
+                request, _("Deleted %s.") % formatting.groups(count), messages.SUCCESS
+            )
 
     def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
         """A ticked group stays chosen if it has left the list's filter since, as by ending."""
@@ -116,11 +120,14 @@ class GroupActions(OperatorAdmin):
         chosen: JobGroupQuerySet = queryset
         return chosen
 
-    def _steer(
-        self, request: HttpRequest, groups: JobGroupQuerySet, order: Callable[[JobGroup], Outcome]
+    def _apply(
+        self,
+        request: HttpRequest,
+        groups: JobGroupQuerySet,
+        order: Callable[[JobGroup], ActionResult],
     ) -> None:
-        done: list[Outcome] = []
-        idle: list[Outcome] = []
+        done: list[ActionResult] = []
+        idle: list[ActionResult] = []
         # Later stages first, or cancelling an earlier one would get to them before the order does.
         for group in groups.order_by("-pk"):
             outcome = order(group)
@@ -130,14 +137,16 @@ class GroupActions(OperatorAdmin):
         self._report(request, done, messages.SUCCESS, _("The same was done to %s more."))
         self._report(request, idle, messages.WARNING, _("There was nothing to do for %s more."))
 
-    def _report(self, request: HttpRequest, outcomes: list[Outcome], level: int, rest: str) -> None:
+    def _report(
+        self, request: HttpRequest, outcomes: list[ActionResult], level: int, rest: str
+    ) -> None:
         for _changed, message, successor in outcomes[:MESSAGES_SHOWN]:
             if successor:
                 link = self.url("change", successor.pk)
                 message = format_html('{} <a href="{}">{}</a>', message, link, _("Open it"))
             self.message_user(request, message, level)
         if more := len(outcomes[MESSAGES_SHOWN:]):
-            self.message_user(request, rest % wording.number(more), level)
+            self.message_user(request, rest % formatting.number(more), level)
 
 
 def _error_type(request: HttpRequest) -> str | None:

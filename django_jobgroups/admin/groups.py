@@ -13,13 +13,13 @@ from django_jobgroups.admin.filters import StatusFilter
 from django_jobgroups.admin.group_actions import GroupActions
 from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.explanation import explain
 from django_jobgroups.monitoring.failures import failures_by_kind
+from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.pipeline import pipeline_of
-from django_jobgroups.monitoring.status import Standing, standings
-from django_jobgroups.monitoring.wording import is_id
-from django_jobgroups.validation import storable
+from django_jobgroups.monitoring.status import Snapshot, snapshots
+from django_jobgroups.utils.validation import storable
 
 RUNNING_SHOWN = 20
 
@@ -29,11 +29,11 @@ class GroupList(ChangeList):
         """Find the page's groups first, so that no progress is summed for the pages before it."""
         super().get_results(request)
         ids = list(self.result_list.values_list("pk", flat=True))
-        found = standings(JobGroup.objects.filter(pk__in=ids))
-        found.sort(key=lambda standing: ids.index(standing.group.pk))
-        for standing in found:
-            vars(standing.group)["display"] = GroupDisplay(standing)
-        self.result_list = [standing.group for standing in found]
+        found = snapshots(JobGroup.objects.filter(pk__in=ids))
+        found.sort(key=lambda snapshot: ids.index(snapshot.group.pk))
+        for snapshot in found:
+            vars(snapshot.group)["display"] = GroupDisplay(snapshot)
+        self.result_list = [snapshot.group for snapshot in found]
         # By id, since a group may leave the filter or the page while it is watched.
         self.refresh_query = f"?id__in={','.join(map(str, ids))}" if ids else ""
 
@@ -82,35 +82,35 @@ class JobGroupAdmin(GroupActions):
 
     @admin.display(description=_("created"), ordering="created_at")
     def created(self, group: Any) -> str:
-        return live(f"age-{group.pk}", relative(group.created_at, group.display.standing.read_at))
+        return live(f"age-{group.pk}", relative(group.created_at, group.display.snapshot.read_at))
 
     def detail_context(self, request: HttpRequest, obj: JobGroup) -> dict[str, Any]:
         pipeline = pipeline_of(obj)
-        standing = next((s.standing for s in pipeline.steps if s.standing.group == obj), None)
-        if standing is None:
+        snapshot = next((s.snapshot for s in pipeline.steps if s.snapshot.group == obj), None)
+        if snapshot is None:
             raise Http404(self.missing_message())
         failures = failures_by_kind(obj)
-        unlisted = standing.progress.failed - sum(kind.jobs for kind in failures)
+        unlisted = snapshot.progress.failed - sum(kind.jobs for kind in failures)
         return {
-            "group": standing.group,
-            "progress": standing.progress,
-            "display": GroupDisplay(standing),
-            "explanation": explain(standing),
-            "buttons": self._buttons(request, standing),
+            "group": snapshot.group,
+            "progress": snapshot.progress,
+            "display": GroupDisplay(snapshot),
+            "explanation": explain(snapshot),
+            "buttons": self._buttons(request, snapshot),
             "pipeline": pipeline,
             "columns": [
-                [(step, GroupDisplay(step.standing)) for step in column]
+                [(step, GroupDisplay(step.snapshot)) for step in column]
                 for column in pipeline.columns
             ],
-            "failures": [(kind, wording.number(kind.jobs)) for kind in failures],
-            "unlisted_failures": wording.failed_jobs(unlisted) if unlisted > 0 else "",
+            "failures": [(kind, formatting.number(kind.jobs)) for kind in failures],
+            "unlisted_failures": formatting.failed_jobs(unlisted) if unlisted > 0 else "",
             "may_view_jobs": self.may(request, "view", JobRecord),
             **running_jobs(JobRecord.objects.filter(group=obj), RUNNING_SHOWN),
             **_callbacks(obj),
         }
 
-    def _buttons(self, request: HttpRequest, standing: Standing) -> list[tuple[str, Any]]:
-        group, has_failures = standing.group, standing.progress.failed > 0
+    def _buttons(self, request: HttpRequest, snapshot: Snapshot) -> list[tuple[str, Any]]:
+        group, has_failures = snapshot.group, snapshot.progress.failed > 0
         is_active = group.state == JobGroup.State.ACTIVE
         buttons = [
             ("unblock", _("Unblock"), is_active and group.blocked),

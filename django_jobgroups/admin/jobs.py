@@ -14,17 +14,18 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_jobgroups import registry
+from django_jobgroups import compat
 from django_jobgroups.admin import consequences, filters
 from django_jobgroups.admin.base import OperatorAdmin
 from django_jobgroups.admin.display import badge, relative
+from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.failures import if_small
+from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.masking import Masker
-from django_jobgroups.monitoring.wording import is_id
-from django_jobgroups.store import listing
-from django_jobgroups.validation import storable
+from django_jobgroups.store.reports import listing
+from django_jobgroups.utils.validation import storable
 
 MAX_LISTED = 5000
 MAX_PREVIEW_BYTES = 1000
@@ -47,7 +48,7 @@ class JobList(ChangeList):
         ids = listing.newest(matching.as_selection(), MAX_LISTED + 1) if is_shown else []
         self.is_cut_short = len(ids) > MAX_LISTED
 
-        self.queryset = _Ids(ids[:MAX_LISTED])
+        self.queryset = compat.PageableIds(ids[:MAX_LISTED])
         super().get_results(request)
         self.queryset = matching
         self.result_list = (
@@ -60,13 +61,6 @@ class JobList(ChangeList):
                 group_name=Subquery(JobGroup.objects.filter(pk=OuterRef("group")).values("name")),
             )
         )
-
-
-class _Ids(list[int]):
-    """Stands in for a queryset while the list is paginated."""
-
-    def _clone(self) -> "_Ids":
-        return self
 
 
 class JobRecordAdmin(OperatorAdmin):
@@ -177,8 +171,8 @@ class JobRecordAdmin(OperatorAdmin):
             note = _("The jobs of a group that has ended run in a new group of the same name.")
             self.message_user(request, note, messages.WARNING)
         failed.retry()
-        self.write_bulk_history(request, sample, wording.jobs(count), _("Retried."), CHANGE)
-        self.message_user(request, _("Retried %s.") % wording.jobs(count), messages.SUCCESS)
+        self.write_bulk_history(request, sample, formatting.jobs(count), _("Retried."), CHANGE)
+        self.message_user(request, _("Retried %s.") % formatting.jobs(count), messages.SUCCESS)
 
     @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
     def run_now(self, request: HttpRequest, queryset: Any) -> None:
@@ -187,8 +181,8 @@ class JobRecordAdmin(OperatorAdmin):
         if not count:
             self.message_user(request, _("None of those jobs is scheduled."), messages.WARNING)
             return
-        self.write_bulk_history(request, sample, wording.jobs(count), _("Made due."), CHANGE)
-        self.message_user(request, _("Made %s due now.") % wording.jobs(count), messages.SUCCESS)
+        self.write_bulk_history(request, sample, formatting.jobs(count), _("Made due."), CHANGE)
+        self.message_user(request, _("Made %s due now.") % formatting.jobs(count), messages.SUCCESS)
 
     @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
     def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
@@ -204,5 +198,5 @@ class JobRecordAdmin(OperatorAdmin):
             note = _("Nothing was deleted: those jobs have changed, are running or are gone.")
             self.message_user(request, note, messages.WARNING)
             return
-        self.write_bulk_history(request, sample, wording.jobs(count), _("Deleted."), DELETION)
-        self.message_user(request, _("Deleted %s.") % wording.jobs(count), messages.SUCCESS)
+        self.write_bulk_history(request, sample, formatting.jobs(count), _("Deleted."), DELETION)
+        self.message_user(request, _("Deleted %s.") % formatting.jobs(count), messages.SUCCESS)

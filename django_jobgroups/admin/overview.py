@@ -8,12 +8,12 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
-from django_jobgroups import schedule
 from django_jobgroups.admin.base import ReadOnlyAdmin
 from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.queues import QueueStats, figures_as_text, stats, unserved
+from django_jobgroups.schedule import entries
 
 RUNNING_SHOWN = 100
 
@@ -49,7 +49,7 @@ class OverviewAdmin(ReadOnlyAdmin):
             unserved=unserved(queues),
             workers=workers,
             more_running=running["more_running"],
-            schedules=schedule.upcoming(),
+            schedules=entries.upcoming(),
             may_view_jobs=self.may(request, "view", JobRecord),
             **(extra_context or {}),
         )
@@ -64,6 +64,6 @@ def _row(name: str, queue: QueueStats) -> dict[str, Any]:
             (text, urlencode({"queue": name, "state": states.get(figure, figure)}))
             for figure, text in figures_as_text(queue).items()
         ],
-        "oldest": "" if age is None else wording.duration(age),
+        "oldest": "" if age is None else formatting.duration(age),
         "workers": queue["workers"],
     }

@@ -6,17 +6,17 @@ from django.db.models import F, QuerySet
 from django.db.models.functions import Now
 
 from django_jobgroups.models import JobRecord
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 
 
 def running_jobs(among: QuerySet[JobRecord], limit: int) -> dict[str, Any]:
-    """The context of includes/running.html: the jobs that have run longest."""
+    """Template context: the jobs that have run longest, and how many more there are."""
     running = among.filter(state=JobRecord.State.RUNNING)
     columns = ("pk", "name", "queue", "attempts", "worker_id", "group_id")
     jobs = list(
         running.order_by("started_at").values(*columns, age=Now() - F("started_at"))[:limit]
     )
     for job in jobs:
-        job["age"] = wording.duration(job["age"].total_seconds())
+        job["age"] = formatting.duration(job["age"].total_seconds())
     more = running.count() - len(jobs)
-    return {"running": jobs, "more_running": wording.jobs(more) if more > 0 else ""}
+    return {"running": jobs, "more_running": formatting.jobs(more) if more > 0 else ""}

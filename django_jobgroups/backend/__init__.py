@@ -1,7 +1,6 @@
 """The ``django.tasks`` backend. It is built at import time, before any model can be imported."""
 
 import copy
-import logging
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
@@ -9,20 +8,20 @@ from typing import Any, ParamSpec, TypeVar
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import constant_time_compare
 
-from django_jobgroups import registry
 from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
 from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
 from django_jobgroups.backend.results import altered, result_from
+from django_jobgroups.definition import registry
+from django_jobgroups.definition.options import Options
 from django_jobgroups.job import Job
-from django_jobgroups.options import Options
-from django_jobgroups.store import history
-from django_jobgroups.transactions import Containment, TransactionLost
+from django_jobgroups.store.reports import task_state
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
 
 __all__ = ["JobGroupsBackend", "as_job"]
 
-logger = logging.getLogger("django_jobgroups")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -94,14 +93,17 @@ class JobGroupsBackend(api.BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        api.signals.task_enqueued.send(type(self), task_result=result)
+        with Containment() as containment:
+            api.signals.task_enqueued.send(type(self), task_result=result)
+        if containment.rolled_back:
+            logger.error("In a receiver of task_enqueued: %s", CAUGHT_ERROR)
         return result
 
     def get_result(self, result_id: str) -> AnyResult:
         # Outcomes are written in batches, so a task_finished receiver is ahead of the database.
         if (running := running_result.get()) and running.id == str(result_id):
             return running
-        for found in history.fetch(result_ids.job_id_in(str(result_id))):
+        for found in task_state.fetch([result_ids.job_id_in(str(result_id)) or 0]):
             definition = registry.find(found.name)
             if definition and issubclass(definition.job_class, TaskJob):
                 result = result_from(found, definition.job_class.task)

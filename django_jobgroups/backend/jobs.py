@@ -9,14 +9,15 @@ from typing import Any, ClassVar, Self
 
 from django.utils import timezone
 
-from django_jobgroups import registry
 from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, overwrite, result_from
 from django_jobgroups.context import current_job
+from django_jobgroups.definition import registry
+from django_jobgroups.execution.outcomes import ErrorReport
 from django_jobgroups.job import Job
-from django_jobgroups.store import database, history
-from django_jobgroups.worker.outcomes import describe
+from django_jobgroups.store import database
+from django_jobgroups.store.reports import task_state
 
 # Each attempt has its own context, so this never outlives it.
 running_result: ContextVar[AnyResult | None] = ContextVar("running_result", default=None)
@@ -51,7 +52,7 @@ class TaskJob(Job):
         database.on_commit(partial(self._finish, self._result(), api.TaskResultStatus.SUCCESSFUL))
 
     def on_failure(self, error: BaseException) -> None:
-        result, described = self._result(), describe(error)
+        result, described = self._result(), ErrorReport.of(error)
         result.errors.append(
             api.TaskError(exception_class_path=described.type, traceback=described.traceback)
         )
@@ -74,10 +75,10 @@ class TaskJob(Job):
     def _result(self) -> AnyResult:
         if result := running_result.get():
             return result
-        job_id = current_job().id
-        if not (found := history.fetch(job_id)):
-            raise api.TaskResultDoesNotExist(job_id)  # This worker was presumed dead.
-        running_result.set(result := result_from(found[0], self.task))
+        context = current_job()
+        if not (found := context._host.ask(task_state.of_running, context._claim)):
+            raise api.TaskResultDoesNotExist(context.id)  # This worker was presumed dead.
+        running_result.set(result := result_from(found, self.task))
         return result
 
     def _finish(self, result: AnyResult, status: api.TaskResultStatus) -> None:

@@ -1,4 +1,4 @@
-"""A job's history, told as a ``TaskResult``."""
+"""A job's stored state, told as a ``TaskResult``."""
 
 import json
 from dataclasses import fields
@@ -10,51 +10,52 @@ from django.utils import timezone
 
 from django_jobgroups.backend import result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
-from django_jobgroups.store.history import History
+from django_jobgroups.store.reports.task_state import SUCCEEDED, TaskState
+from django_jobgroups.store.types import JobState
 
 T = TypeVar("T")
 
 STATUS_BY_STATE = {
-    "running": TaskResultStatus.RUNNING,
-    "failed": TaskResultStatus.FAILED,
-    "succeeded": TaskResultStatus.SUCCESSFUL,
+    JobState.RUNNING: TaskResultStatus.RUNNING,
+    JobState.FAILED: TaskResultStatus.FAILED,
+    SUCCEEDED: TaskResultStatus.SUCCESSFUL,
 }
 
 
-def result_from(history: History, task: AnyTask) -> AnyResult:
-    attempts = [(error.worker_id, error.started_at) for error in history.errors]
-    if history.started_at and history.state in ("running", "succeeded"):
-        attempts.append((history.worker_id, history.started_at))
+def result_from(stored: TaskState, task: AnyTask) -> AnyResult:
+    attempts = [(error.worker_id, error.started_at) for error in stored.errors]
+    if stored.started_at and stored.state in (JobState.RUNNING, SUCCEEDED):
+        attempts.append((stored.worker_id, stored.started_at))
     # Django counts attempts by their worker ids, and only the latest errors are kept.
-    forgotten = [""] * (history.attempts - len(history.errors))
+    forgotten = [""] * (stored.attempts - len(stored.errors))
 
-    errors = [(error.type, error.traceback) for error in history.errors]
-    if history.state == "failed" and errors[-1:] != [(history.error_type, history.last_error)]:
-        errors.append((history.error_type, history.last_error))  # It was unable to start.
+    errors = [(error.type, error.traceback) for error in stored.errors]
+    if stored.state == JobState.FAILED and errors[-1:] != [(stored.error_type, stored.last_error)]:
+        errors.append((stored.error_type, stored.last_error))  # It was unable to start.
 
-    is_deferred = history.run_after > history.enqueued_at
-    arguments = json.loads(history.arguments)
+    is_deferred = stored.run_after > stored.enqueued_at
+    arguments = json.loads(stored.arguments)
     result: AnyResult = TaskResult(
         task=altered(
             task,
-            queue_name=history.queue,
-            priority=history.priority,
-            run_after=_as_django_gives(history.run_after if is_deferred else None),
+            queue_name=stored.queue,
+            priority=stored.priority,
+            run_after=_as_django_gives(stored.run_after if is_deferred else None),
         ),
-        id=result_ids.encode(history.id, arguments.get("token")),
-        status=STATUS_BY_STATE.get(history.state, TaskResultStatus.READY),
-        enqueued_at=_as_django_gives(history.enqueued_at),
+        id=result_ids.encode(stored.id, arguments.get("token")),
+        status=STATUS_BY_STATE.get(stored.state, TaskResultStatus.READY),
+        enqueued_at=_as_django_gives(stored.enqueued_at),
         started_at=_as_django_gives(attempts[0][1] if attempts else None),
         last_attempted_at=_as_django_gives(attempts[-1][1] if attempts else None),
-        finished_at=_as_django_gives(history.finished_at),
+        finished_at=_as_django_gives(stored.finished_at),
         args=arguments["args"],
         kwargs=arguments["kwargs"],
         backend=task.backend,
         errors=[TaskError(exception_class_path=path, traceback=text) for path, text in errors],
         worker_ids=[*forgotten, *(str(worker_id or "") for worker_id, _ in attempts)],
     )
-    if history.value is not None:
-        overwrite(result, _return_value=json.loads(history.value))
+    if stored.value is not None:
+        overwrite(result, _return_value=json.loads(stored.value))
     return result
 
 

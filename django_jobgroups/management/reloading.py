@@ -5,7 +5,6 @@ Here the child ignores signals and reads its orders from a pipe: each byte is a 
 and the pipe's end means "now", so that it also stops cleanly if the parent is killed.
 """
 
-import logging
 import os
 import subprocess
 import sys
@@ -19,10 +18,9 @@ from django.apps import apps
 from django.conf import settings
 from django.utils import autoreload
 
+from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.supervisor import Supervisor
-
-logger = logging.getLogger("django_jobgroups")
+from django_jobgroups.worker.supervisor.main import Supervisor
 
 CHILD_VARIABLE = "JOBWORKER_RELOADED"
 RELOAD_GRACE_SECONDS = 2.0

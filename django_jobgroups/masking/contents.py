@@ -7,16 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from django.utils.functional import LazyObject, empty
 
 Items = dict[Any, Any] | list[Any]
-
-
-def unwrap(value: Any) -> Any:
-    """What a lazy object stands for, if it is loaded. isinstance() would load it."""
-    while issubclass(type(value), LazyObject) and value._wrapped is not empty:
-        value = value._wrapped
-    return value
 
 
 def items_of(value: Any) -> Items | None:

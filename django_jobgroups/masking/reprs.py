@@ -6,7 +6,8 @@ from typing import Any
 from django.db.models import Manager, Model, QuerySet
 from django.utils.functional import LazyObject
 
-from django_jobgroups.masking.contents import Items, field_names, items_of, keys_of, unwrap
+from django_jobgroups.compat import unwrap
+from django_jobgroups.masking.contents import Items, field_names, items_of, keys_of
 from django_jobgroups.masking.names import holds_secret
 from django_jobgroups.masking.secrets import MASK, Secrets
 

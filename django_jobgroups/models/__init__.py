@@ -1,3 +1,4 @@
+from django_jobgroups.models import restoring  # noqa: F401
 from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.progress import Progress

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from django.db import models
 from django.db.models.functions import Now
 
+from django_jobgroups import compat
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
 
@@ -22,15 +23,12 @@ def alters_data(method: Method) -> Method:
 
 
 class PinnedQuerySet(models.QuerySet[M]):
-    _db: str | None
-
     @property
     def db(self) -> str:
-        return self._db or conf().database
+        return compat.chosen_database(self) or conf().database
 
 
-class PinnedManager(models.Manager[M]):
-    _queryset_class = PinnedQuerySet
+PinnedManager = models.Manager.from_queryset(PinnedQuerySet)
 
 
 class Table(models.Model):
@@ -71,6 +69,10 @@ class Table(models.Model):
     def _refresh_after_change(self) -> None:
         with database.after_the_fact(f"Could not refresh {self!r}"), suppress(self.DoesNotExist):
             self.refresh_from_db()
+
+    def _refresh_from_row(self, row: dict[str, Any]) -> None:
+        vars(self).update({name: row[name] for name in _defaults_of(type(self))})
+        self._note_loaded()
 
     def _note_loaded(self) -> None:
         self._loaded = {**vars(self), "_loaded": None}

@@ -3,33 +3,39 @@
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from asgiref.sync import sync_to_async
-from django.db import models, transaction
+from django.db import models
 from django.db.models.functions import Now
+from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups import enqueueing, registry, signals, validation
-from django_jobgroups.conf import conf
+from django_jobgroups import enqueueing, signals
+from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
-from django_jobgroups.job import Job
 from django_jobgroups.models.base import Table, alters_data
 from django_jobgroups.models.group_manager import JobGroupManager, JobGroupQuerySet
-from django_jobgroups.models.job import JobRecord, JobRecordQuerySet
+from django_jobgroups.models.job import JobRecord, JobRecordQuerySet, retry_members
 from django_jobgroups.models.progress import COLUMN_BY_COUNT, Progress
-from django_jobgroups.models.settling import settle_on_commit
-from django_jobgroups.store import database, groups, results, review
+from django_jobgroups.models.settling import group_ended, settle_on_commit
+from django_jobgroups.store import database
+from django_jobgroups.store.groups import changes
+from django_jobgroups.store.jobs import results
+from django_jobgroups.store.types import GroupState
+from django_jobgroups.utils import validation
+from django_jobgroups.utils.logs import logger
 
-INHERITED_BY_SUCCESSOR = ("name", "key", "failure_policy", "max_concurrency")
+if TYPE_CHECKING:
+    from django_jobgroups.job import Job
 
 
 class JobGroup(Table):
     class State(models.TextChoices):
-        ACTIVE = "active", _("active")
-        CANCELLING = "cancelling", _("cancelling")
-        COMPLETED = "completed", _("completed")
-        CANCELLED = "cancelled", _("cancelled")
+        ACTIVE = GroupState.ACTIVE.value, _("active")
+        CANCELLING = GroupState.CANCELLING.value, _("cancelling")
+        COMPLETED = GroupState.COMPLETED.value, _("completed")
+        CANCELLED = GroupState.CANCELLED.value, _("cancelled")
 
     class FailurePolicy(models.TextChoices):
         HOLD = "hold", _("hold the group")
@@ -75,52 +81,47 @@ class JobGroup(Table):
     def __str__(self) -> str:
         return self.name or f"Group {self.pk}"
 
-    def enqueue(self, job: Job, /, **options: Unpack[EnqueueOptions]) -> JobRecord:
-        return enqueueing.enqueue(job, self._id, **options)
+    def enqueue(self, job: "Job", /, **options: Unpack[EnqueueOptions]) -> JobRecord:
+        return JobRecord.from_row(enqueueing.enqueue(job, self._id, **options))
 
-    def enqueue_many(self, jobs: Iterable[Job], /, **options: Unpack[EnqueueOptions]) -> int:
+    def enqueue_many(self, jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
         return enqueueing.enqueue_into(self._id, jobs, options)
 
-    async def aenqueue(self, job: Job, /, **options: Unpack[EnqueueOptions]) -> JobRecord:
+    async def aenqueue(self, job: "Job", /, **options: Unpack[EnqueueOptions]) -> JobRecord:
         return await sync_to_async(self.enqueue)(job, **options)
 
-    async def aenqueue_many(self, jobs: Iterable[Job], /, **options: Unpack[EnqueueOptions]) -> int:
+    async def aenqueue_many(
+        self, jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]
+    ) -> int:
         return await sync_to_async(self.enqueue_many)(jobs, **options)
 
     @alters_data
     def mark_queueing_complete(self) -> bool:
         """Let the group complete. Like the next three, return whether anything changed."""
-        return self._follow_up(groups.mark_queueing_complete(self._id))
+        return self._follow_up(changes.mark_queueing_complete(self._id))
 
     @alters_data
     def block(self) -> bool:
         """Start no more members. Running ones finish."""
-        return self._follow_up(groups.set_blocked(self._id, True), signals.group_blocked)
+        return self._follow_up(changes.set_blocked(self._id, True), signals.group_blocked)
 
     @alters_data
     def unblock(self) -> bool:
-        return self._follow_up(groups.set_blocked(self._id, False), signals.group_unblocked)
+        return self._follow_up(changes.set_blocked(self._id, False), signals.group_unblocked)
 
     @alters_data
     def cancel(self, reason: str = "") -> bool:
         """Discard the waiting members. Running ones finish, and failed ones stay."""
-        return self._follow_up(groups.cancel(self._id, validation.storable(str(reason))))
+        return self._follow_up(changes.cancel(self._id, validation.storable(str(reason))))
 
     @alters_data
     def retry_failed(self, *, among: JobRecordQuerySet | None = None) -> "JobGroup | None":
         """Retry the failed members. If the group has ended, return the new group they move to."""
         selection = (self.failures() if among is None else among).as_selection()
         with database.own_transaction():
-            if groups.pin(self._id) == self.State.ACTIVE:
-                self._follow_up(bool(review.retry(selection, self._id, self._id)))
-                return None
-            inherited = JobGroup.objects.filter(pk=self._id).values(*INHERITED_BY_SUCCESSOR).first()
-            with transaction.atomic(using=conf().database):
-                with JobGroup.objects.open(**(inherited or {})) as successor:
-                    moved = review.retry(selection, self._id, successor.pk)
-                transaction.set_rollback(not moved, using=conf().database)
+            successor_id = retry_members(selection, self._id)
         self._refresh_after_change()
-        return successor if moved else None
+        return JobGroup.objects.filter(pk=successor_id).first() if successor_id else None
 
     @alters_data
     def discard_failed(self) -> int:
@@ -178,19 +179,37 @@ class JobGroup(Table):
         super().refresh_from_db(*args, **kwargs)
         vars(self).pop("total_jobs", None)
 
+    def _refresh_from_row(self, row: dict[str, Any]) -> None:
+        super()._refresh_from_row(row)
+        vars(self).pop("total_jobs", None)
+
     @property
     def _id(self) -> int:
         if self.pk is None:
             raise ValueError("This group is not saved: use JobGroup.objects.create().")
         return int(self.pk)
 
-    def _follow_up(self, changed: bool, signal: signals.LifecycleSignal | None = None) -> bool:
-        if changed and signal:
+    def _follow_up(
+        self, row: changes.Changed, signal: signals.LifecycleSignal | None = None
+    ) -> bool:
+        if row is None:
             self._refresh_after_change()
+            return False
+        self._refresh_from_row(row)
+        if signal:
             database.on_commit(lambda: signal.notify(JobGroup, group=self))
-        if changed:
-            settle_on_commit([self._id])
-        self._refresh_after_change()
-        if changed and database.connection().in_atomic_block:
-            database.on_commit(self._refresh_after_change)
-        return changed
+        settle_on_commit([self._id])
+        database.on_commit(self._refresh_after_change)
+        return True
+
+
+@receiver(group_ended)
+def _announce_end(row: dict[str, Any], **kwargs: object) -> None:
+    group = JobGroup.from_row(row)
+    label = f"Group {group.pk} {group.name!r}" if group.name else f"Group {group.pk}"
+    if group.state == JobGroup.State.COMPLETED:
+        logger.info("%s completed.", label)
+        signals.group_completed.notify(JobGroup, group=group)
+    else:
+        logger.info("%s was cancelled; reason: %r.", label, group.cancel_reason)
+        signals.group_cancelled.notify(JobGroup, group=group)

@@ -8,17 +8,20 @@ import msgspec
 from django.db import models
 from django.db.models import ProtectedError
 
-from django_jobgroups import enqueueing, validation
+from django_jobgroups import compat, enqueueing
 from django_jobgroups.enqueueing import EnqueueOptions
-from django_jobgroups.job import Job
 from django_jobgroups.models.base import PinnedQuerySet
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.progress import count_annotations
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.models.tables import Callback, Stage
-from django_jobgroups.store import database, groups, ledger
+from django_jobgroups.store import database
+from django_jobgroups.store.groups import changes, ledger
+from django_jobgroups.store.types import GroupState
+from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
+    from django_jobgroups.job import Job
     from django_jobgroups.models.group import JobGroup
 
 
@@ -26,34 +29,36 @@ class GroupOptions(TypedDict, total=False):
     name: str
     key: str
     blocked: bool
-    on_completion_job: Job | None
+    on_completion_job: "Job | None"
     on_completion_job_options: EnqueueOptions | None
-    on_cancellation_job: Job | None
+    on_cancellation_job: "Job | None"
     on_cancellation_job_options: EnqueueOptions | None
     failure_policy: str
     after: Iterable["JobGroup"] | None
     max_concurrency: int | None
 
 
-class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
+class JobGroupQuerySet(compat.AnyCreateOptions, PinnedQuerySet["JobGroup"]):
     def with_progress(self) -> Self:
         """Load the counts along with the groups, so that ``progress()`` needs no query."""
         return self.annotate(**count_annotations())
 
     def create(self, **options: Unpack[GroupOptions]) -> "JobGroup":  # type: ignore[override]
         """Create a group that takes jobs until ``mark_queueing_complete()``."""
-        return self._create(options)
+        group = self._create(options)
+        if group.waiting:
+            settle_on_commit([group.pk])
+        return group
 
     def _create(self, options: GroupOptions) -> "JobGroup":
         group = self._unsaved(options)
         with database.atomic():
             earlier = self._lock_earlier_stages(options.get("after"))
-            group.waiting = any(state != "completed" for state in earlier.values())
+            group.waiting = any(state != GroupState.COMPLETED for state in earlier.values())
             group.save(force_insert=True)
             if earlier:
                 Stage.objects.bulk_create(Stage(earlier_id=pk, later=group) for pk in earlier)
                 ledger.touch([group.pk])
-                settle_on_commit([group.pk])
             for event, job, job_options in _callbacks_in(options):
                 _store_callback(group, event, job, job_options)
         return group
@@ -66,10 +71,6 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
             yield group
             group.mark_queueing_complete()
 
-    def _extract_model_params(self, defaults: Any, **lookup: Any) -> dict[str, Any]:
-        # get_or_create() would refuse the options that are not columns.
-        return {**{k: v for k, v in lookup.items() if "__" not in k}, **(defaults or {})}
-
     def update(self, **values: Any) -> int:
         """Workers must hear of any change to a group, or it could be stranded."""
         with database.atomic():
@@ -80,17 +81,17 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
         """Delete ended groups with their failed members and results."""
         with database.own_transaction():
             ids = list(self.values_list("pk", flat=True))
-            groups.lock_for_deletion(ids)
+            changes.lock_for_deletion(ids)
             chosen = self.model.objects.filter(pk__in=ids)
             chosen.refuse_if_needed()
-            groups.delete_contents(ids)
+            changes.delete_contents(ids)
             return super(JobGroupQuerySet, chosen).delete()
 
     delete.queryset_only = True  # type: ignore[attr-defined]
 
     def refuse_if_needed(self) -> None:
         """Raise ``ProtectedError`` if one of the groups cannot be deleted yet."""
-        awaited = Stage.objects.filter(later__waiting=True, later__state="active")
+        awaited = Stage.objects.filter(later__waiting=True, later__state=GroupState.ACTIVE)
         callback_jobs = JobRecord.objects.exclude(ended_group=None)
         needs = {
             "has not ended: cancel it first": self.filter(finished_at=None),
@@ -143,7 +144,7 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
             ids.add(stage.pk)
         if not ids:
             return {}
-        groups.keep_from_deletion(ids)
+        changes.keep_from_deletion(ids)
         states = dict(self.model.objects.filter(pk__in=ids).values_list("pk", "state"))
         if gone := ids.difference(states):
             raise ValueError(
@@ -152,10 +153,13 @@ class JobGroupQuerySet(PinnedQuerySet["JobGroup"]):
         return states
 
 
-def _callbacks_in(options: GroupOptions) -> Iterator[tuple[str, Job, EnqueueOptions]]:
+def _callbacks_in(options: GroupOptions) -> Iterator[tuple[str, "Job", EnqueueOptions]]:
     pairs = {
-        "completed": (options.get("on_completion_job"), options.get("on_completion_job_options")),
-        "cancelled": (
+        GroupState.COMPLETED: (
+            options.get("on_completion_job"),
+            options.get("on_completion_job_options"),
+        ),
+        GroupState.CANCELLED: (
             options.get("on_cancellation_job"),
             options.get("on_cancellation_job_options"),
         ),
@@ -167,7 +171,7 @@ def _callbacks_in(options: GroupOptions) -> Iterator[tuple[str, Job, EnqueueOpti
             raise ValueError(f"There are options for a job to run when {event}, but no such job.")
 
 
-def _store_callback(group: "JobGroup", event: str, job: Job, options: EnqueueOptions) -> None:
+def _store_callback(group: "JobGroup", event: str, job: "Job", options: EnqueueOptions) -> None:
     # Serialised now, in the creator's context, so that settling only has to copy it.
     placement = enqueueing.place(options)
     draft = enqueueing.submit(job, placement, enqueueing.keep)

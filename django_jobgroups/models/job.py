@@ -2,14 +2,12 @@
 
 from typing import Any, ClassVar
 
-from django.apps import apps
 from django.core.exceptions import EmptyResultSet
 from django.db import models
 from django.db.models import F, ProtectedError, Q
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups import validation
 from django_jobgroups.models.base import (
     PinnedQuerySet,
     StoredJob,
@@ -19,7 +17,10 @@ from django_jobgroups.models.base import (
 )
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.models.tables import Result
-from django_jobgroups.store import database, review
+from django_jobgroups.store import database
+from django_jobgroups.store.jobs import actions
+from django_jobgroups.store.types import JobState
+from django_jobgroups.utils import validation
 
 
 class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
@@ -27,23 +28,21 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
     def retry(self) -> None:
         """Give the failed jobs their attempts again. Those of ended groups move to new groups."""
         failed = self.filter(state=JobRecord.State.FAILED)
-        groups = apps.get_model("django_jobgroups.JobGroup").objects
         with database.own_transaction():
-            review.retry(failed.as_selection(), None, None)
-            for group in groups.filter(pk__in=failed.values("group")):
-                group.retry_failed(among=failed.filter(group=group))
+            for group_id in failed.order_by("group").values_list("group", flat=True).distinct():
+                retry_members(failed.filter(group=group_id).as_selection(), group_id)
 
     @alters_data
     def run_now(self) -> int:
         """Make the scheduled jobs due, and return their number."""
-        return review.run_now(self.as_selection())
+        return actions.run_now(self.as_selection())
 
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete the jobs, which their groups count as cancelled. Refused if one is running."""
         with database.own_transaction():
             self._refuse_running()
             group_ids = set(self.exclude(group=None).order_by().values_list("group").distinct())
-            count = review.delete(self.as_selection())
+            count = actions.delete(self.as_selection())
             self._refuse_running()  # One may have been claimed meanwhile.
             settle_on_commit(group_id for (group_id,) in group_ids)
         return count, {self.model._meta.label: count}
@@ -65,16 +64,24 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
             raise ProtectedError(f"Job {running.pk} is running and cannot be deleted.", {running})
 
 
+def retry_members(selection: str, group_id: int | None) -> int | None:
+    """Return the id of the group that the jobs move to, if theirs has ended."""
+    count, successor_id = actions.retry(selection, group_id)
+    if count and group_id:
+        settle_on_commit([successor_id or group_id])
+    return successor_id
+
+
 JobRecordManager = models.Manager.from_queryset(JobRecordQuerySet)
 
 
 class JobRecord(StoredJob):
     class State(models.TextChoices):
-        READY = "ready", _("runnable")
-        RUNNING = "running", _("running")
-        SCHEDULED = "scheduled", _("scheduled")
-        HELD = "held", _("held by its group")
-        FAILED = "failed", _("failed")
+        READY = JobState.READY.value, _("runnable")
+        RUNNING = JobState.RUNNING.value, _("running")
+        SCHEDULED = JobState.SCHEDULED.value, _("scheduled")
+        HELD = JobState.HELD.value, _("held by its group")
+        FAILED = JobState.FAILED.value, _("failed")
 
     state = models.TextField(choices=State, db_collation="C")
     ended_group = loose_group_key(null=True, blank=True)
@@ -86,7 +93,8 @@ class JobRecord(StoredJob):
     error_type = models.TextField(db_default="", blank=True)
     last_error = models.TextField(db_default="", blank=True)
     crashes = models.SmallIntegerField(db_default=0)
-    lost_connections = models.SmallIntegerField(db_default=0)
+    # Lost connections and conflicts in a row, which use no attempt.
+    free_retries = models.SmallIntegerField(db_default=0)
     quarantined = models.BooleanField(db_default=False)
     interruption = models.TextField(db_default="", blank=True)
     unknown_since = models.DateTimeField(null=True, blank=True)

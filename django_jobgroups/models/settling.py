@@ -1,62 +1,55 @@
-"""Settling groups, and announcing those that end."""
+"""Settling groups. Callers, workers and the test helpers all do it through here."""
 
-import logging
 import time
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from django.apps import apps
+from django.dispatch import Signal
 
-from django_jobgroups import signals
 from django_jobgroups.store import database
-from django_jobgroups.store import settle as store
+from django_jobgroups.store.groups.settling import GROUPS_AT_ONCE, Settlement, settle_batch
 from django_jobgroups.store.wakeups import Topic, wake
-
-if TYPE_CHECKING:
-    from django_jobgroups.models.group import JobGroup
-
-logger = logging.getLogger("django_jobgroups")
 
 # How long block(), cancel() and the like go on settling before they leave the rest to workers.
 CALLER_SECONDS = 0.2
 
+# Sent with the ``row`` of each group that has ended here. The group's model announces it.
+group_ended = Signal()
 
-def settle(group_ids: Iterable[int]) -> store.Settlement:
-    """Settle each group once."""
-    ids, total = sorted(group_ids), store.Settlement()
-    for start in range(0, len(ids), store.GROUPS_AT_ONCE):
-        settlement = store.settle(ids[start : start + store.GROUPS_AT_ONCE])
+
+def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settlement:
+    """Settle each group once. Those that are not reached by the deadline count as unfinished."""
+    ids, total = sorted(group_ids), Settlement()
+    for start in range(0, len(ids), GROUPS_AT_ONCE):
+        if time.monotonic() > deadline:
+            total.unfinished.update(ids[start:])
+            break
+        settlement = settle_batch(ids[start : start + GROUPS_AT_ONCE])
         total.released |= settlement.released
         total.unfinished |= settlement.unfinished
         total.contended |= settlement.contended
         for row in settlement.ended:
-            _announce_end(apps.get_model("django_jobgroups.JobGroup").from_row(row))
+            group_ended.send(None, row=row)
     return total
 
 
+def settle_fully(group_ids: Iterable[int], seconds: float = float("inf")) -> bool:
+    """Settle the groups, and the stages that this affects. Return whether nothing is left to do."""
+    deadline = time.monotonic() + seconds
+    unfinished, is_contended = set(group_ids), False
+    while unfinished and time.monotonic() < deadline:
+        settlement = settle(unfinished, deadline)
+        unfinished = settlement.unfinished
+        is_contended |= bool(settlement.contended)
+    return not (unfinished or is_contended)
+
+
 def settle_on_commit(group_ids: Iterable[int]) -> None:
-    database.on_commit(partial(_settle_briefly, set(group_ids)))
+    database.on_commit(partial(_settle_or_wake, set(group_ids)))
 
 
-def _settle_briefly(group_ids: set[int]) -> None:
-    deadline = time.monotonic() + CALLER_SECONDS
-    contended: set[int] = set()
+def _settle_or_wake(group_ids: set[int]) -> None:
     with database.after_the_fact("Left a group for the workers to settle"):
-        while group_ids and time.monotonic() < deadline:
-            batch = sorted(group_ids)[: store.GROUPS_AT_ONCE]
-            settlement = settle(batch)
-            group_ids = group_ids.difference(batch) | settlement.unfinished
-            contended |= settlement.contended
-    if group_ids or contended:
-        wake(Topic.UPKEEP)
-
-
-def _announce_end(group: "JobGroup") -> None:
-    label = f"Group {group.pk} {group.name!r}" if group.name else f"Group {group.pk}"
-    if group.state == "completed":
-        logger.info("%s completed.", label)
-        signals.group_completed.notify(type(group), group=group)
-    else:
-        logger.info("%s was cancelled; reason: %r.", label, group.cancel_reason)
-        signals.group_cancelled.notify(type(group), group=group)
+        if settle_fully(group_ids, CALLER_SECONDS):
+            return
+    wake(Topic.MAINTENANCE)

@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups import registry
+from django_jobgroups.definition import registry
 from django_jobgroups.models.base import StoredJob, Table, loose_group_key
 
 

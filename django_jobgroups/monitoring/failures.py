@@ -8,7 +8,7 @@ from django.utils.text import Truncator
 
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring.masking import Masker
-from django_jobgroups.store import inspection
+from django_jobgroups.store.reports import inspection
 
 MAX_KINDS = 20
 MAX_EXAMPLE_BYTES = 200_000

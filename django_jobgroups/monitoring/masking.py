@@ -6,11 +6,11 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_jobgroups import registry
+from django_jobgroups.definition import registry
 from django_jobgroups.masking.contents import keys_of
 from django_jobgroups.masking.names import holds_secret
 from django_jobgroups.masking.secrets import MASK, Secrets
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 
 MAX_FIELDS = 100
 MAX_VALUES_IN_FIELD = 300
@@ -67,4 +67,4 @@ class Masker:
 
 
 def _more(items: int) -> str:
-    return _("… %s more") % wording.number(items)
+    return _("… %s more") % formatting.number(items)

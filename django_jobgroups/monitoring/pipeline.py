@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from django_jobgroups.models import JobGroup, Stage
-from django_jobgroups.monitoring.status import Standing, standings
-from django_jobgroups.store import inspection
+from django_jobgroups.monitoring.status import Snapshot, snapshots
+from django_jobgroups.store.reports import inspection
 
 MAX_STAGES = 40
 
 
 @dataclass(frozen=True)
 class Step:
-    standing: Standing
+    snapshot: Snapshot
     after: list[JobGroup]
 
 
@@ -39,17 +39,17 @@ class Loss:
 def pipeline_of(group: JobGroup) -> Pipeline:
     nearest = inspection.linked_groups([group.pk], "both", MAX_STAGES + 1)
     shown = JobGroup.objects.filter(pk__in=nearest[:MAX_STAGES]).order_by("pk")
-    stages = {standing.group.pk: standing for standing in standings(shown)}
+    stages = {snapshot.group.pk: snapshot for snapshot in snapshots(shown)}
     earlier_ids = defaultdict(list)
     for link in Stage.objects.filter(earlier__in=stages, later__in=stages).order_by("earlier"):
         earlier_ids[link.later_id].append(link.earlier_id)
 
     depths: dict[int, int] = {}
     columns = defaultdict(list)
-    for pk, standing in stages.items():  # A stage is created after those it waits for.
+    for pk, snapshot in stages.items():  # A stage is created after those it waits for.
         depths[pk] = max((depths[earlier] + 1 for earlier in earlier_ids[pk]), default=0)
         after = [stages[earlier].group for earlier in earlier_ids[pk]]
-        columns[depths[pk]].append(Step(standing, after))
+        columns[depths[pk]].append(Step(snapshot, after))
     return Pipeline(list(columns.values()), len(nearest) > MAX_STAGES)
 
 

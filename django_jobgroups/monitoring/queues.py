@@ -4,9 +4,9 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Final, TypedDict, cast
 
-from django_jobgroups import registry
-from django_jobgroups.monitoring import wording
-from django_jobgroups.store import census
+from django_jobgroups.definition import registry
+from django_jobgroups.monitoring import formatting
+from django_jobgroups.store.reports import queue_counts
 
 FIGURES: Final = ("runnable", "running", "scheduled", "held", "failed")
 
@@ -44,8 +44,8 @@ def stats(*, exact: bool = False) -> Stats:
     The time it takes is bounded: in a large table, large counts are estimates and are named in the
     queue's ``estimated``. With ``exact``, every job is counted.
     """
-    workers = cast(list[WorkerStats], census.live_workers())
-    counted = census.take(exact=exact)
+    workers = cast(list[WorkerStats], queue_counts.live_workers())
+    counted = queue_counts.take(exact=exact)
     counts = defaultdict[tuple[str, str], int](int)
     ages: dict[str, float] = {}
     for cell, tally in counted.tallies.items():
@@ -84,6 +84,6 @@ def unserved(queues: dict[str, QueueStats]) -> list[str]:
 def figures_as_text(queue: QueueStats) -> dict[str, str]:
     """The five counts, each estimate marked with a tilde."""
     return {
-        figure: ("~" if figure in queue["estimated"] else "") + wording.number(queue[figure])
+        figure: ("~" if figure in queue["estimated"] else "") + formatting.number(queue[figure])
         for figure in FIGURES
     }

@@ -21,14 +21,14 @@ class Status(TextChoices):
     ACTIVE = "active", _("active")
     BLOCKED = "blocked", _("blocked")
     WAITING = "waiting", _("waiting")
-    HELD = "held", _("held by failures")
+    HELD_BY_FAILURES = "held", _("held by failures")
     CANCELLING = "cancelling", _("cancelling")
     COMPLETED = "completed", _("completed")
     CANCELLED = "cancelled", _("cancelled")
 
 
 @dataclass(frozen=True)
-class Standing:
+class Snapshot:
     group: JobGroup
     progress: Progress
     first_success_at: datetime | None
@@ -42,7 +42,7 @@ class Standing:
             return Status.BLOCKED
         if self.group.waiting:
             return Status.WAITING
-        return Status.HELD if self.is_held else Status.ACTIVE
+        return Status.HELD_BY_FAILURES if self.is_held_by_failures else Status.ACTIVE
 
     @property
     def has_holding_failures(self) -> bool:
@@ -53,7 +53,7 @@ class Standing:
         )
 
     @property
-    def is_held(self) -> bool:
+    def is_held_by_failures(self) -> bool:
         """Whether failures are all that is left of the group's work."""
         is_drained = self.group.queueing_complete and not self.progress.pending
         return is_drained and self.has_holding_failures
@@ -73,12 +73,12 @@ class Standing:
         return self.progress.pending / self.rate if self.rate and self.progress.pending else None
 
 
-def standings(groups: JobGroupQuerySet) -> list[Standing]:
+def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
     entries = LedgerEntry.objects.filter(group=OuterRef("pk")).values("group")
     first_success = Subquery(entries.annotate(at=Min("first_success_at")).values("at"))
     annotated: Any = groups.with_progress().annotate(first_success_at=first_success, read_at=Now())
     return [
-        Standing(group, group.progress(), group.first_success_at, group.read_at)
+        Snapshot(group, group.progress(), group.first_success_at, group.read_at)
         for group in annotated
     ]
 
@@ -88,7 +88,7 @@ def having_status(status: str) -> Q:
     active = Q(state=JobGroup.State.ACTIVE)
     if status in (Status.BLOCKED, Status.WAITING):
         return active & Q((status, True))
-    if status == Status.HELD:
+    if status == Status.HELD_BY_FAILURES:
         totals = LedgerEntry.objects.values("group").annotate(
             failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
         )

@@ -1,9 +1,9 @@
 """Running statements on the jobs' database."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import psycopg
 from django import db
@@ -14,23 +14,60 @@ from django.db.backends.utils import CursorWrapper
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
-from django_jobgroups.transactions import CheckedAtomic
-
-logger = logging.getLogger("django_jobgroups")
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.transactions import CheckedAtomic
 
 Row = tuple[Any, ...]
 
-READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+# Unlike now(), this moves on inside a long transaction.
+NOW = "statement_timestamp()"
+
+
+class Prelude(NamedTuple):
+    """Settings for one round trip. In a caller's transaction they are left out, or undone."""
+
+    sql: str
+    in_transactions: bool = False
+
+
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
 
 # A queue's statistics are always stale, so leave the planner nothing but the intended index.
 # The penalties would otherwise switch JIT on.
-PLANNED = f"""{READ_COMMITTED}
+_INDEXES_ONLY = """
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_sort = off; SET LOCAL jit = off;
 """
 
+BARE = Prelude("")
+READ_COMMITTED = Prelude(_READ_COMMITTED)
+PLANNED = Prelude(_READ_COMMITTED + _INDEXES_ONLY)
 # Whatever the server's default, a crash must not forget that a job may have started.
-DURABLE = f"{PLANNED} SET LOCAL synchronous_commit = on;"
+DURABLE = Prelude(f"{PLANNED.sql} SET LOCAL synchronous_commit = on;")
+# For queries that need their plan in a view's transaction too.
+REPORT = Prelude(_INDEXES_ONLY, in_transactions=True)
+
+SERIALIZATION_FAILURE, DEADLOCK = CONFLICTS = "40001", "40P01"
+CONFLICT_NOTE = "This conflict was on the job queue's own tables."
+
+# Connections, transactions, rights, resources and locks: nothing that one row's data could cause.
+GENERAL_ERROR_CLASSES = ("08", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
+
+
+_limits: ContextVar[str] = ContextVar("limits", default="")
+
+
+@contextmanager
+def waiting_at_most(for_locks: float, for_statements: float) -> Iterator[None]:
+    """Bound, in seconds, the waits of the transactions that the store begins in this block."""
+    token = _limits.set(
+        f"SET LOCAL lock_timeout = {for_locks * 1000:.0f}; "
+        f"SET LOCAL statement_timeout = {for_statements * 1000:.0f};"
+    )
+    try:
+        yield
+    finally:
+        _limits.reset(token)
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -76,7 +113,8 @@ def own_transaction() -> Iterator[None]:
         if is_outermost:
             # A process that freezes in here must not keep its locks.
             milliseconds = int(conf().worker_timeout.total_seconds() * 1000)
-            execute(f"{PLANNED} SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+            idle_limit = f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"
+            execute(f"{PLANNED.sql} {_limits.get()} {idle_limit}")
         yield
 
 
@@ -93,19 +131,25 @@ def cursor() -> Iterator[CursorWrapper]:
     except Exception as error:
         if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
             error.add_note(f"Run `manage.py migrate --database {wrapper.alias}`.")
+        elif sqlstate(error) in CONFLICTS:
+            error.add_note(CONFLICT_NOTE)
         raise
 
 
 def execute_all(
-    sql: str, prelude: str = PLANNED, rows_as: RowFactory[Any] = tuple_row, /, **parameters: Any
+    sql: str, prelude: Prelude = PLANNED, rows_as: RowFactory[Any] = tuple_row, /, **parameters: Any
 ) -> list[list[Any]]:
     """Run statements in one round trip and return the rows of each that has any.
 
-    Outside a transaction they form their own, which starts with ``prelude``.
+    Outside a transaction they form their own.
     """
     with cursor() as djangos:
         results = djangos.cursor
-        djangos.execute(prelude + sql if djangos.db.autocommit else sql, parameters)
+        if djangos.db.autocommit:
+            sql = prelude.sql + _limits.get() + sql
+        elif prelude.in_transactions:
+            sql = f"SAVEPOINT own; {prelude.sql} {sql}; ROLLBACK TO own; RELEASE own"
+        djangos.execute(sql, parameters)
         results.row_factory = rows_as
         row_sets = []
         while True:
@@ -115,15 +159,47 @@ def execute_all(
                 return row_sets
 
 
-def execute(sql: str, prelude: str = PLANNED, /, **parameters: Any) -> list[Row]:
+def execute(sql: str, prelude: Prelude = PLANNED, /, **parameters: Any) -> list[Row]:
     """As ``execute_all``, returning only the last rows."""
     row_sets = execute_all(sql, prelude, **parameters)
     return row_sets[-1] if row_sets else []
 
 
-def execute_named(sql: str, prelude: str = PLANNED, /, **parameters: Any) -> list[dict[str, Any]]:
+def execute_named(
+    sql: str, prelude: Prelude = PLANNED, /, **parameters: Any
+) -> list[dict[str, Any]]:
     """As ``execute``, with each row as a dict."""
     return execute_all(sql, prelude, dict_row, **parameters)[-1]
+
+
+def sqlstate(error: BaseException) -> str:
+    """The server's code for an error, whether or not Django has wrapped it; else empty."""
+    cause = error.__cause__ if isinstance(error, db.Error) else error
+    return (cause.sqlstate or "") if isinstance(cause, psycopg.Error) else ""
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return sqlstate(error) == psycopg.errors.LockNotAvailable.sqlstate
+
+
+def is_own_conflict(error: BaseException) -> bool:
+    """Whether a statement of the store's lost out to another transaction."""
+    return sqlstate(error) in CONFLICTS and CONFLICT_NOTE in getattr(error, "__notes__", ())
+
+
+def is_serializable_conflict(error: BaseException) -> bool:
+    """Such a conflict is reported at whichever statement comes next, on whatever table."""
+    cause: Any = error.__cause__ if isinstance(error, db.Error) else error
+    return sqlstate(error) == SERIALIZATION_FAILURE and cause.diag.source_file == "predicate.c"
+
+
+def blames_the_data(error: Exception) -> bool:
+    """Whether the same statement could succeed at once for other rows."""
+    if connection().in_atomic_block:
+        return False
+    if code := sqlstate(error):
+        return not code.startswith(GENERAL_ERROR_CLASSES)
+    return not isinstance(error, db.OperationalError | db.InterfaceError)
 
 
 def array(numbers: Iterable[int]) -> str:

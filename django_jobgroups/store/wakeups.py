@@ -8,7 +8,7 @@ import msgspec
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.store import database
-from django_jobgroups.store.claim import Lane
+from django_jobgroups.store.types import JobState, Lane
 
 CHANNEL = "django_jobgroups"
 PROBE_CHANNEL = "django_jobgroups_probe"
@@ -21,11 +21,11 @@ COALESCING_WINDOW = 0.005
 
 class Topic(StrEnum):
     CLAIM = "claim"
-    UPKEEP = "upkeep"
+    MAINTENANCE = "maintenance"
 
     @classmethod
     def for_state(cls, state: str) -> "Topic":
-        return cls.CLAIM if state == "ready" else cls.UPKEEP
+        return cls.CLAIM if state == JobState.READY else cls.MAINTENANCE
 
 
 _sent_at: dict[Topic, float] = {}
@@ -57,7 +57,7 @@ def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
     """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
     with listener.cursor() as cursor:
         cursor.execute(f"LISTEN {PROBE_CHANNEL}")
-    database.execute(f"NOTIFY {PROBE_CHANNEL}", "")
+    database.execute(f"NOTIFY {PROBE_CHANNEL}", database.BARE)
     return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
 
 
@@ -73,4 +73,4 @@ def _send(wakeup: Wakeup) -> None:
     _sent_at[wakeup.topic] = now
     payload = msgspec.json.encode(wakeup).decode()
     with database.after_the_fact("Could not wake the workers"):
-        database.execute(f"NOTIFY {CHANNEL}, %(payload)s", "", payload=payload)
+        database.execute(f"NOTIFY {CHANNEL}, %(payload)s", database.BARE, payload=payload)

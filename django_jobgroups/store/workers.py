@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from itertools import starmap
-from typing import NamedTuple
 
 import msgspec
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
-from django_jobgroups.store.claim import Claim
-from django_jobgroups.store.fragments import NOW
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.types import Claim, Identity
 
 # A process's transactions carry this name and its id, so that others can end them. The table's oid
 # tells them from those of another project's workers in the same database.
@@ -17,33 +16,45 @@ NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || ':'"
 
 CLAIM_COLUMNS = """
     id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
-    lost_connections, interruption
+    free_retries, interruption
 """
 
-HAS_NO_WORKER = "(SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL"
-
 # A backend outlives a vanished machine by hours, with all its locks. A transaction that began
-# after this one may belong to a worker whose row is not visible yet. Each wait for a backend's end
-# takes a tenth of a second, so all are told before any is waited for.
-END_TRANSACTIONS = """
+# after this one may belong to a worker whose row is not visible yet. Only the role that logged in
+# may end its like, and it may have no right to the tables. Each wait for a backend's end takes a
+# tenth of a second, so all are told before any is waited for.
+END_ABANDONED_TRANSACTIONS = f"""
+    SELECT set_config('jobgroups.prefix', {NAME_PREFIX}, true), set_config('jobgroups.live', ARRAY (
+        SELECT {NAME_PREFIX} || id FROM jobgroups_worker WHERE id IS DISTINCT FROM %(departed_id)s
+    )::text, true);
+    SET LOCAL ROLE NONE;
     WITH abandoned AS MATERIALIZED (
         SELECT pid FROM pg_stat_activity
-        WHERE datname = current_database() AND xact_start < now() AND {whose}
+        WHERE datname = current_database() AND xact_start < now()
+          AND starts_with(application_name, current_setting('jobgroups.prefix'))
+          AND application_name <> ALL (current_setting('jobgroups.live')::text[])
           AND pg_has_role(usesysid, 'USAGE')
     ),
     told AS (SELECT array_agg(pid) AS pids FROM abandoned WHERE pg_terminate_backend(pid))
-    SELECT pg_terminate_backend(unnest(pids), 2000) FROM told
+    SELECT pg_terminate_backend(unnest(pids), 200) FROM told
 """
 
-OF_NO_WORKER = f"""
-    starts_with(application_name, {NAME_PREFIX})
-    AND application_name NOT IN (SELECT {NAME_PREFIX} || id FROM jobgroups_worker)
+MAY_END_TRANSACTIONS = """
+    SELECT has_table_privilege(session_user, 'pg_stat_activity', 'SELECT')
+       AND has_function_privilege(session_user, 'pg_stat_get_activity(integer)', 'EXECUTE')
+       AND has_function_privilege(session_user, 'pg_terminate_backend(integer, bigint)', 'EXECUTE')
 """
 
+CLAIMS = f"SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job WHERE state = 'running'"
 
-class Identity(NamedTuple):
-    id: int
-    application_name: str
+CLAIMS_OF_WORKER = f"{CLAIMS} AND worker_id = %(id)s"
+
+# A job with no worker id is being run by testing.drain(). The lock only passes over locked rows.
+ORPHANED_CLAIMS = f"""
+    {CLAIMS} AND worker_id IS NOT NULL
+    AND (SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL
+    LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+"""
 
 
 def register(host: str, pid: int, queues: Sequence[str], threads: int) -> Identity:
@@ -84,44 +95,37 @@ def reap_expired() -> list[tuple[int, str]]:
     )
 
 
-def end_transactions_of(worker_id: int) -> None:
-    sql = END_TRANSACTIONS.format(whose=f"application_name = {NAME_PREFIX} || %(id)s")
-    database.execute(sql, id=worker_id)
+def may_end_transactions() -> bool:
+    return bool(database.execute(MAY_END_TRANSACTIONS)[0][0])
 
 
-def end_orphaned_transactions() -> None:
-    database.execute(END_TRANSACTIONS.format(whose=OF_NO_WORKER))
+def end_abandoned_transactions(departed_id: int | None) -> None:
+    """End those of this worker, and of all that have no row any more."""
+    database.execute(END_ABANDONED_TRANSACTIONS, departed_id=departed_id)
 
 
 def claims_of(worker_id: int) -> list[Claim]:
-    return _lock_running("worker_id = %(id)s", id=worker_id)
+    return list(starmap(Claim, database.execute(CLAIMS_OF_WORKER, id=worker_id)))
 
 
 def orphaned_claims(at_most: int) -> list[Claim]:
-    # A job with no worker id is being run by testing.drain().
-    return _lock_running(f"worker_id IS NOT NULL AND {HAS_NO_WORKER}", at_most)
-
-
-def _lock_running(condition: str, limit: int | None = None, **parameters: object) -> list[Claim]:
-    sql = f"""SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job
-              WHERE state = 'running' AND {condition} LIMIT %(limit)s FOR UPDATE SKIP LOCKED"""
-    return list(starmap(Claim, database.execute(sql, limit=limit, **parameters)))
+    return list(starmap(Claim, database.execute(ORPHANED_CLAIMS, limit=at_most)))
 
 
 def siblings_are_busy(worker_id: int) -> bool:
     """Whether any process of this worker's supervisor holds a job."""
-    return _any_job_held_by(
+    return _any_job_claimed_by(
         "(host, pid) = (SELECT host, pid FROM jobgroups_worker WHERE id = %(id)s)"
         f" AND expires_at >= {NOW}",
         id=worker_id,
     )
 
 
-def expired_hold_jobs(queues: Sequence[str]) -> bool:
-    return _any_job_held_by(f"expires_at < {NOW}", queues)
+def expired_have_jobs(queues: Sequence[str]) -> bool:
+    return _any_job_claimed_by(f"expires_at < {NOW}", queues)
 
 
-def _any_job_held_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:
+def _any_job_claimed_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:
     sql = f"""
         WITH holder AS MATERIALIZED (SELECT id FROM jobgroups_worker WHERE {workers})
         SELECT FROM jobgroups_job

@@ -1,9 +1,8 @@
-import logging
 import os
 import threading
 from collections.abc import Callable
 
-logger = logging.getLogger("django_jobgroups")
+from django_jobgroups.utils.logs import logger
 
 
 def start_essential_thread(name: str, function: Callable[[], object]) -> None:

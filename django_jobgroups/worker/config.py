@@ -14,6 +14,11 @@ class WorkerConfig:
     verbosity: int = 1
     quarantine: bool = False
 
+    @property
+    def slots(self) -> int:
+        """How many jobs a process runs at once."""
+        return self.threads
+
     def for_quarantine(self) -> Self:
         """A process that runs suspects one at a time, so that a crash has one possible cause."""
         return replace(self, quarantine=True, threads=1, burst=True)

@@ -1,40 +1,47 @@
-"""Database connections in a worker: set up to last, and checked between jobs."""
+"""The connections of a worker's own loops: no wait on them is long, and no trouble goes unsaid."""
 
+import socket
 import time
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from django import db
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
 from psycopg.pq import TransactionStatus
 
+from django_jobgroups import compat
 from django_jobgroups.conf import conf
-from django_jobgroups.transactions import is_broken, status
+from django_jobgroups.store import database
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.transactions import status
 
-# Without these, a server that vanishes is waited for until the kernel gives up, minutes later.
+# Without these, a server that vanishes is waited for until the kernel gives up, hours later.
 NETWORK_OPTIONS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 2,
     "keepalives_count": 3,
-    "tcp_user_timeout": 15_000,
 }
 
-PING_AFTER_IDLE_SECONDS = 1.0
+LOCK_TIMEOUT_SECONDS = 0.25
+WATCH_EVERY_SECONDS = 0.1
+REPEAT_WARNING_SECONDS = 60
 
 
-def worker_settings(database: dict[str, Any]) -> dict[str, Any]:
+def answer_seconds() -> float:
+    """How long a worker waits for the database to answer."""
+    return max(2, conf().worker_timeout.total_seconds() / 3)
+
+
+def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
     """A PostgreSQL entry of DATABASES, as a worker uses it."""
-    options = {**NETWORK_OPTIONS, **database["OPTIONS"], "application_name": "jobworker"}
-    # Each thread keeps its connection, so a pool could only run dry.
-    options.pop("pool", None)
-    return {**database, "OPTIONS": options, "AUTOCOMMIT": True}
+    options = {**NETWORK_OPTIONS, **entry["OPTIONS"], "application_name": "jobworker"}
+    options.pop("pool", None)  # A process has a pool of its own, which never runs dry.
+    return {**entry, "OPTIONS": options, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
 
 
-def is_connection_loss(error: BaseException) -> bool:
+def is_connection_error(error: BaseException) -> bool:
     cause = error.__cause__ if isinstance(error, db.Error) else error  # COPY raises it unwrapped.
     if not isinstance(cause, psycopg.OperationalError):
         return False
@@ -42,121 +49,96 @@ def is_connection_loss(error: BaseException) -> bool:
     return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))
 
 
-def reconnect_later() -> None:
-    """After a database error, have this thread's next query open a new connection."""
+@contextmanager
+def socket_of(connection: psycopg.Connection) -> Iterator[socket.socket]:
+    with socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
+        yield duplicate
+
+
+def cut(connection: psycopg.Connection) -> None:
+    """From any thread, make the connection's queries fail at once. A cancel could hang as well."""
+    with suppress(psycopg.Error, OSError), socket_of(connection) as line:
+        line.shutdown(socket.SHUT_RDWR)
+
+
+def close_connections() -> None:
+    """Have this thread's next query open a new connection."""
     for wrapper in db.connections.all(initialized_only=True):
-        _close(wrapper)
+        compat.close_with_its_blocks(wrapper)
 
 
-class Connections:
-    """One job thread's connections. They stay open: reconnecting costs more than a quick job."""
+class OwnConnection:
+    """One loop's use of the database. Another thread calls ``watch()`` at a steady pace."""
 
-    def __init__(self) -> None:
-        self._wrappers = db.connections.all()
-        self._checked_at: dict[str, float] = {}
-        # In this attempt. Django forgets a connection that breaks inside a transaction.
-        self._used: list[psycopg.Connection] = []
-        self._dropped: set[str] = set()
-        self.baseline = self.depths()  # Zeros, except inside a test's transaction.
+    def __init__(self, user: str) -> None:
+        self.ticks = 0  # Rises with each turn of the loop and each of its statements.
+        self.is_cut_off = False
+        self.is_waiting_for_lock = False
+        self._user = user
+        self._wrapper: Any = None
+        self._failing_since: float | None = None
+        self._warn_at = 0.0
+        self._watched_ticks = self._watches_unanswered = 0
+        self._was_cut = False
 
-    def take_over_health_checks(self) -> None:
-        """Django's own check is optional, and costs a round trip for each job."""
-        for wrapper in self._wrappers:
-            check = partial(self._drop_if_stale, wrapper)
-            wrapper.close_if_health_check_failed = check  # type: ignore[method-assign]
-        connection_created.connect(self._note_use)
+    @contextmanager
+    def adopted(self) -> Iterator[None]:
+        """Take charge of the calling thread's connection."""
+        self._wrapper = database.connection()
+        # The server gives up first, so that a slow statement does not run on after the cut.
+        limits = database.waiting_at_most(LOCK_TIMEOUT_SECONDS, 0.9 * answer_seconds())
+        with limits, self._wrapper.execute_wrapper(self._tick_for_statement):
+            yield
 
-    def _note_use(self, connection: BaseDatabaseWrapper, **kwargs: object) -> None:
-        if connection in self._wrappers and connection.vendor == "postgresql":
-            self._used.append(connection.connection)
+    def take_turn(self, *steps: Callable[[], object]) -> bool:
+        """Run the steps, and say whether all got through. One that meets a lock stops no other."""
+        self.ticks += 1
+        self._wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
+        failure = None
+        for step in steps:
+            try:
+                step()
+            except db.Error as error:
+                failure = error
+                if not database.is_lock_timeout(error):
+                    close_connections()
+                    break
+        if failure:
+            self._note_failure(failure)
+        elif self._failing_since is not None:
+            if self.is_cut_off:
+                logger.info("The %s can use the database again.", self._user)
+            self._failing_since, self.is_cut_off = None, False
+        return not failure
 
-    def check_at_next_use(self) -> None:
-        """A job's first query may come an hour after its start. Later ones rely on the session."""
-        self._used.clear()
-        self._dropped.clear()
-        for wrapper in self._wrappers:
-            wrapper.health_check_done = False
-            wrapper.errors_occurred &= wrapper.connection is not None
+    def watch(self) -> None:
+        """Time is counted in calls, which pause while a job holds the GIL."""
+        is_waiting = self._wrapper and status(self._wrapper) == TransactionStatus.ACTIVE
+        is_same_wait = is_waiting and self.ticks == self._watched_ticks
+        self._watched_ticks = self.ticks
+        self._watches_unanswered = self._watches_unanswered + 1 if is_same_wait else 0
+        if self._watches_unanswered * WATCH_EVERY_SECONDS > answer_seconds():
+            self.cut()
 
-    def _drop_if_stale(self, wrapper: BaseDatabaseWrapper) -> None:
-        if wrapper.health_check_done or wrapper.connection is None or wrapper.in_atomic_block:
-            return
-        wrapper.health_check_done = True
+    def cut(self) -> None:
+        if connection := self._wrapper and self._wrapper.connection:
+            self._was_cut = True
+            cut(connection)
+
+    def _tick_for_statement(self, execute: Callable[..., Any], *query: Any) -> Any:
+        self.ticks += 1
+        return execute(*query)
+
+    def _note_failure(self, error: db.Error) -> None:
         now = time.monotonic()
-        was_idle = now - self._checked_at.get(wrapper.alias, 0) > PING_AFTER_IDLE_SECONDS
-        self._checked_at[wrapper.alias] = now
-        if _is_usable(wrapper, ping=was_idle):
-            self._note_use(wrapper)
-        else:
-            self._dropped.add(wrapper.alias)
-            _close(wrapper)
-
-    def depths(self) -> list[int]:
-        return [len(wrapper.atomic_blocks) for wrapper in self._wrappers]
-
-    def roll_back_to(self, depths: list[int]) -> bool:
-        """Roll back the transactions opened since ``depths()``, and say whether there were any."""
-        found = False
-        for wrapper, depth in zip(self._wrappers, depths, strict=True):
-            while len(wrapper.atomic_blocks) > depth:
-                found = True
-                wrapper.needs_rollback = True
-                with suppress(db.Error):
-                    wrapper.atomic_blocks[-1].__exit__(None, None, None)
-            if not depth and wrapper.connection is not None and _is_busy(wrapper):
-                found = True
-                _close(wrapper)
-        return found
-
-    def any_is_broken(self) -> bool:
-        return any(map(is_broken, self._wrappers))
-
-    def were_cut_off(self, error: BaseException) -> bool:
-        """Whether the error is the loss of one of these, and not of one that the job opened."""
-        return is_connection_loss(error) and (
-            any(connection.broken for connection in self._used)
-            or any(map(self._could_not_reconnect, self._wrappers))
-        )
-
-    def _could_not_reconnect(self, wrapper: BaseDatabaseWrapper) -> bool:
-        was_connected = wrapper.alias in self._dropped or wrapper.alias == conf().database
-        return was_connected and wrapper.connection is None and wrapper.errors_occurred
-
-    def cancel_queries(self) -> None:
-        """Called from another thread."""
-        for wrapper in self._wrappers:
-            if status(wrapper) == TransactionStatus.ACTIVE:
-                with suppress(psycopg.Error, AttributeError):
-                    wrapper.connection.cancel_safe(timeout=1)
-
-    def forget_queries(self) -> None:
-        """With DEBUG on, Django keeps the text of thousands of queries."""
-        for wrapper in self._wrappers:
-            wrapper.queries_log.clear()
-
-
-def _is_busy(wrapper: BaseDatabaseWrapper) -> bool:
-    calm = (None, TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
-    return not wrapper.autocommit or status(wrapper) not in calm
-
-
-def _is_usable(wrapper: BaseDatabaseWrapper, *, ping: bool) -> bool:
-    if wrapper.vendor == "postgresql":
-        try:
-            # A server that dropped us has sent an error and then closed. This needs no round trip.
-            wrapper.connection.pgconn.consume_input()
-            wrapper.connection.pgconn.consume_input()
-        except psycopg.Error:
-            return False
-    if ping or wrapper.errors_occurred:
-        wrapper.errors_occurred = False
-        return wrapper.is_usable()
-    return True
-
-
-def _close(wrapper: BaseDatabaseWrapper) -> None:
-    # Otherwise Django keeps the dead connection until an atomic block exits, which may be never.
-    wrapper.in_atomic_block = wrapper.closed_in_transaction = wrapper.needs_rollback = False
-    wrapper.atomic_blocks.clear()
-    with suppress(db.Error):
-        wrapper.close()
+        if self._failing_since is None:
+            self._failing_since, self._warn_at = now, 0
+        self.is_waiting_for_lock = database.is_lock_timeout(error)
+        if self.is_waiting_for_lock and now < self._failing_since + answer_seconds():
+            return
+        self.is_cut_off = True
+        cause, self._was_cut = "it gave no answer" if self._was_cut else error, False
+        if now >= self._warn_at:
+            self._warn_at = now + REPEAT_WARNING_SECONDS
+            problem = "Lost the database" if is_connection_error(error) else "A statement failed"
+            logger.warning("%s; the %s is trying again: %s", problem, self._user, cause)

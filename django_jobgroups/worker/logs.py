@@ -1,19 +1,15 @@
-"""The worker's console log, and its summary of finished jobs."""
+"""A worker's output: what the project's LOGGING leaves open is filled in, and nothing lingers."""
 
+import io
 import logging
 import re
-import time
-from collections import Counter
-from collections.abc import Sequence
+import sys
 
-from django_jobgroups import sentry
-from django_jobgroups.store.claim import Claim
-from django_jobgroups.store.finish import Setback, Success
-from django_jobgroups.worker.outcomes import Outcome
+from django_jobgroups.definition import registry
+from django_jobgroups.reporting import sentry
+from django_jobgroups.utils.logs import logger
 
-logger = logging.getLogger("django_jobgroups")
-
-SUMMARY_EVERY_SECONDS = 60
+LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG]
 
 
 class ConsoleFormatter(logging.Formatter):
@@ -25,44 +21,22 @@ class ConsoleFormatter(logging.Formatter):
 
 
 def configure_logging(verbosity: int) -> None:
-    """Fill in what the project's LOGGING leaves open, and mask what goes to Sentry."""
     sentry.install()
-    if verbosity != 1 or logger.level == logging.NOTSET:
-        logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(verbosity, 2)])
-    if not logger.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(
-            ConsoleFormatter("%(asctime)s %(levelname)s [%(process)d] %(message)s")
-        )
-        logger.addHandler(handler)
+    own, level = logger.logger, LEVELS[min(verbosity, 2)]
+    own.disabled = False  # As disable_existing_loggers may have left it.
+    if verbosity != 1 or own.level == logging.NOTSET:
+        own.setLevel(level)
 
+    # This one gets the records that no handler of the project's does.
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(
+        ConsoleFormatter("%(asctime)s %(levelname)s [%(process)d] %(message)s")
+    )
+    # Only the jobs' own packages: other libraries log URLs and the like at INFO.
+    modules = {definition.job_class.__module__ for definition in registry.definitions.values()}
+    for package in map(logging.getLogger, {module.partition(".")[0] for module in modules}):
+        if not package.hasHandlers() and package.level == logging.NOTSET:
+            package.setLevel(max(level, logging.INFO))
 
-class Summary:
-    def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._since = time.monotonic()
-
-    def add(self, finished: Sequence[tuple[Claim, Outcome, float]]) -> None:
-        self._counts.update([_in_words(outcome) for _, outcome, _ in finished])
-        if logger.isEnabledFor(logging.DEBUG):
-            for claim, outcome, seconds in finished:
-                words = _in_words(outcome)
-                logger.debug("Job %d %r %s after %.3f s.", claim.id, claim.name, words, seconds)
-        if time.monotonic() > self._since + SUMMARY_EVERY_SECONDS:
-            self.log()
-
-    def log(self) -> None:
-        now = time.monotonic()
-        if self._counts:
-            counts = ", ".join(f"{count} {words}" for words, count in self._counts.most_common())
-            logger.info("Jobs in the last %.0f s: %s.", now - self._since, counts)
-        self._counts.clear()
-        self._since = now
-
-
-def _in_words(outcome: Outcome) -> str:
-    if isinstance(outcome, Success):
-        return "succeeded"
-    if isinstance(outcome, Setback):
-        return "failed" if outcome.delay is None else "put off"
-    return outcome.value
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)

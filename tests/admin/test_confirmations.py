@@ -11,9 +11,9 @@ from django.db import connection, connections, models, transaction
 from django.test import Client
 
 from django_jobgroups import enqueue_many
+from django_jobgroups.execution.outcomes import Retry
 from django_jobgroups.models import JobGroup, JobRecord, Result
 from django_jobgroups.models.job import JobRecordQuerySet
-from django_jobgroups.store import finish
 from django_jobgroups.testing import drain
 from tests.admin.pages import GROUPS, JOBS, Page, history, url_of
 from tests.admin.scenes import (
@@ -26,6 +26,7 @@ from tests.admin.scenes import (
     start_jobs,
 )
 from tests.admin.test_safety import everything
+from tests.groups.shortcuts import FAILED, OOPS, finish
 from tests.testapp.jobs import Noop
 from tests.testapp.models import Report
 
@@ -55,7 +56,7 @@ def open_group(*jobs, **options):
 
 def fail(*claims, delay=None):
     for claim in claims:
-        finish.set_back(claim, finish.Setback(delay=delay, error=finish.Error("Oops", "")))
+        finish([claim], FAILED if delay is None else Retry(OOPS, delay))
 
 
 def states():
@@ -346,7 +347,7 @@ def test_a_running_group_is_cancelled_with_one_answer(visit):
     retrying = start_jobs(2, worker)
     question = visit(url_of(group)).press("cancel")
     fail(*retrying, delay=timedelta(hours=1))
-    finish.succeed(start_jobs(2, worker), {})
+    finish(start_jobs(2, worker))
     group.enqueue(Noop())
     later.enqueue(Noop())
     group.mark_queueing_complete()
@@ -360,7 +361,7 @@ def test_running_jobs_that_succeed_leave_no_room_for_new_ones(visit):
     group = open_group(*noops(3))
     running = start_jobs(2, register_worker())
     question = visit(url_of(group)).press("cancel")
-    finish.succeed(running, {})
+    finish(running)
     group.enqueue(Noop())
 
     assert "2 waiting jobs" in asks_again(question).text

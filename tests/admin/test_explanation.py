@@ -4,8 +4,8 @@ import pytest
 
 from django_jobgroups.models import JobGroup
 from django_jobgroups.monitoring.explanation import explain
-from django_jobgroups.monitoring.status import standings
-from django_jobgroups.store import inspection
+from django_jobgroups.monitoring.status import snapshots
+from django_jobgroups.store.reports import inspection
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
 from tests.testapp.jobs import Noop
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def why(group):
-    [standing] = standings(JobGroup.objects.filter(pk=group.pk))
+    [standing] = snapshots(JobGroup.objects.filter(pk=group.pk))
     return explain(standing)
 
 

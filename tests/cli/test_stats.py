@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from django_jobgroups import enqueue_many, stats
 from django_jobgroups.models import JobRecord
 from django_jobgroups.monitoring.queues import FIGURES
-from django_jobgroups.store import census
+from django_jobgroups.store.reports import queue_counts
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Gate, Noop, wait_at_gate
@@ -57,11 +57,11 @@ def test_large_counts_are_estimated_and_say_so(monkeypatch):
     enqueue_many(noops(20_000), queue="large")
     enqueue_many(noops(3), queue="small")
     enqueue_many(noops(2), queue="large", run_after=LATER)
-    monkeypatch.setattr(census, "EXACT_UP_TO", 100)
+    monkeypatch.setattr(queue_counts, "EXACT_UP_TO", 100)
     assert counts("large") == [20_000, 0, 2, 0, 0]  # The sample is the whole table.
     assert stats()["queues"]["large"]["estimated"] == []
 
-    monkeypatch.setattr(census, "SAMPLE_PAGES", 150)
+    monkeypatch.setattr(queue_counts, "SAMPLE_PAGES", 150)
     queues = stats()["queues"]
 
     assert queues["large"]["estimated"] == ["runnable"]

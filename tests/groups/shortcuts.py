@@ -1,5 +1,7 @@
+from django_jobgroups.execution.completer import complete
+from django_jobgroups.execution.outcomes import SUCCEEDED, ErrorReport, Failed, Released
 from django_jobgroups.models import JobGroup
-from django_jobgroups.store import claim as store
+from django_jobgroups.store.jobs import claiming
 from tests.testapp.jobs import Note
 
 
@@ -29,5 +31,15 @@ def counts(group):
 
 def claim_members(group, size=100):
     """Claim as a worker does, for tests that must choose the moment of each finish."""
-    lanes = [lane for lane in store.survey(None, quarantined=False) if lane.group_id == group.pk]
-    return store.claim([(lane, size) for lane in lanes], None, quarantined=False)
+    lanes = [lane for lane in claiming.survey(None, quarantined=False) if lane.group_id == group.pk]
+    return claiming.claim([(lane, size) for lane in lanes], None, quarantined=False)
+
+
+OOPS = ErrorReport("Oops", "")
+FAILED = Failed(OOPS)
+RELEASED = Released(has_started=True)
+
+
+def finish(claims, outcome=SUCCEEDED):
+    """Write outcomes as a worker does, and return how many took effect."""
+    return complete((claim, outcome) for claim in claims)

@@ -4,9 +4,9 @@ import pytest
 from django.db.models import ProtectedError
 
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Result
-from django_jobgroups.models.pruning import prune_groups
-from django_jobgroups.store import groups
+from django_jobgroups.store.groups import changes
 from django_jobgroups.testing import drain
+from django_jobgroups.worker.maintenance.pruning import prune_groups
 from tests.groups.shortcuts import claim_members, counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop
@@ -115,7 +115,7 @@ class TestPruningAndUsersRows:
         [("cascade", "try_lock_for_deletion"), ("loose_cascade", "delete_contents")],
     )
     def test_a_row_that_arrives_during_pruning_stays(self, monkeypatch, key, moment):
-        group, step = ended("needed"), getattr(groups, moment)
+        group, step = ended("needed"), getattr(changes, moment)
 
         def after_a_new_row(ids):
             monkeypatch.undo()
@@ -123,7 +123,7 @@ class TestPruningAndUsersRows:
                 app.run(Upload.objects.create, **{key: group})
             return step(ids)
 
-        monkeypatch.setattr(groups, moment, after_a_new_row)
+        monkeypatch.setattr(changes, moment, after_a_new_row)
         prune_groups()
         assert (names(), Upload.objects.count()) == (["needed"], 1)
 

@@ -5,12 +5,11 @@ from django.db import transaction
 from django.template import Context, Template
 
 from django_jobgroups import GroupClosed, InvalidArguments, Job, current_job
+from django_jobgroups.execution.outcomes import Succeeded
 from django_jobgroups.models import Callback, JobGroup, JobRecord
-from django_jobgroups.store import finish
-from django_jobgroups.store.finish import Success
+from django_jobgroups.store.jobs import finishing
 from django_jobgroups.testing import drain
-from django_jobgroups.worker import outcomes
-from tests.groups.shortcuts import callbacks, claim_members, counts, filled, state
+from tests.groups.shortcuts import callbacks, claim_members, counts, filled, finish, state
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Flaky, Gate, Noop, Note, open_gate, wait_at_gate
 from tests.testapp.models import note, notes
@@ -303,9 +302,11 @@ def test_results_stream_in_enqueue_order_and_reach_the_completion_job(jobworker)
 
 def test_a_batch_of_large_results_is_written_in_bounded_statements(monkeypatch):
     group = filled(*[Square(number=0)] * 6)
-    sizes, succeed = [], finish.succeed
-    monkeypatch.setattr(finish, "succeed", lambda c, results: sizes.append(succeed(c, results)))
-    result = Success(Square._definition.result.dump(Square(number=0).perform()))
-    outcomes.record([(claim, result) for claim in claim_members(group)])
+    sizes, succeed = [], finishing.succeed
+    monkeypatch.setattr(
+        finishing, "succeed", lambda c, results: sizes.append(len(c)) or succeed(c, results)
+    )
+    result = Succeeded(Square._definition.result.dump(Square(number=0).perform()))
+    finish(claim_members(group), result)
     assert sizes == [2, 2, 2]
     assert len(list(group.results())) == 6

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_jobgroups import GroupClosed
+from django_jobgroups.execution.outcomes import Retry
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.models.settling import settle
-from django_jobgroups.store import finish, ledger
-from django_jobgroups.store.finish import Setback
-from tests.groups.shortcuts import callbacks, claim_members, counts
+from django_jobgroups.store.groups import ledger
+from tests.groups.shortcuts import FAILED, OOPS, RELEASED, callbacks, claim_members, counts, finish
 from tests.testapp.jobs import Noop
 
 
@@ -78,16 +78,16 @@ class Model:
             self.move("running", target)
 
     def succeed(self):
-        self.leave(lambda claim: finish.succeed([claim], {}), "succeeded")
+        self.leave(lambda claim: finish([claim]), "succeeded")
 
     def fail(self):
-        self.leave(lambda claim: finish.set_back(claim, Setback(delay=None)), "failed")
+        self.leave(lambda claim: finish([claim], FAILED), "failed")
 
     def retry_later(self):
-        self.leave(lambda claim: finish.set_back(claim, Setback(delay=timedelta(1))), "later")
+        self.leave(lambda claim: finish([claim], Retry(OOPS, timedelta(1))), "later")
 
     def hand_back(self):
-        self.leave(lambda claim: finish.hand_back([claim]), "waiting")
+        self.leave(lambda claim: finish([claim], RELEASED), "waiting")
 
     def come_due(self):
         self.real.members().run_now()

@@ -8,8 +8,10 @@ from django.db import connection
 
 from django_jobgroups import enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import claim as store
-from django_jobgroups.store import database, finish, members, settle
+from django_jobgroups.store import database
+from django_jobgroups.store.groups import members, settling
+from django_jobgroups.store.jobs import claiming, finishing
+from django_jobgroups.store.types import Transition
 from tests.testapp.jobs import Noop
 
 
@@ -69,18 +71,24 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_ready'")
         assert cursor.fetchone()[0].endswith("WHERE (state = 'ready'::text)")
 
-    assert reads(store.survey, None, quarantined=False) == (
+    assert reads(claiming.survey, None, quarantined=False) == (
         {"jobgroups_job_ready"},
         pytest.approx(3, abs=2),
     )
-    portions = [(store.survey(None, quarantined=False)[1], 10)]
-    assert reads(store.claim, portions, None, quarantined=False) == (
+    portions = [(claiming.survey(None, quarantined=False)[1], 10)]
+    assert reads(claiming.claim, portions, None, quarantined=False) == (
         {"jobgroups_job_ready", "Tid Scan"},
         20,
     )
-    claims = store.claim(portions, None, quarantined=False)
-    assert reads(finish.succeed, claims, {}) == ({"jobgroups_job_pkey"}, 10)
+    claims = claiming.claim(portions, None, quarantined=False)
+    assert reads(finishing.succeed, claims, {}) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
+    claims = claiming.claim(portions, None, quarantined=False)
+    transitions = {claim.id: Transition() for claim in claims}
+    assert reads(finishing.apply_transitions, claims, transitions) == (
+        {"jobgroups_job_pkey", "Tid Scan"},
+        20,
+    )
     assert reads(members.hold, group.pk, 10) == ({"jobgroups_job_members", "Tid Scan"}, 20)
-    indexes, rows = reads(settle._next_steps, [group.pk])
+    indexes, rows = reads(settling._next_steps, [group.pk])
     assert indexes == {"jobgroups_job_members"}
     assert rows < 5

@@ -6,19 +6,26 @@ import pytest
 from django.db import OperationalError, connection
 
 from django_jobgroups import GroupClosed
+from django_jobgroups.execution.outcomes import Retry
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.models.settling import settle
-from django_jobgroups.store import finish
-from django_jobgroups.store import settle as settle_store
-from django_jobgroups.store.finish import Setback
+from django_jobgroups.store.groups import settling
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import callbacks, claim_members, counts, filled, state
+from tests.groups.shortcuts import (
+    FAILED,
+    OOPS,
+    RELEASED,
+    callbacks,
+    claim_members,
+    counts,
+    filled,
+    finish,
+    state,
+)
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Gate, Noop, Note, open_gate
 from tests.testapp.models import notes
-
-FAIL = Setback(delay=None)
 
 
 @pytest.fixture
@@ -41,9 +48,9 @@ def just_before_the_end(monkeypatch):
         def interrupt(*args):
             monkeypatch.undo()
             function()
-            settle_store._end(*args)
+            settling._end(*args)
 
-        monkeypatch.setattr(settle_store, "_end", interrupt)
+        monkeypatch.setattr(settling, "_end", interrupt)
 
     return arrange
 
@@ -52,12 +59,12 @@ def test_two_last_members_finish_together(one, other):
     group = filled(Noop(), Noop())
     first, second = claim_members(group)
     with one.transaction(), other.transaction():
-        one.run(finish.succeed, [first], {})
-        other.run(finish.succeed, [second], {})
+        one.run(finish, [first])
+        other.run(finish, [second])
         settle([group.pk])
         assert state(group) == "active"
-    for settling in [session.start(settle, [group.pk]) for session in (one, other)]:
-        settling.result()
+    for future in [session.start(settle, [group.pk]) for session in (one, other)]:
+        future.result()
     drain()
     assert notes() == ["group completed"]
 
@@ -66,8 +73,8 @@ def test_two_members_fail_together(one, other):
     group = filled(Noop(), Noop(), failure_policy="cancel")
     first, second = claim_members(group)
     with other.transaction():
-        other.run(finish.set_back, second, FAIL)
-        one.run(finish.set_back, first, FAIL)
+        other.run(finish, [second], FAILED)
+        one.run(finish, [first], FAILED)
         settle([group.pk])
         assert state(group) == "cancelling"
     drain()
@@ -81,10 +88,10 @@ def test_a_member_fails_as_the_group_settles(one, monkeypatch, policy, outcome):
 
     def fail_first(*args):
         monkeypatch.undo()
-        one.run(finish.set_back, last, FAIL)
-        settle_store._take_steps(*args)
+        one.run(finish, [last], FAILED)
+        settling._take_steps(*args)
 
-    monkeypatch.setattr(settle_store, "_take_steps", fail_first)
+    monkeypatch.setattr(settling, "_take_steps", fail_first)
     settle([group.pk])
     assert state(group) == "active"
     drain()
@@ -171,7 +178,7 @@ def test_a_cancel_as_a_member_goes_to_retry(one, delay):
     group = filled(Note(label="member"))
     [claim] = claim_members(group)
     with one.transaction():
-        one.run(finish.set_back, claim, Setback(delay=delay))
+        one.run(finish, [claim], Retry(OOPS, delay))
         group.cancel()
     drain()
     assert (notes(), counts(group)) == (["group cancelled"], (1, 0, 0, 1, 0))
@@ -189,12 +196,12 @@ def test_a_member_that_was_locked_during_an_unblock_is_released_later(one):
 def test_a_stale_claim_changes_nothing():
     group = filled(Noop(), Noop())
     stale = claim_members(group)
-    finish.hand_back(stale)
+    finish(stale, RELEASED)
     current = claim_members(group)
-    assert finish.succeed(stale, {}) == finish.succeed(stale[:1], {}) == 0
-    finish.set_back(stale[0], FAIL)
-    finish.hand_back(stale)
-    assert finish.succeed([stale[0], current[1]], {}) == 1
+    assert finish(stale) == finish(stale[:1]) == 0
+    finish([stale[0]], FAILED)
+    finish(stale, RELEASED)
+    assert finish([stale[0], current[1]]) == 1
     assert JobRecord.objects.values_list("pk", "state").get() == (current[0].id, "running")
 
 

@@ -9,7 +9,7 @@ from django.db.models import F
 from django_jobgroups import Job, enqueue_many
 from django_jobgroups.conf import RateLimit
 from django_jobgroups.models import Bucket, JobGroup, JobRecord
-from django_jobgroups.store import claim as store
+from django_jobgroups.store.jobs import claiming
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, filled
 from tests.support.waiting import eventually
@@ -96,7 +96,7 @@ class TestMaxConcurrency:
         assert not notes("running")
         open_gate()
         assert group.wait(60)
-        assert max(notes("running")) <= "running 3"
+        assert max(int(label.split()[1]) for label in notes("running")) <= 3
         assert len(notes("running")) == 80
 
 
@@ -109,8 +109,8 @@ class TestRateLimits:
     LIMIT = RateLimit(100, 3600)
 
     def claim(self, size):
-        [lane] = store.survey(["mail"], quarantined=False)
-        return len(store.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
+        [lane] = claiming.survey(["mail"], quarantined=False)
+        return len(claiming.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
 
     def pass_time(self, **duration):
         Bucket.objects.update(filled_at=F("filled_at") - timedelta(**duration))

@@ -5,7 +5,7 @@ from django.db.models.functions import Now
 from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.settling import settle
-from django_jobgroups.store import ledger
+from django_jobgroups.store.groups import ledger
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import counts, filled, state
 from tests.groups.test_lifecycle import FanOut

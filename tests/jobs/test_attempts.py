@@ -68,9 +68,7 @@ def test_run_now_hurries_a_scheduled_job():
     assert notes() == ["hurried"]
 
 
-def test_only_the_latest_errors_are_kept(monkeypatch):
-    monkeypatch.setattr("django_jobgroups.worker.judging.logger.disabled", True)
-
+def test_only_the_latest_errors_are_kept():
     class Tireless(Flaky):
         class Meta:
             max_attempts = 25

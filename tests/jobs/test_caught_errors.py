@@ -129,10 +129,17 @@ def timing_out(cue):
 REFRESH = 'SELECT "jobgroups_group"."id"'
 
 
-def test_a_timeout_in_a_refresh_is_raised_while_the_change_can_still_be_lost():
-    with timing_out(REFRESH), pytest.raises(OperationalError, match="statement timeout"):
+def test_open_stores_its_group_although_the_refresh_at_its_end_times_out(caplog):
+    with timing_out(REFRESH):
         open_a_group()
-    assert not JobGroup.objects.exists()
+    assert JobRecord.objects.count() == 2
+    assert "statement timeout" in caplog.text
+
+
+def test_a_timeout_in_a_refresh_is_raised_while_the_transaction_can_still_be_lost():
+    group = JobGroup.objects.create()
+    with timing_out(REFRESH), pytest.raises(OperationalError), transaction.atomic():
+        group.unblock()
 
 
 @pytest.mark.parametrize("cue", [REFRESH, "FOR NO KEY UPDATE"], ids=["refresh", "settle"])

@@ -8,7 +8,8 @@ from django.core import checks
 from django.db import models
 from django.test.utils import isolate_apps
 
-from django_jobgroups import InvalidArguments, Job, UnknownJob, hooks, registry
+from django_jobgroups import InvalidArguments, Job, UnknownJob, hooks
+from django_jobgroups.definition import registry
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.jobs import Note

@@ -6,10 +6,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from django_jobgroups import InvalidArguments, Job, enqueue_many
+from django_jobgroups.execution.outcomes import Released
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import claim as store
-from django_jobgroups.store import finish
+from django_jobgroups.store.jobs import claiming
 from django_jobgroups.testing import drain
+from tests.groups.shortcuts import finish
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.testapp.jobs import Flaky, Noop, Note
 from tests.testapp.models import Event, note, notes
@@ -194,8 +195,11 @@ class TestUniqueKey:
     @pytest.mark.parametrize("unstarted", [True, False])
     def test_a_job_that_is_handed_back_keeps_its_key_only_if_unstarted(self, unstarted):
         first = Noop().enqueue(unique_key="a")
-        [lane] = store.survey(None, quarantined=False)
-        finish.hand_back(store.claim([(lane, 1)], None, quarantined=False), unstarted=unstarted)
+        [lane] = claiming.survey(None, quarantined=False)
+        finish(
+            claiming.claim([(lane, 1)], None, quarantined=False),
+            Released(has_started=not unstarted),
+        )
         assert (Noop().enqueue(unique_key="a") == first) == unstarted
 
     def test_callers_that_find_a_job_do_not_wait_for_each_other(self, transactional_db):

@@ -6,7 +6,7 @@ import environ
 import psycopg
 import pytest
 
-from localdb import Cluster, LocalDatabaseError, temporary_url
+from example_project.localdb import Cluster, LocalDatabaseError, temporary_url
 from tests.localdb.processes import processes_using, wait_until
 
 

@@ -4,7 +4,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from localdb import Cluster
+from example_project.localdb import Cluster
 from tests.resilience.servers import pgbouncer
 
 # These tests start many processes, which start sooner without the admin.

@@ -16,7 +16,7 @@ import pytest
 from django.db import connection
 
 from django_jobgroups.models import Worker
-from localdb import account
+from example_project.localdb import account
 from tests.support.processes import database_settings
 from tests.support.waiting import eventually
 

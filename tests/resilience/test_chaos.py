@@ -12,7 +12,7 @@ from tests.support.processes import ROOT
 
 @pytest.mark.timeout(300)
 def test_the_short_chaos_run_finds_no_violation():
-    command = [sys.executable, "-m", "chaos", "--seed=1", "--short"]
+    command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--short"]
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as run:

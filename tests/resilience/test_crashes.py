@@ -7,7 +7,7 @@ import psutil
 
 from django_jobgroups import enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, Worker
-from django_jobgroups.worker.recovery import ORPHANS_AT_ONCE
+from django_jobgroups.worker.supervisor.recovery import ORPHANS_AT_ONCE
 from tests.resilience.jobs import (
     AtomicWait,
     CCall,
@@ -151,7 +151,7 @@ def test_a_job_whose_hook_kills_the_process_fails_without_its_hooks(jobworker):
 
 def test_a_worker_gives_up_when_its_processes_cannot_start(jobworker, tmp_path):
     (tmp_path / "broken.py").write_text(
-        "import multiprocessing\nassert not multiprocessing.parent_process(), 'Broken deploy.'"
+        "import sys\nassert '--skip-checks' not in sys.argv, 'Broken deploy.'"
     )
     env = {"TEST_JOB_MODULES": "broken", "PYTHONPATH": str(tmp_path)}
     worker = jobworker("--processes", 2, env=env)

@@ -83,7 +83,7 @@ def burst_with_cut(jobworker):
 
 @pytest.mark.parametrize(
     "cue",
-    [b"SET state = 'running'", b"SET interruption = 'started'", b"WITH done AS (DELETE"],
+    [b"SET state = 'running'", b"SET interruption = 'started'", b"WITH done AS ("],
     ids=["claim", "start", "finish"],
 )
 def test_a_job_runs_once_though_an_answer_is_lost(burst_with_cut, cue):

@@ -42,13 +42,13 @@ def test_ctrl_c_lets_jobs_finish_until_it_is_repeated(route, jobworker):
     worker = jobworker("--grace", 1000, database=route)
     wait_for("quick", "slow", "polite")
 
-    worker.signal_all(signal.SIGINT)
+    worker.signal_group(signal.SIGINT)
     eventually(lambda: JobRecord.objects.filter(name__endswith="Polite", state="ready"))
     Watched(label="late").enqueue()
     mark("go quick")
     eventually(lambda: JobRecord.objects.count() == 3)
     assert worker.process.poll() is None
-    worker.signal_all(signal.SIGINT)
+    eventually(lambda: worker.signal_group(signal.SIGINT) or "have 0 s" in worker.output)
 
     assert worker.wait() == 0
     assert notes() == ["done quick"]
@@ -117,7 +117,7 @@ def test_stops_at_start_up_and_at_full_speed_run_no_job_twice(jobworker):
     starting = jobworker()
     eventually(starting.children)
     eventually(lambda: starting.children()[0].cpu_times().user > 0.05)  # Amid its imports.
-    starting.signal_all(signal.SIGINT)
+    starting.signal_group(signal.SIGINT)
     assert starting.wait() == 0
     assert "Traceback" not in starting.output
 

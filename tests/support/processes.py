@@ -49,7 +49,9 @@ class Manage:
         return self
 
     def __exit__(self, *error):
-        self.signal_all(signal.SIGKILL)
+        if self.process.poll() is None:
+            self.signal_all(signal.SIGKILL)
+        self.signal_group(signal.SIGKILL)
         self.process.wait()
         print(self.output)  # pytest shows it if the test failed.
 
@@ -68,15 +70,29 @@ class Manage:
         self.process.terminate()
         return self.wait()
 
-    def signal_all(self, number):
+    def signal_group(self, number):
+        """As a terminal does for Ctrl-C."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
+    def signal_all(self, number):
+        """As a service manager does, or the loss of the machine."""
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self.process.pid).children(recursive=True)
+            self.signal_group(number)
+            for process in descendants:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+
     def children(self):
-        """A supervisor's live worker processes."""
-        found = []
-        for child in psutil.Process(self.process.pid).children():
+        return worker_processes_of(self.process.pid)
+
+
+def worker_processes_of(supervisor_pid):
+    found = []
+    with suppress(psutil.Error):
+        for child in psutil.Process(supervisor_pid).children():
             with suppress(psutil.Error):
-                if "--multiprocessing-fork" in child.cmdline():
+                if child.cmdline()[-2:] == ["jobworker", "--skip-checks"]:
                     found.append(child)
-        return found
+    return found

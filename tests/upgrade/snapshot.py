@@ -15,7 +15,7 @@ import django
 import environ
 from django.core.management import call_command
 
-import localdb
+from example_project import localdb
 from tests.support.processes import ROOT
 from tests.support.waiting import eventually
 from tests.tasks.framework import tasks_setting

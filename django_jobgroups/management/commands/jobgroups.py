@@ -1,7 +1,7 @@
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import IO, Any, cast
+from typing import Any
 
 from django import db
 from django.core.exceptions import ImproperlyConfigured
@@ -9,17 +9,17 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db.models import Q
 from rich.console import Console, RenderableType
 
-from django_jobgroups import stats
+from django_jobgroups import compat, stats
 from django_jobgroups.management.commands.jobworker import positive, seconds
 from django_jobgroups.management.terminal import documents, text, watch
 from django_jobgroups.models import JobGroup
-from django_jobgroups.monitoring import steering
+from django_jobgroups.monitoring import group_actions
 from django_jobgroups.monitoring.failures import failures_by_kind
+from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.pipeline import pipeline_of
-from django_jobgroups.monitoring.status import Status, having_status, standings
-from django_jobgroups.monitoring.wording import is_id
+from django_jobgroups.monitoring.status import Status, having_status, snapshots
 from django_jobgroups.store import database
-from django_jobgroups.validation import storable
+from django_jobgroups.utils.validation import storable
 
 # Outside a terminal, no row is wrapped.
 UNLIMITED_WIDTH = 10_000
@@ -79,7 +79,7 @@ class Command(BaseCommand):
     def handle(self, command: str, **options: Any) -> None:
         is_terminal = self.stdout.isatty() or options["force_color"]
         self.console = Console(
-            file=cast(IO[str], self.stdout._out),
+            file=compat.stream_behind(self.stdout),
             force_terminal=is_terminal,
             no_color=options["no_color"] or None,
             width=None if is_terminal else UNLIMITED_WIDTH,
@@ -109,9 +109,9 @@ class Command(BaseCommand):
             groups = groups.filter(key=storable(options["key"]))
         if term := storable(options["search"] or ""):
             groups = groups.filter(Q(name__icontains=term) | Q(key__icontains=term))
-        found = standings(groups[: limit + 1])
+        found = snapshots(groups[: limit + 1])
         if json:
-            self._print_json([documents.summary(standing) for standing in found[:limit]])
+            self._print_json([documents.summary(snapshot) for snapshot in found[:limit]])
         else:
             self._print([text.groups(found[:limit]) if found else "No groups."])
         if len(found) > limit:
@@ -119,15 +119,15 @@ class Command(BaseCommand):
 
     def handle_show(self, ids: list[str], json: bool, **options: Any) -> None:
         [group] = find_groups(ids)
-        stages = [step.standing for step in pipeline_of(group).steps]
-        standing = next((stage for stage in stages if stage.group == group), None)
-        if standing is None:
+        stages = [step.snapshot for step in pipeline_of(group).steps]
+        snapshot = next((stage for stage in stages if stage.group == group), None)
+        if snapshot is None:
             raise unknown(group.pk)
         failures = failures_by_kind(group)
         if json:
-            self._print_json(documents.details(standing, failures))
+            self._print_json(documents.details(snapshot, failures))
         else:
-            self._print(text.group(standing, stages, failures))
+            self._print(text.group(snapshot, stages, failures))
 
     def handle_watch(
         self, ids: list[str], timeout: float | None, json: bool, **options: Any
@@ -140,16 +140,16 @@ class Command(BaseCommand):
             watch.watch(group_ids, timeout, watch.log_lines(self._write_line, json))
 
     def handle_block(self, ids: list[str], **options: Any) -> None:
-        self._steer(ids, steering.block)
+        self._apply(ids, group_actions.block)
 
     def handle_unblock(self, ids: list[str], **options: Any) -> None:
-        self._steer(ids, steering.unblock)
+        self._apply(ids, group_actions.unblock)
 
     def handle_cancel(self, ids: list[str], reason: str, **options: Any) -> None:
-        self._steer(ids, partial(steering.cancel, reason=reason))
+        self._apply(ids, partial(group_actions.cancel, reason=reason))
 
     def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
-        self._steer(ids, partial(steering.retry_failed, error_type=error_type))
+        self._apply(ids, partial(group_actions.retry_failed, error_type=error_type))
 
     def handle_stats(self, exact: bool, json: bool, **options: Any) -> None:
         current = stats(exact=exact)
@@ -158,7 +158,9 @@ class Command(BaseCommand):
         else:
             self._print(text.queues_and_workers(current))
 
-    def _steer(self, ids: list[str], order: Callable[[JobGroup], steering.Outcome]) -> None:
+    def _apply(
+        self, ids: list[str], order: Callable[[JobGroup], group_actions.ActionResult]
+    ) -> None:
         for group in find_groups(ids):
             self._write_line(text.printable(order(group).message))
 

@@ -17,9 +17,11 @@ from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import worker_settings
-from django_jobgroups.worker.health import serve_health
+from django_jobgroups.worker.launch import own_launch
 from django_jobgroups.worker.logs import configure_logging
-from django_jobgroups.worker.supervisor import CannotStart, Supervisor
+from django_jobgroups.worker.process.main import run as run_process
+from django_jobgroups.worker.supervisor.health import serve_health
+from django_jobgroups.worker.supervisor.main import CannotStart, Supervisor
 
 
 class Command(BaseCommand):
@@ -53,6 +55,9 @@ class Command(BaseCommand):
         add("--reload", action="store_true", help="Restart when code changes. For development.")
 
     def handle(self, **options: Any) -> None:
+        if launch := own_launch():
+            run_process(launch)
+            return
         if isinstance(options["queues"], str):  # call_command() does not parse its keywords.
             options["queues"] = queue_names(options["queues"])
         if options["max_memory"] and sys.platform == "win32":

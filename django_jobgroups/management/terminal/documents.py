@@ -8,7 +8,7 @@ import msgspec
 
 from django_jobgroups.monitoring.explanation import explain
 from django_jobgroups.monitoring.failures import Failures
-from django_jobgroups.monitoring.status import Standing
+from django_jobgroups.monitoring.status import Snapshot
 
 GROUP_FIELDS = (
     *("id", "name", "key", "state", "blocked", "waiting", "queueing_complete", "failure_policy"),
@@ -22,21 +22,21 @@ def encode(document: object) -> str:
     return json.dumps(msgspec.to_builtins(document))
 
 
-def summary(standing: Standing) -> dict[str, Any]:
+def summary(snapshot: Snapshot) -> dict[str, Any]:
     return {
-        **{name: getattr(standing.group, name) for name in GROUP_FIELDS},
-        "status": standing.status.value,
-        "progress": {name: getattr(standing.progress, name) for name in PROGRESS_FIELDS},
-        "rate": standing.rate,
-        "seconds_left": standing.seconds_left,
+        **{name: getattr(snapshot.group, name) for name in GROUP_FIELDS},
+        "status": snapshot.status.value,
+        "progress": {name: getattr(snapshot.progress, name) for name in PROGRESS_FIELDS},
+        "rate": snapshot.rate,
+        "seconds_left": snapshot.seconds_left,
     }
 
 
-def details(standing: Standing, failures: Sequence[Failures]) -> dict[str, Any]:
-    group = standing.group
+def details(snapshot: Snapshot, failures: Sequence[Failures]) -> dict[str, Any]:
+    group = snapshot.group
     return {
-        **summary(standing),
-        "explanation": explain(standing),
+        **summary(snapshot),
+        "explanation": explain(snapshot),
         "earlier_stages": sorted(group.earlier_stages().values_list("pk", flat=True)),
         "later_stages": sorted(group.later_stages().values_list("pk", flat=True)),
         "failures": failures,

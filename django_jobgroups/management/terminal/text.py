@@ -8,11 +8,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from django_jobgroups.models import Progress
-from django_jobgroups.monitoring import wording
+from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.explanation import explain
 from django_jobgroups.monitoring.failures import Failures
 from django_jobgroups.monitoring.queues import FIGURES, Stats, figures_as_text, unserved
-from django_jobgroups.monitoring.status import Standing
+from django_jobgroups.monitoring.status import Snapshot
 
 BAR_WIDTH = 20
 COUNTS = ("succeeded", "failed", "cancelled", "pending")
@@ -54,47 +54,47 @@ def bar(progress: Progress) -> Text:
     return drawn
 
 
-def groups(standings: Iterable[Standing]) -> Table:
+def groups(snapshots: Iterable[Snapshot]) -> Table:
     rows = (
         [
             s.group.pk,
             s.group,
             s.status.label,
-            *(wording.number(getattr(s.progress, c)) for c in COUNTS),
+            *(formatting.number(getattr(s.progress, c)) for c in COUNTS),
         ]
-        for s in standings
+        for s in snapshots
     )
     return table(["id", "name", "state"], COUNTS, rows)
 
 
-def bars(standings: Iterable[Standing]) -> Table:
+def bars(snapshots: Iterable[Snapshot]) -> Table:
     rows = (
         [
             s.group,
             s.status.label,
             bar(s.progress),
-            wording.number(s.progress.failed),
-            wording.rate(s.rate) if s.rate else "",
-            wording.duration(s.seconds_left) if s.seconds_left else "",
+            formatting.number(s.progress.failed),
+            formatting.rate(s.rate) if s.rate else "",
+            formatting.duration(s.seconds_left) if s.seconds_left else "",
         ]
-        for s in standings
+        for s in snapshots
     )
     return table(["name", "state"], ["progress", "failed", "rate", "left"], rows)
 
 
 def group(
-    standing: Standing, stages: Sequence[Standing], failures: Sequence[Failures]
+    snapshot: Snapshot, stages: Sequence[Snapshot], failures: Sequence[Failures]
 ) -> Iterator[RenderableType]:
-    key = f", key {standing.group.key}" if standing.group.key else ""
+    key = f", key {snapshot.group.key}" if snapshot.group.key else ""
     yield Text.assemble(
-        plain(standing.group, "bold"),
-        plain(f" (id {standing.group.pk}{key})"),
+        plain(snapshot.group, "bold"),
+        plain(f" (id {snapshot.group.pk}{key})"),
         "\n",
-        plain(explain(standing)),
+        plain(explain(snapshot)),
     )
     yield groups(stages)
     if failures:
-        rows = ([kind.error_type, kind.message, wording.number(kind.jobs)] for kind in failures)
+        rows = ([kind.error_type, kind.message, formatting.number(kind.jobs)] for kind in failures)
         yield table(["exception", "example"], ["jobs"], rows)
 
 
@@ -103,7 +103,7 @@ def queues_and_workers(current: Stats) -> Iterator[RenderableType]:
         [
             name,
             *figures_as_text(queue).values(),
-            "" if (age := queue["oldest_runnable_age"]) is None else wording.duration(age),
+            "" if (age := queue["oldest_runnable_age"]) is None else formatting.duration(age),
             queue["workers"],
         ]
         for name, queue in current["queues"].items()

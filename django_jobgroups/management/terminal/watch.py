@@ -12,8 +12,8 @@ from rich.live import Live
 from django_jobgroups.management.terminal import documents, text
 from django_jobgroups.models import JobGroup
 from django_jobgroups.monitoring.explanation import explain
-from django_jobgroups.monitoring.status import Standing, Status, standings
-from django_jobgroups.store import inspection
+from django_jobgroups.monitoring.status import Snapshot, Status, snapshots
+from django_jobgroups.store.reports import inspection
 
 EXIT_CANCELLED = 3
 EXIT_HELD = 4
@@ -26,9 +26,9 @@ LOG_SECONDS = 5
 
 @dataclass(frozen=True)
 class Look:
-    watched: list[Standing]
+    watched: list[Snapshot]
     # The watched groups and all that they wait for.
-    stages: list[Standing]
+    stages: list[Snapshot]
 
 
 Show = Callable[[Look], None]
@@ -39,7 +39,7 @@ def watch(group_ids: Collection[int], timeout: float | None, show: Show) -> None
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
     stage_ids = inspection.linked_groups(group_ids, "earlier")
     while True:
-        stages = standings(JobGroup.objects.filter(pk__in=stage_ids).order_by("pk"))
+        stages = snapshots(JobGroup.objects.filter(pk__in=stage_ids).order_by("pk"))
         look = Look([stage for stage in stages if stage.group.pk in group_ids], stages)
         if gone := set(group_ids).difference(stage.group.pk for stage in stages):
             raise CommandError(
@@ -53,7 +53,7 @@ def watch(group_ids: Collection[int], timeout: float | None, show: Show) -> None
             if stage.status == Status.CANCELLED:
                 raise _stop(stage, EXIT_CANCELLED)
         for stage in stages:
-            if stage.is_held:
+            if stage.is_held_by_failures:
                 raise _stop(stage, EXIT_HELD)
         if time.monotonic() >= deadline:
             raise _stop(unfinished[0], EXIT_TIMED_OUT)
@@ -73,7 +73,7 @@ def live_bars(console: Console) -> Iterator[Show]:
 
 def log_lines(write: Callable[[str], object], as_json: bool) -> Show:
     """Write a line for each group whose status changes and, now and then, for its progress."""
-    written: dict[int, tuple[Standing, float]] = {}
+    written: dict[int, tuple[Snapshot, float]] = {}
 
     def show(look: Look) -> None:
         for stage in look.stages:
@@ -93,9 +93,9 @@ def log_lines(write: Callable[[str], object], as_json: bool) -> Show:
     return show
 
 
-def _sentence(stage: Standing) -> str:
+def _sentence(stage: Snapshot) -> str:
     return f"{stage.group} (id {stage.group.pk}). {explain(stage)}"
 
 
-def _stop(stage: Standing, exit_status: int) -> CommandError:
+def _stop(stage: Snapshot, exit_status: int) -> CommandError:
     return CommandError(text.printable(_sentence(stage)), returncode=exit_status)

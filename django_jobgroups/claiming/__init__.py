@@ -1,0 +1,1 @@
+"""Which jobs a process claims next, and how many."""

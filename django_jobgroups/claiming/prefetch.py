@@ -1,0 +1,51 @@
+"""How many jobs to claim: only what the threads can start within moments.
+
+Each claimed job weighs a share of a thread: nearly 1 if its class is slow or new, and a tiny
+fraction if it is quick. The claimed jobs together may weigh as much as there are threads.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from django_jobgroups.store.types import Claim
+
+LOOKAHEAD_SECONDS = 0.015
+MAX_BATCH = 1000
+
+
+class Prefetch:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._lightest = threads / (2 * MAX_BATCH)
+        self._totals: dict[str, tuple[float, float]] = {}  # Of each class: seconds and runs.
+        self._claimed: Counter[str] = Counter()
+
+    def weight(self, name: str) -> float:
+        if name not in self._totals:
+            return 1
+        total, count = self._totals[name]
+        seconds = total / count
+        return max(self._lightest, seconds / (seconds + LOOKAHEAD_SECONDS))
+
+    def room(self) -> float:
+        return self.threads - sum(n * self.weight(name) for name, n in self._claimed.items())
+
+    def add(self, claims: Iterable[Claim]) -> None:
+        self._claimed.update([claim.name for claim in claims])
+
+    def remove(self, claims: Iterable[Claim]) -> None:
+        self._claimed -= Counter([claim.name for claim in claims])
+
+    def learn(self, runs: Iterable[tuple[str, float]]) -> None:
+        """Take in run times. Each time, what was known of a class counts half as much."""
+        samples = defaultdict(list)
+        for name, seconds in runs:
+            samples[name].append(seconds)
+        for name, times in samples.items():
+            seconds, count = self._totals.get(name, (0, 0))
+            self._totals[name] = (seconds / 2 + sum(times), count / 2 + len(times))
+
+    def distrust_claimed(self) -> None:
+        """The jobs that occupy the threads are slower than their classes used to be."""
+        for name in self._claimed:
+            self._totals.pop(name, None)

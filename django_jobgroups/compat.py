@@ -1,0 +1,108 @@
+"""Every use of Django's and logging's private names. test_compat.py notices a change."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from typing import IO, Any, Self
+
+from asgiref.local import Local
+from django import db
+from django.core.cache import caches
+from django.core.management.base import OutputWrapper
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model, QuerySet
+from django.dispatch import Signal
+from django.utils.functional import LazyObject, empty
+
+TASKS = ("django.tasks", "django_tasks")
+
+
+def transaction_depth(connection: BaseDatabaseWrapper) -> int:
+    return len(connection.atomic_blocks)
+
+
+def roll_back_innermost_block(connection: BaseDatabaseWrapper) -> None:
+    connection.needs_rollback = True
+    with suppress(db.Error):
+        connection.atomic_blocks[-1].__exit__(None, None, None)
+
+
+def close_with_its_blocks(connection: BaseDatabaseWrapper) -> None:
+    """``close()`` keeps a dead connection until its atomic block exits, which may be never."""
+    connection.in_atomic_block = connection.closed_in_transaction = False
+    connection.needs_rollback = False
+    connection.atomic_blocks.clear()
+    with suppress(db.Error):
+        connection.close()
+
+
+def commit_callbacks(connection: BaseDatabaseWrapper) -> list[Callable[[], object]]:
+    return [callback for _, callback, _ in connection.run_on_commit]
+
+
+def count_commit_callbacks(connection: BaseDatabaseWrapper) -> int:
+    return len(connection.run_on_commit)
+
+
+def drop_commit_callbacks(connection: BaseDatabaseWrapper, keep: int) -> None:
+    del connection.run_on_commit[keep:]
+
+
+def share_backends_between_contexts() -> None:
+    """Django keeps cache and task backends for each context, so each attempt would connect anew."""
+    handlers = [caches, *(getattr(sys.modules.get(name), "task_backends", None) for name in TASKS)]
+    for handler in filter(None, handlers):
+        vars(handler)["_connections"] = Local(thread_critical=True)
+
+
+def release_logging_locks() -> None:
+    """Release those that this thread has. Before Python 3.13, an exception can leak them."""
+    private = vars(logging)
+    handlers = filter(None, (reference() for reference in list(private["_handlerList"])))
+    for lock in [private["_lock"], *(handler.lock for handler in handlers)]:
+        while isinstance(lock, type(private["_lock"])) and lock._is_owned():
+            lock.release()
+
+
+def is_saved(instance: Model) -> bool:
+    return not instance._state.adding and instance._is_pk_set()
+
+
+def chosen_database(queryset: QuerySet[Any]) -> str | None:
+    """The alias that was given to ``using()``."""
+    alias: str | None = vars(queryset)["_db"]
+    return alias
+
+
+def live_receivers(signal: Signal, sender: type) -> list[Callable[..., Any]]:
+    """The sync receivers, and then the async ones."""
+    return list(chain(*signal._live_receivers(sender))) if signal.receivers else []
+
+
+def unwrap(value: Any) -> Any:
+    """What a lazy object stands for, if it is loaded. isinstance() would load it."""
+    while issubclass(type(value), LazyObject) and value._wrapped is not empty:
+        value = value._wrapped
+    return value
+
+
+def stream_behind(output: OutputWrapper) -> IO[str]:
+    """A command's own stream, which adds no line endings."""
+    stream: IO[str] = vars(output)["_out"]
+    return stream
+
+
+class AnyCreateOptions:
+    """Lets ``get_or_create()`` pass on the options of ``create()`` that are not columns."""
+
+    def _extract_model_params(self, defaults: Any, **lookup: Any) -> dict[str, Any]:
+        return {**{k: v for k, v in lookup.items() if "__" not in k}, **(defaults or {})}
+
+
+class PageableIds(list[int]):
+    """Stands in for a queryset while the admin's list is paginated."""
+
+    def _clone(self) -> Self:
+        return self

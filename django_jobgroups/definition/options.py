@@ -1,0 +1,89 @@
+"""A job class's ``Meta``, merged along the MRO."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any
+
+from django_jobgroups.utils import validation
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Options:
+    name: str
+    aliases: Sequence[str] = ()
+    queue: str = "default"
+    priority: int = 0
+    max_attempts: int = 10
+    timeout: timedelta = timedelta(hours=4)
+    atomic: bool = False
+    at_most_once: bool = False
+    keep_result: bool = False
+    removed_fields: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *self.aliases]
+
+    def __post_init__(self) -> None:
+        validation.check_label("Meta.name", self.name)
+        _check_names("aliases", self.aliases)
+        _check_names("removed_fields", self.removed_fields)
+        validation.check_queue("Meta.queue", self.queue)
+        validation.check_priority("Meta.priority", self.priority)
+        validation.check_integer("Meta.max_attempts", self.max_attempts, 1)
+        validation.check_period("Meta.timeout", self.timeout)
+        for flag in ("atomic", "at_most_once", "keep_result"):
+            if not isinstance(value := getattr(self, flag), bool):
+                raise TypeError(f"Meta.{flag} must be True or False, not {value!r}.")
+
+
+OPTION_NAMES = [field.name for field in fields(Options)]
+NOT_INHERITED = {"name", "aliases"}
+# Outside Meta these are a mistake. The other options' names are free for a class's own use.
+REFUSED_OUTSIDE_META = NOT_INHERITED | {
+    *("queue", "priority", "max_attempts", "timeout", "atomic", "at_most_once", "keep_result")
+}
+
+
+def read_options(job_class: type, field_names: Collection[str]) -> Options:
+    values: dict[str, Any] = {"name": f"{job_class.__module__}.{job_class.__qualname__}"}
+    for base in reversed(job_class.__mro__):
+        _refuse_misplaced_options(base, field_names)
+        if meta := vars(base).get("Meta"):
+            for name in _names_in(meta):
+                if name == "removed_fields":  # Each mixin answers for its own fields.
+                    _check_names(name, meta.removed_fields)
+                    values[name] = [*values.get(name, ()), *meta.removed_fields]
+                elif name not in NOT_INHERITED or (base is job_class and name in vars(meta)):
+                    values[name] = getattr(meta, name)
+    return Options(**values)
+
+
+def _check_names(option: str, names: object) -> None:
+    if not isinstance(names, list | tuple):
+        raise TypeError(f"Meta.{option} must be a list of names, not {names!r}.")
+    for name in names:
+        validation.check_label(f"A name in Meta.{option}", name)
+
+
+def _names_in(meta: type) -> list[str]:
+    names = [name for name in dir(meta) if not name.startswith("_")]
+    for name in names:
+        if name not in OPTION_NAMES:
+            raise TypeError(
+                f"Meta.{name} is not an option; the options are {', '.join(OPTION_NAMES)}."
+            )
+    return names
+
+
+def _refuse_misplaced_options(base: type, field_names: Collection[str]) -> None:
+    for name in vars(base).keys() & REFUSED_OUTSIDE_META:
+        is_field = name in field_names and name in inspect.get_annotations(base)
+        is_method = hasattr(vars(base)[name], "__get__")
+        if not is_field and not is_method:
+            raise TypeError(
+                f"{base.__name__}.{name} is an option: move it into `class Meta`, "
+                "or annotate it to make it an argument."
+            )

@@ -1,0 +1,1 @@
+"""One attempt of one job. Workers and the test helpers both run this."""

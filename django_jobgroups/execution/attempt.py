@@ -1,0 +1,69 @@
+"""From a claim to an outcome: whether this worker can run the job, and then running it."""
+
+from contextvars import Context
+from functools import partial
+
+from django_jobgroups import signals
+from django_jobgroups.context import JobContext
+from django_jobgroups.definition import registry
+from django_jobgroups.definition.registry import Definition
+from django_jobgroups.exceptions import UnknownJob
+from django_jobgroups.execution import retry_policy
+from django_jobgroups.execution.lifecycle import Ending, Lifecycle
+from django_jobgroups.execution.outcomes import UNSTARTED, Failed, Lost
+from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.job import Job
+from django_jobgroups.store.jobs import running
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Bridge, run_to_end
+
+
+def run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
+    """Run one attempt, in a fresh ``contextvars`` context."""
+    return Context().run(_run_on_this_thread, claim, runner)
+
+
+def _run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
+    definition = registry.find(claim.name)
+    steps = attempt(claim, definition, runner)
+    if definition and definition.is_async:
+        bridge = runner.host.timer.bridge = Bridge()
+        return bridge.run(partial(run_to_end, steps))
+    return run_to_end(steps)
+
+
+async def attempt(claim: Claim, definition: Definition | None, runner: ThreadRunner) -> Ending:
+    context = JobContext(claim, runner.host)
+    context._make_current()
+    if definition is None:
+        return await _put_off(context, runner, Job, f"No job class has the name {claim.name!r}.")
+
+    pending_error = None
+    if claim.arguments is None or claim.interruption:
+        if not (details := await runner.ask(running.details, claim)):
+            return Lost(), None
+        claim.arguments, claim.metadata = details.arguments, details.metadata
+        pending_error = retry_policy.pending_error(claim, details.last_error)
+    if field := definition.unknown_field(claim.arguments):
+        reason = (
+            f"{claim.name} has no field {field!r}, which the job was stored with. "
+            "If it was removed, name it in Meta.removed_fields."
+        )
+        return await _put_off(context, runner, definition.job_class, reason)
+    is_first_start = definition.options.at_most_once and not claim.interruption
+    if is_first_start and not await runner.ask(running.mark_started, claim):
+        return UNSTARTED, None
+
+    return await Lifecycle(definition, claim, context, runner).run(pending_error)
+
+
+async def _put_off(context: JobContext, runner: ThreadRunner, sender: type, reason: str) -> Ending:
+    claim, error = context._claim, UnknownJob(reason)
+    if not (details := await runner.ask(running.details, claim)):
+        return Lost(), None
+    outcome = retry_policy.when_unknown(error, claim, details.unknown_for)
+    if isinstance(outcome, Failed):
+        for signal in (signals.job_errored, signals.job_failed):
+            with signal.wrapping(sender, job=None, context=context, error=error):
+                pass  # There is no job, and so no hooks to wrap.
+    return outcome, error

@@ -1,0 +1,54 @@
+"""What an attempt needs from the place where it runs. These defaults are the test helpers'."""
+
+from typing import TypeVar
+
+from django_jobgroups.execution.connections import Connections
+from django_jobgroups.store import sessions
+from django_jobgroups.store.jobs import running
+from django_jobgroups.store.jobs.running import Query
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Bridge
+
+T = TypeVar("T")
+
+
+class TimeIsUp(BaseException):
+    """Raised inside a job that has run out of time; ``except Exception`` must not catch it."""
+
+
+class Timer:
+    """Measures one attempt at a time against its timeout. This one never expires."""
+
+    has_expired = False
+    bridge: Bridge | None = None  # Of an async job, whose steps are cancelled instead.
+
+    def arm(self, seconds: float) -> None:
+        """After that long, ``TimeIsUp`` may be raised anywhere in the attempt, once."""
+
+    def disarm(self) -> None:
+        pass
+
+    def extend(self, seconds: float = 0) -> None:
+        """Give what follows the outcome its own time."""
+
+
+class Host:
+    def __init__(self) -> None:
+        self.connections = Connections()
+        self.timer = Timer()
+        self.access = sessions.current_access()  # Before a job can change it.
+
+    def is_stopping(self) -> bool:
+        return False
+
+    def may_be_presumed_dead(self) -> bool:
+        """Whether another worker could have taken this one's jobs."""
+        return False
+
+    def ask(self, query: Query[T], claim: Claim) -> T:
+        """Run one of the worker's own queries, and wait for its answer about this job."""
+        with sessions.with_access(self.access):
+            return query([claim])[claim.id]
+
+    def group_is_cancelled(self, claim: Claim) -> bool:
+        return self.ask(running.group_is_cancelled, claim)

@@ -1,0 +1,270 @@
+"""The order of an attempt's hooks and signals, as docs/hooks.md gives it."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.db.transaction import TransactionManagementError
+
+from django_jobgroups import signals
+from django_jobgroups.context import JobContext
+from django_jobgroups.definition.registry import Definition
+from django_jobgroups.exceptions import InvalidArguments, InvalidResult, JobTimeout, Stopping
+from django_jobgroups.execution import retry_policy
+from django_jobgroups.execution.host import TimeIsUp
+from django_jobgroups.execution.outcomes import (
+    SUCCEEDED,
+    Committed,
+    ErrorReport,
+    Failed,
+    Lost,
+    Outcome,
+    Retry,
+    Succeeded,
+)
+from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.execution.transaction import LEFT_OPEN, ClaimLost, WorkTransaction
+from django_jobgroups.job import Job, default_retry_delay
+from django_jobgroups.store.jobs import running
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils import wrapping
+from django_jobgroups.utils.awaiting import as_raised
+from django_jobgroups.utils.logs import exc_info, logger
+from django_jobgroups.utils.transactions import CAUGHT_ERROR
+from django_jobgroups.utils.validation import check_delay
+
+# The outcome, and the exception behind it. That is what around hooks and receivers get to see.
+Ending = tuple[Outcome, BaseException | None]
+
+
+class Entered(NamedTuple):
+    wrapper: wrapping.Wrapper
+    owns_transaction: bool
+
+
+class Lifecycle:
+    _job: Job | None = None  # Until its arguments are loaded.
+
+    def __init__(
+        self, definition: Definition, claim: Claim, context: JobContext, runner: ThreadRunner
+    ) -> None:
+        self._definition = definition
+        self._claim = claim
+        self._context = context
+        self._runner = runner
+        self._timer = runner.host.timer
+        self._connections = runner.host.connections
+        self._transaction = WorkTransaction(runner.host, claim, definition.options.atomic)
+
+    async def run(self, pending_error: Exception | None) -> Ending:
+        receivers: list[Entered] = []
+        around_hooks: list[Entered] = []
+        try:
+            try:
+                self._timer.arm(self._definition.timeout_seconds)
+                job = await self._prepare(receivers, around_hooks)
+                if pending_error is not None:
+                    raise pending_error
+                outcome = await self._work(job)
+            finally:
+                self._timer.disarm()
+        except BaseException as error:
+            ending = await self._after_exception(as_raised(error), self._job)
+        else:
+            ending = outcome, None
+            await self._after_success()
+
+        if self._job is not None and self._definition.hooks.after_job_attempt:
+            await self._call_late(self._definition.hooks.after_job_attempt, self._job)
+        if around_hooks:
+            ending = await self._unwind(around_hooks, ending, errors_count=False)
+        if signals.job_finished.receivers:
+            await self._notify(signals.job_finished)
+        if receivers:
+            ending = await self._unwind(receivers, ending, errors_count=True)
+        if self._transaction.is_within_hooks and ending[1] is None:
+            ending = await self._confirm_commit(ending)
+        return ending
+
+    # Up to the success hooks, an exception is the attempt's error.
+
+    async def _prepare(self, receivers: list[Entered], around_hooks: list[Entered]) -> Job:
+        definition, call = self._definition, self._runner.call
+        if signals.job_started.receivers:
+            send, sender = signals.job_started.require, definition.job_class
+            for wrapper in await call(send, sender, job=None, context=self._context):
+                receivers.append(await self._enter(wrapper))
+        job: Job = definition.arguments.load(self._claim.arguments or "")
+        self._job = job
+        if definition.is_async:
+            _ = self._context.group  # Async code could not load it.
+        for hook in definition.hooks.around_job_attempt:
+            around_hooks.append(await self._enter(hook(job)))
+        for hook in definition.hooks.before_job_attempt:
+            await call(hook, job)
+        if type(job).on_before is not Job.on_before:
+            await call(job.on_before)
+        return job
+
+    async def _enter(self, wrapper: wrapping.Wrapper) -> Entered:
+        depths = self._connections.depths()
+        await wrapping.enter(wrapper, self._runner.call)
+        return Entered(wrapper, self._connections.depths() != depths)
+
+    async def _work(self, job: Job) -> Outcome:
+        call = self._runner.call
+        with self._transaction as transaction:
+            try:
+                value = await call(job.perform)
+                self._raise_if_cut_short()
+                success = self._success(value)
+                if type(job).on_success is not Job.on_success:
+                    await call(job.on_success)
+                for hook in self._definition.hooks.after_job_success:
+                    await call(hook, job)
+            finally:
+                self._timer.disarm()  # A timeout must not tear a commit or a rollback apart.
+            self._raise_if_cut_short()
+            return transaction.finish(success)
+
+    def _raise_if_cut_short(self) -> None:
+        """A job that has caught its interruption and returned has not done its work."""
+        if self._timer.has_expired:
+            raise TimeIsUp
+        if self._context._was_told_to_stop:
+            raise Stopping
+
+    def _success(self, value: Any) -> Succeeded:
+        if value is not None and _has_yet_to_run(value):
+            raise TypeError(f"perform() returned {value!r}, whose body has not run.")
+        if not self._definition.options.keep_result:
+            return SUCCEEDED
+        try:
+            return Succeeded(self._definition.result.dump(value))
+        except InvalidArguments as error:
+            raise InvalidResult(str(error)) from None
+
+    # From here on, an exception is only logged, unless it undoes the job's work.
+
+    async def _after_success(self) -> None:
+        if type(self._job).on_after is not Job.on_after:  # type: ignore[union-attr]
+            await self._call_late([type(self._job).on_after], self._job)  # type: ignore[union-attr]
+        if signals.job_succeeded.receivers:
+            await self._notify(signals.job_succeeded)
+
+    async def _after_exception(self, error: BaseException, job: Job | None) -> Ending:
+        """``job`` is None if its hooks are not to hear of it, having unwound or never begun."""
+        options = self._definition.options
+        self._timer.extend(self._definition.timeout_seconds)
+        if self._timer.has_expired:
+            interruption, error = error, JobTimeout(f"The job ran longer than {options.timeout}.")
+            error.__cause__ = interruption
+        error = retry_policy.out_of_its_group(error)
+        loss = self._connections.loss_behind(error)
+
+        token = await self._current_token()
+        if token is None and self._transaction.may_have_committed:
+            # An on_commit callback raised, or the answer to COMMIT was lost.
+            logger.error("%s raised after its commit.", self._context, exc_info=exc_info(error))
+            if job is not None:
+                await self._after_success()
+            return Committed(), None
+
+        outcome: Outcome | None
+        if token != self._claim.token or isinstance(error, ClaimLost):
+            logger.warning("%s was taken from this worker.", self._context)
+            outcome = Lost()
+        else:
+            outcome = retry_policy.without_an_attempt(error, self._claim, options, loss)
+        if outcome is None:
+            return await self._after_error(error, job), error
+        if job is not None:
+            await self._call_late([type(job).on_after], job)
+        return outcome, error
+
+    async def _current_token(self) -> int | None:
+        """Ask the database only where the claim is in doubt. Any write is fenced anyway."""
+        transaction = self._transaction
+        if transaction.may_have_committed:
+            is_in_doubt = not transaction.is_pending()
+        else:
+            is_in_doubt = self._runner.host.may_be_presumed_dead()
+        if not is_in_doubt:
+            return self._claim.token
+        return await self._runner.ask(running.current_token, self._claim)
+
+    async def _after_error(self, error: BaseException, job: Job | None) -> Outcome:
+        """The exception uses an attempt."""
+        outcome: Outcome
+        if retry_policy.is_final(error, self._claim, self._definition.options):
+            logger.error("%s failed.", self._context, exc_info=exc_info(error))
+            outcome = Failed(ErrorReport.of(error))
+        else:
+            delay = await self._retry_delay()
+            message = "%s raised; retry in %.0f s."
+            logger.warning(message, self._context, delay.total_seconds(), exc_info=exc_info(error))
+            outcome = Retry(ErrorReport.of(error), delay)
+
+        hooks, kind = self._definition.hooks, self._definition.job_class
+        sender, named = kind, {"job": job, "context": self._context, "error": error}
+        with signals.job_errored.wrapping(sender, **named):
+            if job is not None:
+                await self._call_late([kind.on_error, *hooks.after_job_attempt_error], job, error)
+                await self._call_late([kind.on_after], job)
+        if isinstance(outcome, Failed):
+            with signals.job_failed.wrapping(sender, **named):
+                if job is not None:
+                    await self._call_late([kind.on_failure, *hooks.after_job_failure], job, error)
+        return outcome
+
+    async def _retry_delay(self) -> timedelta:
+        attempt = self._context.attempt
+        if self._job is not None:
+            try:
+                delay: timedelta = await self._runner.call_contained(self._job.retry_delay, attempt)
+                check_delay("The value of retry_delay()", delay)
+            except BaseException:
+                logger.exception("%s has a broken retry_delay(); using the default.", self._context)
+            else:
+                return delay
+        return default_retry_delay(attempt)
+
+    async def _unwind(self, entered: list[Entered], ending: Ending, errors_count: bool) -> Ending:
+        """A wrapper's error always counts if it holds a transaction with the job's work."""
+        for wrapper, owns_transaction in reversed(entered):
+            if owns_transaction and ending[1] is None and self._connections.any_is_broken():
+                ending = await self._after_exception(TransactionManagementError(CAUGHT_ERROR), None)
+            call = self._runner.call if owns_transaction else self._runner.call_contained
+            error = await wrapping.finish(wrapper, ending[1], call)
+            if error is not None and ending[1] is None and (errors_count or owns_transaction):
+                ending = await self._after_exception(error, None)
+        return ending
+
+    async def _confirm_commit(self, ending: Ending) -> Ending:
+        """The hooks that opened transactions around the work should have committed them."""
+        if self._connections.roll_back_to(self._connections.baseline):
+            problem = f"A hook {LEFT_OPEN}"
+        elif isinstance(ending[0], Committed) and await self._current_token() is not None:
+            problem = "A hook rolled the atomic job back."
+        else:
+            return ending
+        return await self._after_exception(TransactionManagementError(problem), None)
+
+    async def _call_late(self, hooks: Iterable[Callable[..., Any]], *arguments: object) -> None:
+        for hook in hooks:
+            try:
+                await self._runner.call_contained(hook, *arguments)
+            except BaseException:
+                logger.exception("A hook of %s raised.", self._context)
+
+    async def _notify(self, signal: signals.LifecycleSignal) -> None:
+        sender = self._definition.job_class
+        await self._runner.call(signal.notify, sender, job=self._job, context=self._context)
+
+
+def _has_yet_to_run(value: object) -> bool:
+    if inspect.iscoroutine(value):
+        value.close()
+        return True
+    return inspect.isgenerator(value) or inspect.isasyncgen(value)

@@ -1,0 +1,173 @@
+"""The ways in which an attempt ends, and what each does to the job's row."""
+
+import builtins
+import traceback
+from datetime import timedelta
+from typing import ClassVar, Self
+
+import msgspec
+
+from django_jobgroups.store.types import Claim, Interruption, Transition
+from django_jobgroups.utils.validation import storable
+
+MAX_TRACEBACK_LENGTH = 20_000
+
+
+class ErrorReport(msgspec.Struct, frozen=True):
+    """An exception as it is stored."""
+
+    type: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        kind = type(error)
+        try:
+            text = storable("".join(traceback.format_exception(error)))
+        except BaseException:  # Its notes, causes and members are the project's code.
+            text = storable("".join([*traceback.format_tb(error.__traceback__), kind.__qualname__]))
+        if len(text) > MAX_TRACEBACK_LENGTH:
+            half = MAX_TRACEBACK_LENGTH // 2
+            text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters cut]\n{text[-half:]}"
+        return cls(storable(f"{kind.__module__}.{kind.__qualname__}"), text)
+
+    @classmethod
+    def without_traceback(cls, kind: builtins.type[Exception], message: str) -> Self:
+        return cls(f"{kind.__module__}.{kind.__qualname__}", message)
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    in_words: ClassVar[str]
+
+    def transition(self) -> Transition | None:
+        """None if the job leaves no row to change."""
+        return None
+
+
+class Succeeded(Outcome, frozen=True):
+    in_words = "succeeded"
+
+    result: str | None = None
+
+
+class Committed(Outcome, frozen=True):
+    """An atomic job has succeeded, and its own transaction has recorded that."""
+
+    in_words = "succeeded"
+
+
+class Lost(Outcome, frozen=True):
+    """The job was taken from this worker, which was presumed dead."""
+
+    in_words = "lost its claim"
+
+
+class Retry(Outcome, frozen=True):
+    in_words = "to be retried"
+
+    error: ErrorReport
+    delay: timedelta
+
+    def transition(self) -> Transition:
+        return _reported_back(self.error, delay=self.delay, uses_attempt=True)
+
+
+class Failed(Outcome, frozen=True):
+    in_words = "failed"
+
+    error: ErrorReport
+    uses_attempt: bool = True
+
+    def transition(self) -> Transition:
+        return _reported_back(self.error, fails=True, uses_attempt=self.uses_attempt)
+
+
+class Snoozed(Outcome, frozen=True):
+    in_words = "snoozed"
+
+    delay: timedelta
+
+    def transition(self) -> Transition:
+        return _reported_back(None, delay=self.delay)
+
+
+class Postponed(Outcome, frozen=True):
+    """This worker's code does not know the job, and another's may."""
+
+    in_words = "put off"
+
+    error: ErrorReport
+    delay: timedelta
+
+    def transition(self) -> Transition:
+        return Transition(
+            delay=self.delay.total_seconds(),
+            error_type=self.error.type,
+            traceback=self.error.traceback,
+            keeps_unique_key=True,
+            is_unknown=True,
+        )
+
+
+class Released(Outcome, frozen=True):
+    """The job goes back as it was before the claim."""
+
+    in_words = "handed back"
+
+    has_started: bool
+
+    def transition(self) -> Transition:
+        return Transition(keeps_unique_key=not self.has_started)
+
+
+class Interrupted(Outcome, frozen=True, kw_only=True):
+    """The job lost its process, its connection or a conflict. That uses no attempt."""
+
+    in_words = "interrupted"
+
+    error: ErrorReport | None
+    delay: timedelta = timedelta(0)
+    crashes: int | None = None
+    free_retries: int | None = None
+    quarantined: bool | None = None
+    interruption: Interruption | None = None
+
+    def transition(self) -> Transition:
+        return Transition(
+            delay=self.delay.total_seconds(),
+            error_type=self.error.type if self.error else None,
+            traceback=self.error.traceback if self.error else None,
+            is_unknown=False,
+            crashes=self.crashes,
+            free_retries=self.free_retries,
+            quarantined=self.quarantined,
+            interruption=self.interruption,
+        )
+
+
+Report = tuple[Claim, Outcome]
+
+SUCCEEDED = Succeeded()
+UNSTARTED = Released(has_started=False)
+
+
+def _reported_back(
+    error: ErrorReport | None,
+    *,
+    delay: timedelta | None = None,
+    fails: bool = False,
+    uses_attempt: bool = False,
+) -> Transition:
+    """An attempt that has come to its own end clears the record of those that did not."""
+    return Transition(
+        fails=fails,
+        delay=None if delay is None else max(0, delay.total_seconds()),
+        error_type=error.type if error else None,
+        traceback=error.traceback if error else None,
+        uses_attempt=uses_attempt,
+        is_unknown=False,
+        crashes=0,
+        free_retries=0,
+        quarantined=False,
+        interruption=Interruption.NONE,
+    )

@@ -1,0 +1,148 @@
+"""What becomes of a job that did not succeed: every rule on retries, crashes and timeouts.
+
+Nobody knows which job caused a crash, so a crash uses no attempt. A job that was there for two is
+quarantined: it runs alone, in a process of its own. Only one that still crashes there fails.
+"""
+
+import random
+from datetime import timedelta
+
+from django_jobgroups.definition.options import Options
+from django_jobgroups.exceptions import (
+    JobInterrupted,
+    JobTimeout,
+    PermanentError,
+    Snooze,
+    Stopping,
+    UnknownJob,
+    WorkerCrashed,
+)
+from django_jobgroups.execution.connections import Loss
+from django_jobgroups.execution.outcomes import (
+    ErrorReport,
+    Failed,
+    Interrupted,
+    Outcome,
+    Postponed,
+    Released,
+    Snoozed,
+)
+from django_jobgroups.store import database
+from django_jobgroups.store.types import Claim, Interruption
+from django_jobgroups.utils.logs import exc_info, logger
+
+UNKNOWN_FOR_AT_MOST = timedelta(days=1)
+UNKNOWN_DELAY = timedelta(seconds=10)
+
+# A lost connection is seldom the job's fault, so this many in a row use no attempt.
+FREE_CONNECTION_LOSSES = 3
+# Nor is a conflict that the queue's own statements may have caused.
+FREE_CONFLICTS = 100
+CONFLICT_DELAY = timedelta(milliseconds=20)
+
+CRASHES_TO_QUARANTINE = 2
+CRASHES_TO_FAIL = 5
+
+
+def without_an_attempt(
+    error: BaseException, claim: Claim, options: Options, loss: Loss | None
+) -> Outcome | None:
+    """The outcome of an exception that is no fault of the job's; None for any other."""
+    if isinstance(error, Stopping):
+        return Released(has_started=True)
+    if claim.interruption:  # A hook's exception must not wipe out the pending error.
+        return None
+    if isinstance(error, Snooze):
+        return Snoozed(error.delay)
+    if options.at_most_once:
+        return None
+    if loss is Loss.REFUSED:
+        logger.warning("Job %d got no database connection and is handed back.", claim.id)
+        return Released(has_started=True)
+    if loss is Loss.BROKEN and claim.free_retries < FREE_CONNECTION_LOSSES:
+        logger.warning("Job %d lost its database connection and will run again.", claim.id)
+        return Interrupted(error=ErrorReport.of(error), free_retries=claim.free_retries + 1)
+    is_conflict = database.is_own_conflict(error) or (
+        options.atomic and database.is_serializable_conflict(error)
+    )
+    if is_conflict and claim.free_retries < FREE_CONFLICTS:
+        logger.debug("Job %d lost out to another transaction and will run again.", claim.id)
+        return Interrupted(
+            error=ErrorReport.of(error),
+            free_retries=claim.free_retries + 1,
+            delay=random.random() * claim.free_retries * CONFLICT_DELAY,
+        )
+    return None
+
+
+def out_of_its_group(error: BaseException) -> BaseException:
+    """A TaskGroup wraps what its tasks raise, even if all of it only asks for another turn."""
+    leaves = _leaves_of(error)
+    if all(isinstance(leaf, Stopping | Snooze) for leaf in leaves):
+        return max(leaves, key=lambda leaf: getattr(leaf, "delay", timedelta.max))
+    return error
+
+
+def _leaves_of(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in _leaves_of(member)]
+    return [error]
+
+
+def is_final(error: BaseException, claim: Claim, options: Options) -> bool:
+    """Whether an exception that uses an attempt fails the job for good."""
+    is_last = options.at_most_once or claim.attempts + 1 >= options.max_attempts
+    return is_last or any(isinstance(leaf, PermanentError) for leaf in _leaves_of(error))
+
+
+def pending_error(claim: Claim, last_error: str) -> Exception | None:
+    """What to raise in place of ``perform``, for an earlier attempt that never reported back."""
+    match claim.interruption:
+        case Interruption.STARTED:
+            return JobInterrupted("The job was interrupted; check how far it got before a retry.")
+        case Interruption.TIMED_OUT:
+            return JobTimeout(last_error)
+        case Interruption.CRASHED:
+            return WorkerCrashed(last_error)
+    return None
+
+
+def when_unknown(error: UnknownJob, claim: Claim, unknown_for: timedelta) -> Outcome:
+    """A deploy may be half done, so leave an unknown job to a worker with newer code."""
+    if unknown_for >= UNKNOWN_FOR_AT_MOST:
+        logger.error("Job %d failed.", claim.id, exc_info=exc_info(error))
+        return Failed(ErrorReport.of(error), uses_attempt=False)
+    logger.warning("Job %d was put off. %s", claim.id, error)
+    return Postponed(ErrorReport.of(error), max(UNKNOWN_DELAY, unknown_for / 10))
+
+
+def after_crash(claim: Claim, cause: str) -> Outcome:
+    crashes = claim.crashes + 1
+    message = f"The process running the job {cause}; crash {crashes}."
+    error = ErrorReport.without_traceback(WorkerCrashed, message)
+    if claim.interruption == Interruption.CRASHED:
+        return _fail_without_hooks(claim, error)
+    is_guilty = crashes >= CRASHES_TO_FAIL
+    return Interrupted(
+        error=None if claim.interruption == Interruption.TIMED_OUT and not is_guilty else error,
+        crashes=crashes,
+        quarantined=crashes >= CRASHES_TO_QUARANTINE,
+        interruption=Interruption.CRASHED if is_guilty else None,
+    )
+
+
+def after_fatal_timeout(claim: Claim) -> Outcome:
+    """The job could not be interrupted. The next attempt only runs its error hooks."""
+    message = "The job ran past its timeout, and its process had to be ended."
+    error = ErrorReport.without_traceback(JobTimeout, message)
+    if claim.interruption in (Interruption.TIMED_OUT, Interruption.CRASHED):
+        return _fail_without_hooks(claim, error)
+    return Interrupted(
+        error=error, crashes=0, quarantined=False, interruption=Interruption.TIMED_OUT
+    )
+
+
+def _fail_without_hooks(claim: Claim, error: ErrorReport) -> Failed:
+    """Even the attempt that was only to run the error hooks did not come back."""
+    logger.error("Job %d %r failed in its hooks. %s", claim.id, claim.name, error.traceback)
+    return Failed(error)

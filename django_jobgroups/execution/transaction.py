@@ -1,0 +1,70 @@
+"""The transactions around a job's work: an atomic job's own, and those that hooks have opened."""
+
+from contextlib import ExitStack
+from typing import Any, Self
+
+from django.db.transaction import TransactionManagementError
+
+from django_jobgroups.execution.host import Host
+from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
+from django_jobgroups.store import database
+from django_jobgroups.store.jobs import finishing
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
+
+LEFT_OPEN = "left a transaction open; it was rolled back."
+
+
+class ClaimLost(BaseException):
+    """The job was taken from this worker, which was presumed dead."""
+
+
+class WorkTransaction:
+    """Spans ``perform`` and the success hooks. The block ends with ``finish()``, or raises."""
+
+    may_have_committed = False
+    is_within_hooks = False  # Whether a hook or a receiver had a transaction open around it.
+    _blocks: ExitStack | None = None
+
+    def __init__(self, host: Host, claim: Claim, is_atomic: bool) -> None:
+        self._host = host
+        self._connections = host.connections
+        self._claim = claim
+        self._is_atomic = is_atomic
+
+    def __enter__(self) -> Self:
+        depths = self._connections.depths()
+        if self._is_atomic or any(depths):
+            self.is_within_hooks = depths != self._connections.baseline
+            with ExitStack() as blocks:
+                if any(depths):
+                    blocks.enter_context(Containment())
+                if self._is_atomic:
+                    blocks.enter_context(database.atomic())
+                self._blocks = blocks.pop_all()
+            depths = self._connections.depths()
+        self._depths = depths
+        return self
+
+    def finish(self, success: Succeeded) -> Outcome:
+        if self._connections.roll_back_to(self._depths):
+            raise TransactionManagementError(f"The job {LEFT_OPEN}")
+        # A test's transaction is not there on a worker, where the job would have succeeded.
+        if (self._is_atomic or self.is_within_hooks) and self._connections.any_is_broken():
+            raise TransactionManagementError(CAUGHT_ERROR)
+        if not self._is_atomic:
+            return success
+        if not finishing.succeed_in_transaction(self._claim, success.result, self._host.access):
+            raise ClaimLost
+        self.may_have_committed = True
+        return Committed()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind is not None:
+            self._connections.roll_back_to(self._depths)
+        if self._blocks:
+            self._blocks.__exit__(kind, error, traceback)
+
+    def is_pending(self) -> bool:
+        """Whether a hook's transaction has yet to decide what becomes of the work."""
+        return self.is_within_hooks and self._connections.depths() != self._connections.baseline

@@ -1,0 +1,78 @@
+"""An operator's orders to a group, each with a sentence on what came of it."""
+
+from typing import NamedTuple
+
+from django.db.models import Q
+from django.utils.translation import gettext as _
+
+from django_jobgroups.models import JobGroup
+from django_jobgroups.models.job import JobRecordQuerySet
+from django_jobgroups.monitoring import formatting
+
+
+class ActionResult(NamedTuple):
+    changed: bool
+    message: str
+    # The group to which the failed jobs of an ended one have moved.
+    successor: JobGroup | None = None
+
+
+def block(group: JobGroup) -> ActionResult:
+    if group.block():
+        return ActionResult(True, _("Blocked “%s”.") % group)
+    return _unchanged(group, _("“%s” is blocked already."))
+
+
+def unblock(group: JobGroup) -> ActionResult:
+    if not group.unblock():
+        return _unchanged(group, _("“%s” is not blocked."))
+    if group.waiting:
+        return ActionResult(True, _("Unblocked “%s”. It still waits for earlier stages.") % group)
+    return ActionResult(True, _("Unblocked “%s”.") % group)
+
+
+def cancel(group: JobGroup, reason: str) -> ActionResult:
+    if group.cancel(reason):
+        return ActionResult(True, _("Cancelled “%s”.") % group)
+    return _unchanged(group, _("“%s” no longer exists."))
+
+
+def retry_failed(group: JobGroup, error_type: str | None = None) -> ActionResult:
+    failures = failures_of(group, error_type)
+    count = failures.count()
+    if not count:
+        return _no_failures(group)
+    words = {"jobs": formatting.failed_jobs(count), "group": group}
+    if successor := group.retry_failed(among=failures):
+        message = _("“%(group)s” has ended. Retried its %(jobs)s in the new group %(id)d.")
+        return ActionResult(True, message % {**words, "id": successor.pk}, successor)
+    return ActionResult(True, _("Retried %(jobs)s of “%(group)s”.") % words)
+
+
+def discard_failed(group: JobGroup, error_type: str | None, only: Q) -> ActionResult:
+    count = failures_of(group, error_type).filter(only).delete()[0]
+    if not count:
+        return _no_failures(group)
+    words = {"jobs": formatting.failed_jobs(count), "group": group}
+    return ActionResult(True, _("Discarded %(jobs)s of “%(group)s”.") % words)
+
+
+def failures_of(group: JobGroup, error_type: str | None) -> JobRecordQuerySet:
+    failures = group.failures()
+    return failures if error_type is None else failures.filter(error_type=error_type)
+
+
+def _no_failures(group: JobGroup) -> ActionResult:
+    if group.finished_at:
+        return ActionResult(False, _("“%s” has already ended and has no such failed jobs.") % group)
+    return ActionResult(False, _("“%s” has no such failed jobs.") % group)
+
+
+def _unchanged(group: JobGroup, if_active: str) -> ActionResult:
+    by_state: dict[str, str] = {
+        JobGroup.State.ACTIVE: if_active,
+        JobGroup.State.CANCELLING: _("“%s” is already being cancelled."),
+        JobGroup.State.COMPLETED: _("“%s” has already ended: it completed."),
+        JobGroup.State.CANCELLED: _("“%s” has already ended: it was cancelled."),
+    }
+    return ActionResult(False, by_state[group.state] % group)

@@ -1,0 +1,1 @@
+"""What goes to logs and error trackers."""

@@ -1,0 +1,1 @@
+"""Statements that change groups and carry the changes through to their members."""

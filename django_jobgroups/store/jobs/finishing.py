@@ -1,0 +1,127 @@
+"""The ways out of the running state. Each passes over a claim that is lost, and a locked row."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from django_jobgroups.store import database, sessions
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import DUE_STATE
+from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.jobs.running import CLAIMED, pairs
+from django_jobgroups.store.types import Claim, Transition
+
+ERRORS_KEPT = 20
+
+KEPT_COLUMNS = """
+    id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,
+    errors, worker_id
+"""
+
+SUCCEED = f"""
+    WITH done AS (
+        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (
+            SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING {{columns}}
+    ),
+    counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}) {{keep}}
+    SELECT count(*) FROM done
+"""
+
+KEEP_RESULTS = f"""
+    , kept AS (
+        INSERT INTO jobgroups_result ({KEPT_COLUMNS}, value)
+        SELECT {KEPT_COLUMNS}, %(results)s::jsonb ->> id::text
+        FROM done WHERE %(results)s::jsonb ? id::text
+    )
+"""
+
+# Each atomic job runs this, so it is kept quick to plan.
+SUCCEED_ALONE = f"""
+    WITH done AS (
+        DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s RETURNING {{columns}}
+    ),
+    counted AS (
+        INSERT INTO jobgroups_ledger (group_id, succeeded, first_success_at)
+        SELECT group_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
+    ) {{keep}}
+    SELECT FROM done
+"""
+
+# The token rises on the way out too, so a matching token always means "running".
+APPLY_TRANSITIONS = f"""
+    WITH changed AS (
+        UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, (
+            state, run_after, failed_at, unique_key, unknown_since, crashes, free_retries,
+            quarantined, interruption, error_type, last_error, attempts, errors
+        ) = (
+            SELECT CASE WHEN fails THEN 'failed' WHEN delay > 0 THEN 'scheduled'
+                        ELSE {DUE_STATE} END,
+                   coalesce({NOW} + delay * interval '1 second', job.run_after),
+                   CASE WHEN fails THEN {NOW} END,
+                   CASE WHEN keeps_unique_key THEN job.unique_key END,
+                   CASE WHEN is_unknown THEN coalesce(job.unknown_since, {NOW})
+                        WHEN is_unknown IS NULL THEN job.unknown_since END,
+                   coalesce(given.crashes, job.crashes),
+                   coalesce(given.free_retries, job.free_retries),
+                   coalesce(given.quarantined, job.quarantined),
+                   coalesce(given.interruption, job.interruption),
+                   coalesce(given.error_type, job.error_type),
+                   coalesce(traceback, job.last_error),
+                   job.attempts + (uses_attempt IS TRUE)::integer,
+                   CASE WHEN uses_attempt THEN jsonb_path_query_array(
+                       coalesce(job.errors, '[]') || jsonb_build_object(
+                           'type', given.error_type, 'traceback', traceback,
+                           'worker_id', job.worker_id, 'started_at', job.started_at
+                       ),
+                       '$[last - {ERRORS_KEPT - 1} to last]'
+                   ) ELSE job.errors END
+            FROM jsonb_to_record(%(transitions)s::jsonb -> job.id::text) AS given (
+                fails boolean, delay float, error_type text, traceback text, uses_attempt boolean,
+                keeps_unique_key boolean, is_unknown boolean, crashes smallint,
+                free_retries smallint, quarantined boolean, interruption text
+            )
+        )
+        WHERE ctid = ANY (ARRAY (
+            SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        RETURNING group_id, state
+    ),
+    counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")})
+    SELECT count(*) FROM changed
+"""
+
+
+def succeed(claims: Sequence[Claim], results: Mapping[int, str]) -> int:
+    """Delete the jobs, keeping the results given by job id. Return how many were deleted."""
+    sql = _keeping(results, SUCCEED)
+    [(count,)] = database.execute(sql, **pairs(claims), results=_as_json(results))
+    return int(count)
+
+
+def succeed_in_transaction(claim: Claim, result: str | None, access: sessions.Access) -> bool:
+    """Delete an atomic job's row along with its writes. False if the claim is lost."""
+    results = {} if result is None else {claim.id: result}
+    sql = sessions.BORROW_ACCESS + _keeping(results, SUCCEED_ALONE) + sessions.RETURN_ACCESS
+    _, deleted, _ = database.execute_all(
+        sql, id=claim.id, token=claim.token, results=_as_json(results), **access._asdict()
+    )
+    return bool(deleted)
+
+
+def apply_transitions(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> int:
+    """Change each job as the transition under its id says. Return how many were changed."""
+    as_json = _as_json(transitions)
+    [(count,)] = database.execute(APPLY_TRANSITIONS, **pairs(claims), transitions=as_json)
+    return int(count)
+
+
+def _keeping(results: Mapping[int, str], sql: str) -> str:
+    if results:
+        return sql.format(columns=KEPT_COLUMNS, keep=KEEP_RESULTS)
+    return sql.format(columns="group_id", keep="")
+
+
+def _as_json(by_id: Mapping[int, object]) -> str:
+    return msgspec.json.encode(by_id).decode()

@@ -1,0 +1,190 @@
+"""Inserting jobs, alone or into a group."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+from django.db import transaction
+
+from django_jobgroups.exceptions import GroupClosed
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import entry_state, member_entry_state
+from django_jobgroups.store.types import UNGROUPED, Claim, Draft, GroupState, Lane, Placement
+from django_jobgroups.store.wakeups import Topic, wake
+
+COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
+VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
+
+# What the database decides about a new job. The rest of its row is the draft and the defaults.
+DECIDED = "id, state, group_id, run_after, enqueued_at, true AS is_new"
+
+ENTRY = f"SELECT {{run_after}} AS run_after, {entry_state('{run_after}')} AS entry_state"
+
+INSERT = f"""
+    INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
+    SELECT {VALUES}, run_after, entry_state, %(unique_key)s FROM ({ENTRY}) AS entry
+    ON CONFLICT DO NOTHING RETURNING {DECIDED}
+"""
+
+# The lock keeps the job from starting before the caller's data is committed.
+FIND_WAITING = """
+    SELECT *, false AS is_new FROM jobgroups_job
+    WHERE unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'
+    LIMIT 1 FOR SHARE
+"""
+
+# FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
+ADMISSION = f"""
+    SELECT id, {{run_after}} AS run_after,
+           {member_entry_state("{run_after}")} AS entry_state
+    FROM jobgroups_group
+    WHERE id = %(group_id)s AND state = 'active' AND (NOT queueing_complete OR {{is_insider}})
+    FOR KEY SHARE
+"""
+
+IS_RUNNING = "EXISTS (SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s)"
+
+IS_IN_EARLIER_STAGE = """
+    %(caller_group_id)s IN (
+        WITH RECURSIVE earlier (id) AS (
+            SELECT %(group_id)s::bigint
+            UNION SELECT earlier_id FROM jobgroups_stage JOIN earlier ON later_id = earlier.id
+        )
+        SELECT id FROM earlier
+    )
+"""
+
+INSERT_MEMBER = f"""
+    WITH admission AS ({{admission}}),
+    counted AS (INSERT INTO jobgroups_ledger (group_id, added) SELECT id, 1 FROM admission)
+    INSERT INTO jobgroups_job ({COLUMNS}, group_id)
+    SELECT {VALUES}, run_after, entry_state, id FROM admission
+    RETURNING {DECIDED}
+"""
+
+
+def insert(
+    draft: Draft, placement: Placement, unique_key: str | None, names: list[str]
+) -> dict[str, Any]:
+    """Insert the job, or find the one of these names that waits with the same key."""
+    insertion = INSERT.format(run_after=_run_after(placement))
+    values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
+    # Another caller may take the key between the two statements, and a worker free it again.
+    while True:
+        rows = _find_waiting(unique_key, names) if unique_key else []
+        if rows := rows or database.execute_named(insertion, database.READ_COMMITTED, **values):
+            return _announced({**values, **rows[0]})
+
+
+def _find_waiting(unique_key: str, names: list[str]) -> list[dict[str, Any]]:
+    find = partial(
+        database.execute_named,
+        FIND_WAITING,
+        database.READ_COMMITTED,
+        unique_key=unique_key,
+        names=names,
+    )
+    connection = database.connection()
+    if connection.get_autocommit():
+        return find()
+    # A job that is claimed just as it is found stays locked although it is not returned, and its
+    # worker could not finish it until the caller commits.
+    with transaction.atomic(using=connection.alias):
+        rows = find()
+        connection.set_rollback(not rows)
+    return rows
+
+
+def insert_member(
+    draft: Draft, placement: Placement, group_id: int, caller: Claim | None
+) -> dict[str, Any]:
+    admission, parameters = _admission(placement, group_id, caller)
+    values = msgspec.structs.asdict(draft)
+    sql = INSERT_MEMBER.format(admission=admission)
+    rows = database.execute_named(sql, database.READ_COMMITTED, **values, **parameters)
+    if not rows:
+        raise _refusal(group_id)
+    return _announced({**values, **rows[0]})
+
+
+def _announced(row: dict[str, Any]) -> dict[str, Any]:
+    lane = Lane(row["queue"], row["priority"], row["group_id"] or UNGROUPED, row["id"], row["name"])
+    wake(Topic.for_state(row["state"]), lane)
+    return row
+
+
+class BulkWriter:
+    """Copies jobs in, within the caller's transaction."""
+
+    def __init__(self, placement: Placement, group_id: int | None, caller: Claim | None) -> None:
+        self._group_id = group_id
+        self._count = 0
+        if group_id:
+            source, parameters = _admission(placement, group_id, caller)
+        else:
+            source, parameters = ENTRY.format(run_after=_run_after(placement)), _timing(placement)
+        rows = database.execute(
+            f"SELECT run_after::text, entry_state FROM ({source}) AS admission", **parameters
+        )
+        if not rows:
+            raise _refusal(group_id)
+        [(self._run_after, self._state)] = rows
+
+    def write(self, drafts: list[Draft]) -> None:
+        shared = (self._run_after, self._state, self._group_id)
+        with (
+            database.cursor() as cursor,
+            cursor.copy(f"COPY jobgroups_job ({COLUMNS}, group_id) FROM STDIN") as copy,
+        ):
+            for draft in drafts:
+                copy.write_row(msgspec.structs.astuple(draft) + shared)
+        self._count += len(drafts)
+
+    def finish(self) -> int:
+        if self._group_id:
+            database.execute(
+                "INSERT INTO jobgroups_ledger (group_id, added) VALUES (%(group_id)s, %(count)s)",
+                group_id=self._group_id,
+                count=self._count,
+            )
+        wake(Topic.for_state(self._state))
+        return self._count
+
+
+def _run_after(placement: Placement) -> str:
+    """The simplest expression that will do, since planning takes longer than inserting."""
+    if placement.run_at:
+        return "%(run_at)s::timestamptz"
+    return f"{NOW} + %(delay)s * interval '1 second'" if placement.delay else NOW
+
+
+def _timing(placement: Placement) -> dict[str, Any]:
+    return {"run_at": placement.run_at, "delay": placement.delay}
+
+
+def _admission(
+    placement: Placement, group_id: int, caller: Claim | None
+) -> tuple[str, dict[str, Any]]:
+    """The query that lets the caller add to a group, and its parameters."""
+    parameters = {**_timing(placement), "group_id": group_id}
+    is_insider = "false"
+    if caller and caller.group_id:
+        parameters.update(caller=caller.id, token=caller.token, caller_group_id=caller.group_id)
+        is_member = caller.group_id == group_id
+        is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {IS_IN_EARLIER_STAGE})"
+    return ADMISSION.format(run_after=_run_after(placement), is_insider=is_insider), parameters
+
+
+def _refusal(group_id: int | None) -> GroupClosed:
+    match database.execute("SELECT state FROM jobgroups_group WHERE id = %(id)s", id=group_id):
+        case [(GroupState.ACTIVE,)]:
+            reason = (
+                "is marked queueing complete: only its running members, and those of earlier "
+                "stages, may add to it"
+            )
+        case [(state,)]:
+            reason = f"is {state} and takes no more jobs"
+        case _:
+            reason = "no longer exists"
+    return GroupClosed(f"Group {group_id} {reason}.")

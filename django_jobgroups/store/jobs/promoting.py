@@ -1,0 +1,37 @@
+"""Moving scheduled jobs, which cost a claim nothing, into the ready index when they are due."""
+
+from datetime import timedelta
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import DUE_STATE
+from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.wakeups import Topic, wake
+
+CHUNK = 2000
+
+PROMOTE = f"""
+    WITH promoted AS (
+        UPDATE jobgroups_job AS job SET state = {DUE_STATE}
+        WHERE ctid = ANY (ARRAY (
+            SELECT ctid FROM jobgroups_job
+            WHERE state = 'scheduled' AND run_after <= {NOW} + %(ahead)s
+            ORDER BY run_after LIMIT %(size)s FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING group_id
+    ),
+    counted AS ({entries_for("promoted")})
+    SELECT count(*), (
+        SELECT extract(epoch FROM run_after - {NOW})::float FROM jobgroups_job
+        WHERE state = 'scheduled' AND run_after > {NOW} ORDER BY run_after LIMIT 1
+    )
+    FROM promoted
+"""
+
+
+def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, float | None]:
+    """Promote a chunk of due jobs. Return their number, and the seconds until the next is due."""
+    [(count, next_due)] = database.execute(PROMOTE, ahead=ahead, size=size)
+    if count:
+        wake(Topic.CLAIM)
+    return count, next_due

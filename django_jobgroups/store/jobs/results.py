@@ -1,0 +1,71 @@
+"""The kept return values of ``keep_result`` jobs."""
+
+from collections.abc import Collection, Iterator
+from datetime import timedelta
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+
+CHUNK = 2000
+PAGE_BYTES = 4_000_000
+
+# Pages instead of a server-side cursor, which PgBouncer would break. Each is bounded in bytes too.
+PAGE = f"""
+    SELECT id, name, value FROM (
+        SELECT *, sum(octet_length(value)) OVER (ORDER BY id) - octet_length(value) AS bytes_before
+        FROM (
+            SELECT id, name, value FROM jobgroups_result
+            WHERE group_id = %(group_id)s AND id > %(after_id)s ORDER BY id LIMIT {CHUNK}
+        ) AS chunk
+    ) AS measured
+    WHERE bytes_before < {PAGE_BYTES} ORDER BY id
+"""
+
+DROP = f"""
+    DELETE FROM jobgroups_result WHERE ctid = ANY (ARRAY (
+        SELECT ctid FROM jobgroups_result WHERE group_id IS NULL AND finished_at <= {NOW} - %(age)s
+        ORDER BY finished_at LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING 1
+"""
+
+DROP_SURPLUS = f"""
+    DELETE FROM jobgroups_result WHERE ctid = ANY (ARRAY (
+        SELECT ctid FROM jobgroups_result WHERE group_id = ANY (%(ids)s::bigint[])
+        OFFSET {5 * CHUNK} LIMIT {5 * CHUNK}
+    ))
+    RETURNING 1
+"""
+
+SKIP_USED_IDS = """
+    SELECT setval(sequence, used) FROM
+        (SELECT max(id) FROM jobgroups_result) AS results (used),
+        pg_get_serial_sequence('jobgroups_job', 'id') AS sequence
+    WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')
+                AND has_sequence_privilege(sequence, 'USAGE')
+               THEN used > coalesce(pg_sequence_last_value(sequence::regclass), 0) END
+"""
+
+
+def of_group(group_id: int) -> Iterator[tuple[str, str]]:
+    """Each result's job name and value, in order of job id."""
+    after_id = 0
+    while page := database.execute(PAGE, group_id=group_id, after_id=after_id):
+        for _, name, value in page:
+            yield name, value
+        after_id = page[-1][0]
+
+
+def drop_older_than(age: timedelta) -> bool:
+    """Drop a chunk of the results that no group owns, and say whether there may be more."""
+    return len(database.execute(DROP, age=age)) == CHUNK
+
+
+def skip_used_ids() -> None:
+    """Give new jobs higher ids than the kept results have, whatever has reset the sequence."""
+    database.execute(SKIP_USED_IDS)
+
+
+def drop_surplus_of(group_ids: Collection[int]) -> bool:
+    """If the groups have more results than one statement should delete, drop a chunk of them."""
+    return bool(database.execute(DROP_SURPLUS, ids=database.array(group_ids)))

@@ -1,0 +1,114 @@
+"""What attempts ask and note about their own jobs. A worker asks for many at once.
+
+Each query returns its answers by job id, and waits for no lock. A claim that is missing from the
+answers has to be asked about again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import may_start
+from django_jobgroups.store.types import Claim, Interruption
+
+T = TypeVar("T")
+Query = Callable[[Sequence[Claim]], Mapping[int, T]]
+
+# The rows whose claims still stand. IS TRUE makes the pairs a hashed filter: as a join, stale
+# statistics could ruin the plan.
+CLAIMED = """
+    id = ANY (%(ids)s::bigint[])
+    AND ((id, claim) IN (SELECT * FROM unnest(%(ids)s::bigint[], %(tokens)s::integer[]))) IS TRUE
+"""
+
+STILL_CLAIMED = f"SELECT id FROM jobgroups_job WHERE {CLAIMED}"
+
+STARTABLE = f"SELECT id FROM jobgroups_job AS job WHERE {CLAIMED} AND {may_start('job.group_id')}"
+
+MARK_STARTED = f"""
+    UPDATE jobgroups_job SET interruption = '{Interruption.STARTED}'
+    WHERE id = ANY (ARRAY ({STARTABLE} FOR NO KEY UPDATE SKIP LOCKED))
+    RETURNING id
+"""
+
+DETAILS = f"""
+    SELECT id, arguments, metadata, last_error, {NOW} - coalesce(unknown_since, {NOW})
+    FROM jobgroups_job WHERE {CLAIMED}
+"""
+
+# A row that cannot be locked may be about to go, with a commit whose answer was lost.
+TOKENS = """
+    SELECT id, (SELECT claim FROM jobgroups_job WHERE id = job.id FOR KEY SHARE SKIP LOCKED)
+    FROM jobgroups_job AS job WHERE id = ANY (%(ids)s::bigint[])
+"""
+
+GROUPS = "SELECT * FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[])"
+
+ACTIVE_GROUPS = """
+    SELECT id FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
+"""
+
+
+class Details(NamedTuple):
+    arguments: str
+    metadata: str
+    last_error: str
+    unknown_for: timedelta
+
+
+def pairs(claims: Sequence[Claim]) -> dict[str, str]:
+    """The parameters of ``CLAIMED``."""
+    return {
+        "ids": database.array([claim.id for claim in claims]),
+        "tokens": database.array([claim.token for claim in claims]),
+    }
+
+
+def is_still_claimed(claims: Sequence[Claim]) -> dict[int, bool]:
+    return _is_among(STILL_CLAIMED, claims)
+
+
+def may_still_start(claims: Sequence[Claim]) -> dict[int, bool]:
+    return _is_among(STARTABLE, claims)
+
+
+def mark_started(claims: Sequence[Claim]) -> dict[int, bool]:
+    """Note that the jobs start, so that no crash repeats them. False for one that may not."""
+    return _is_among(MARK_STARTED, claims, database.DURABLE)
+
+
+def details(claims: Sequence[Claim]) -> dict[int, Details | None]:
+    """What a claim leaves out. None if the claim is lost."""
+    found = {row[0]: Details(*row[1:]) for row in database.execute(DETAILS, **pairs(claims))}
+    return {claim.id: found.get(claim.id) for claim in claims}
+
+
+def current_token(claims: Sequence[Claim]) -> dict[int, int | None]:
+    """The token in each job's row, once no commit is pending on it. None if the row is gone."""
+    tokens: dict[int, int | None] = dict(database.execute(TOKENS, **pairs(claims)))
+    return {
+        claim.id: tokens.get(claim.id) for claim in claims if tokens.get(claim.id, 0) is not None
+    }
+
+
+def group_is_cancelled(claims: Sequence[Claim]) -> dict[int, bool]:
+    ids = database.array({claim.group_id or 0 for claim in claims})
+    active = {group_id for (group_id,) in database.execute(ACTIVE_GROUPS, ids=ids)}
+    return {claim.id: claim.group_id not in active for claim in claims}
+
+
+def group_row(claims: Sequence[Claim]) -> dict[int, dict[str, Any] | None]:
+    """Each job's group or, for a callback job, the group that ended."""
+    group_ids = {claim.id: claim.group_id or claim.ended_group_id or 0 for claim in claims}
+    rows = database.execute_named(GROUPS, ids=database.array(set(group_ids.values())))
+    by_id = {row["id"]: row for row in rows}
+    return {job_id: by_id.get(group_id) for job_id, group_id in group_ids.items()}
+
+
+def _is_among(
+    sql: str, claims: Sequence[Claim], prelude: database.Prelude = database.PLANNED
+) -> dict[int, bool]:
+    found = {job_id for (job_id,) in database.execute(sql, prelude, **pairs(claims))}
+    return {claim.id: claim.id in found for claim in claims}

@@ -1,0 +1,1 @@
+"""Queries for people and monitors. Each takes a bounded time in a large table."""

@@ -1,0 +1,148 @@
+"""Bounded looks at one group's members and stages, for those who watch it."""
+
+from collections.abc import Collection
+from datetime import datetime
+from itertools import starmap
+from typing import Literal, NamedTuple
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.groups import members
+from django_jobgroups.store.reports.queue_counts import READY_QUEUES
+
+MEMBERS_LOOKED_AT = 1000
+FAILURES_LOOKED_AT = 20_000
+RUNNING_LISTED = 2000
+
+
+def _first(columns: str, state: str) -> str:
+    among = members.in_state(state, "%(id)s", members.FIRST_TO_RUN)
+    return f"(SELECT {columns} {among} LIMIT %(limit)s)"
+
+
+# The ready index has the priority before the group, so each priority takes a probe.
+UNSERVED_QUEUES = f"""
+    WITH RECURSIVE {READY_QUEUES},
+    used (queue) AS (
+        SELECT queue FROM ready_queue WHERE queue > '' AND (
+            SELECT true FROM generate_series(-100, 100) AS level, LATERAL (
+                SELECT FROM jobgroups_job
+                WHERE state = 'ready' AND quarantined = ready_queue.quarantined
+                  AND queue = ready_queue.queue AND priority = level
+                  AND coalesce(group_id, 0) BETWEEN %(id)s AND %(id)s
+                ORDER BY coalesce(group_id, 0), id LIMIT 1
+            ) AS member LIMIT 1
+        )
+        UNION {_first("queue", "running")}
+        UNION {_first("queue", "scheduled")}
+        UNION {_first("queue", "held")}
+    )
+    SELECT queue FROM used WHERE NOT EXISTS (
+        SELECT FROM jobgroups_worker
+        WHERE expires_at >= {NOW} AND (queues = '[]' OR queues ? used.queue)
+    )
+    ORDER BY queue
+"""
+
+ACTIVITY = f"""
+    SELECT (SELECT count(*) FROM jobgroups_job WHERE state = 'running' AND group_id = %(id)s),
+           EXISTS {_first("id", "ready")} OR EXISTS {_first("id", "held")},
+           (SELECT CASE WHEN count(*) < %(limit)s THEN min(run_after) END
+            FROM {_first("run_after", "scheduled")} AS member)
+"""
+
+FAILURE_KINDS = f"""
+    SELECT error_type, count(*), max(id) FROM {_first("id, error_type", "failed")} AS member
+    GROUP BY error_type ORDER BY count(*) DESC, error_type
+"""
+
+# One statement, so that a member which ends meanwhile is not taken for a waiting one.
+# IS TRUE makes a hashed filter. As a join, stale statistics could ruin the plan.
+BACKLOG = """
+    WITH active AS (
+        SELECT id FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
+    ),
+    running AS (
+        SELECT id FROM jobgroups_job
+        WHERE state = 'running' AND (group_id IN (SELECT id FROM active)) IS TRUE
+    )
+    SELECT ARRAY (SELECT id FROM active),
+           greatest(0, sum(added - succeeded - failed - cancelled)::bigint
+                       - (SELECT count(*) FROM running)),
+           ARRAY (SELECT id FROM running LIMIT %(limit)s)
+    FROM jobgroups_ledger WHERE group_id = ANY (ARRAY (SELECT id FROM active))
+"""
+
+EARLIER = "SELECT earlier_id FROM jobgroups_stage WHERE later_id = linked.id"
+LATER = "SELECT later_id FROM jobgroups_stage WHERE earlier_id = linked.id"
+NEIGHBOURS = {"earlier": EARLIER, "later": LATER, "both": f"{EARLIER} UNION ALL {LATER}"}
+
+# The nearest come first, and the walk stops at the limit. OFFSET keeps each step an index probe.
+LINKED = """
+    WITH RECURSIVE linked (id) AS (
+        SELECT unnest(%(ids)s::bigint[])
+        UNION
+        SELECT neighbour.* FROM linked, LATERAL ({neighbours} OFFSET 0) AS neighbour
+    )
+    SELECT id FROM linked LIMIT %(limit)s
+"""
+
+
+class Activity(NamedTuple):
+    running: int
+    has_due_members: bool
+    # None if no member is scheduled, or too many to look at.
+    next_run: datetime | None
+
+
+class Backlog(NamedTuple):
+    group_ids: list[int]
+    waiting: int
+    running_ids: list[int]
+
+
+class FailureKind(NamedTuple):
+    error_type: str
+    jobs: int
+    example_id: int
+
+
+def unserved_queues(group_id: int) -> list[str]:
+    """The queues of the group's pending members that no live worker serves."""
+    rows = database.execute(UNSERVED_QUEUES, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)
+    return [queue for (queue,) in rows]
+
+
+def activity(group_id: int) -> Activity:
+    return Activity(
+        *database.execute(ACTIVITY, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)[0]
+    )
+
+
+def backlog(group_ids: Collection[int]) -> Backlog:
+    """Those of the groups that are active, and their members that wait or run."""
+    return Backlog(
+        *database.execute(
+            BACKLOG, database.REPORT, ids=database.array(group_ids), limit=RUNNING_LISTED
+        )[0]
+    )
+
+
+def failure_kinds(group_id: int) -> list[FailureKind]:
+    rows = database.execute(FAILURE_KINDS, database.REPORT, id=group_id, limit=FAILURES_LOOKED_AT)
+    return list(starmap(FailureKind, rows))
+
+
+def linked_groups(
+    group_ids: Collection[int],
+    direction: Literal["earlier", "later", "both"],
+    limit: int | None = None,
+) -> list[int]:
+    """The groups themselves, and the stages that are linked to them at any distance."""
+    sql = LINKED.format(neighbours=NEIGHBOURS[direction])
+    return [
+        pk
+        for (pk,) in database.execute(
+            sql, database.REPORT, ids=database.array(group_ids), limit=limit
+        )
+    ]

@@ -1,0 +1,162 @@
+"""Counting jobs in a time that does not grow with the table.
+
+No index covers the queue of every job, since each index slows the workers down. So each part of the
+table is counted up to a limit, and a part that is larger is estimated from a sample of pages.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import IS_DUE, may_start
+from django_jobgroups.store.groups.members import FIRST_TO_RUN
+
+EXACT_UP_TO = 20_000
+SAMPLE_PAGES = 4000
+
+MEMBERS_ORDER = f"ORDER BY group_id, {FIRST_TO_RUN}"
+COLUMNS = "state, queue, name, group_id, run_after"
+
+# Skips through the ready index from one queue to the next.
+READY_QUEUES = """
+    ready_queue (quarantined, queue) AS (
+        VALUES (false, '' COLLATE "C"), (true, '')
+        UNION ALL
+        SELECT quarantined, (
+            SELECT queue FROM jobgroups_job
+            WHERE state = 'ready' AND quarantined = ready_queue.quarantined
+              AND queue > ready_queue.queue
+            ORDER BY queue LIMIT 1
+        )
+        FROM ready_queue WHERE queue IS NOT NULL
+    )
+"""
+
+
+def _first(condition: str, order: str) -> str:
+    return f"(SELECT {COLUMNS} FROM jobgroups_job WHERE {condition} {order} LIMIT %(limit)s)"
+
+
+FIRST_READY = _first(
+    "state = 'ready' AND quarantined = ready_queue.quarantined AND queue = ready_queue.queue",
+    "ORDER BY priority, coalesce(group_id, 0), id",
+)
+
+FIRST_OF_EACH_PART = f"""
+    WITH RECURSIVE {READY_QUEUES}
+    SELECT ready.* FROM ready_queue, LATERAL {FIRST_READY} AS ready
+    UNION ALL {_first(IS_DUE, "ORDER BY run_after")}
+    UNION ALL {_first(f"state = 'scheduled' AND run_after > {NOW}", "ORDER BY run_after")}
+    UNION ALL {_first("state = 'running'", MEMBERS_ORDER)}
+    UNION ALL {_first("state = 'held'", MEMBERS_ORDER)}
+    UNION ALL {_first("state = 'failed'", MEMBERS_ORDER)}
+"""
+
+# The same pages each time: they stay cached, and an estimate does not jump between two polls.
+SAMPLE = f"SELECT {COLUMNS} FROM jobgroups_job TABLESAMPLE SYSTEM (%(percent)s) REPEATABLE (0)"
+
+# Only a worker promotes a due job. It must count as runnable before that, or an autoscaler that
+# has stopped the last worker would never start one again.
+TALLY = f"""
+    SELECT part, queue, CASE
+        WHEN part NOT IN ('ready', 'due') THEN part
+        WHEN {may_start("gate")} THEN 'runnable'
+        ELSE 'held' END,
+        sum(jobs)::bigint, extract(epoch FROM {NOW} - min(oldest))::float
+    FROM (
+        SELECT CASE WHEN {IS_DUE} THEN 'due' ELSE state END AS part, queue,
+               CASE WHEN {IS_DUE} THEN group_id END AS gate,
+               count(*) AS jobs, min(run_after) AS oldest
+        FROM ({{jobs}}) AS job GROUP BY 1, 2, 3
+    ) AS counted
+    GROUP BY 1, 2, 3
+"""
+
+FIGURES_BY_PART = {"ready": ["runnable"], "due": ["runnable", "held"]}
+
+
+class Cell(NamedTuple):
+    part: str
+    queue: str
+    figure: str
+
+    @property
+    def scan(self) -> tuple[str, str | None]:
+        """Which cells share a limit: each queue's ready jobs have their own."""
+        return self.part, self.queue if self.part == "ready" else None
+
+
+class Tally(NamedTuple):
+    jobs: int
+    oldest_age: float
+
+
+@dataclass(frozen=True)
+class QueueCounts:
+    tallies: dict[Cell, Tally]
+    estimated_scans: set[tuple[str, str | None]]
+
+    def estimated_figures(self, queue: str) -> set[str]:
+        return {
+            figure
+            for part, only_queue in self.estimated_scans
+            if only_queue in (None, queue)
+            for figure in FIGURES_BY_PART.get(part, [part])
+        }
+
+
+def take(*, exact: bool) -> QueueCounts:
+    tallies = _tally(FIRST_OF_EACH_PART, limit=None if exact else EXACT_UP_TO + 1)
+    scanned = Counter[tuple[str, str | None]]()
+    for cell, tally in tallies.items():
+        scanned[cell.scan] += tally.jobs
+    cut_short = {scan for scan, jobs in scanned.items() if jobs > EXACT_UP_TO}
+    if exact or not cut_short:
+        return QueueCounts(tallies, set())
+
+    share = _share_of_table(SAMPLE_PAGES)
+    for cell, sampled in _tally(SAMPLE, percent=100 * share).items():
+        if cell.scan in cut_short:
+            seen = tallies.get(cell, sampled)
+            tallies[cell] = Tally(
+                max(seen.jobs, round(sampled.jobs / share)),
+                max(seen.oldest_age, sampled.oldest_age),
+            )
+    return QueueCounts(tallies, cut_short if share < 1 else set())
+
+
+def queues_and_names() -> list[tuple[str, str]]:
+    """The pairs in use. In a large table, a rare one can be missed."""
+    return database.execute(
+        f"SELECT queue, name FROM (({FIRST_OF_EACH_PART}) UNION ALL {SAMPLE}) AS job GROUP BY 1, 2",
+        database.REPORT,
+        limit=1000,
+        percent=100 * _share_of_table(500),
+    )
+
+
+def live_workers() -> list[dict[str, object]]:
+    return database.execute_named(f"""
+        SELECT id, host, pid, ARRAY (SELECT jsonb_array_elements_text(queues)) AS queues, threads,
+               coalesce(jobs, 0) AS running, started_at, heartbeat_at
+        FROM jobgroups_worker LEFT JOIN (
+            SELECT worker_id, count(*) AS jobs FROM jobgroups_job
+            WHERE state = 'running' GROUP BY worker_id
+        ) AS claimed ON worker_id = id
+        WHERE expires_at >= {NOW} ORDER BY id
+    """)
+
+
+def _tally(jobs: str, **parameters: object) -> dict[Cell, Tally]:
+    rows = database.execute(TALLY.format(jobs=jobs), database.REPORT, **parameters)
+    return {Cell(*row[:3]): Tally(*row[3:]) for row in rows}
+
+
+def _share_of_table(pages: int) -> float:
+    [(size,)] = database.execute(
+        "SELECT pg_relation_size('jobgroups_job') / current_setting('block_size')::integer",
+        database.REPORT,
+    )
+    return pages / max(pages, int(size))

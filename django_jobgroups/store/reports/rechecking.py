@@ -1,0 +1,88 @@
+"""Telling which jobs were written since an earlier look, and keeping things still meanwhile.
+
+A row's ``xmin`` names the transaction that wrote it. So a short list of the transactions that a
+look could not see tells, for any number of jobs, which are still as they were then.
+"""
+
+from collections.abc import Collection, Sequence
+
+import psycopg
+from django import db
+
+from django_jobgroups.store import database
+from django_jobgroups.store.groups import changes
+
+MAX_UNSEEN = 200
+TRANSACTIONS_LOOKED_AT = 20_000
+
+# Below the default deadlock_timeout, so that in a deadlock this side gives way, and not a job.
+LOCK_MILLISECONDS = 750
+LOCKS_PER_MILLISECOND = 20
+
+# A snapshot lists no savepoints, and these write under ids of their own.
+UNSEEN = """
+    WITH bounds (first, next) AS (
+        SELECT pg_snapshot_xmin(s)::text::bigint, pg_snapshot_xmax(s)::text::bigint
+        FROM pg_current_snapshot() AS s
+    )
+    SELECT id FROM bounds, generate_series(greatest(first, next - %(recent)s), next - 1) AS id
+    WHERE pg_xact_status(id::text::xid8) = 'in progress'
+    UNION SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint
+    UNION SELECT next FROM bounds
+    ORDER BY 1 LIMIT %(limit)s
+"""
+
+# xmin has 32 bits and wraps around. Counted on from the first unseen id, an older one lands in
+# the future.
+WRITER = "({first} + ((xmin::text::bigint - {first}) & 4294967295))"
+
+# A visible row whose writer is in progress is the caller's own.
+WRITTEN_SINCE = """(
+    CASE WHEN {writer} >= (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint) THEN false
+         WHEN {writer} < {last} AND {writer} <> ALL ('{unseen}'::bigint[]) THEN false
+         ELSE pg_xact_status({writer}::text::xid8) IS DISTINCT FROM 'in progress' END
+)"""
+
+SET_TIMEOUT = "SELECT set_config('statement_timeout', %(timeout)s, true)"
+
+LOCK_GROUPS = """
+    SELECT count(*) FROM (
+        SELECT FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR UPDATE
+    ) AS locked
+"""
+
+
+def unseen_transactions() -> list[int]:
+    """The transactions that have not ended. The last id stands for all later ones too."""
+    rows = database.execute(UNSEEN, recent=TRANSACTIONS_LOOKED_AT, limit=MAX_UNSEEN)
+    return [transaction_id for (transaction_id,) in rows]
+
+
+def written_since(unseen: Sequence[int]) -> str:
+    """A condition on a row: one of these transactions, or a later one, has written it."""
+    writer = WRITER.format(first=unseen[0])
+    return WRITTEN_SINCE.format(writer=writer, last=unseen[-1], unseen=database.array(unseen))
+
+
+def lock_jobs(selection: str) -> None:
+    """Keep the jobs in a query for ids as they are, until this transaction ends."""
+    database.execute(f"SELECT count(*) FROM ({selection.replace('%', '%%')} FOR UPDATE) AS locked")
+
+
+def try_lock_groups(group_ids: Collection[int]) -> bool:
+    """Keep members, stages and related rows from being added. False if others go on adding."""
+    # Those who add can overtake a waiting lock for ever, which lock_timeout would not notice.
+    milliseconds = LOCK_MILLISECONDS + len(group_ids) // LOCKS_PER_MILLISECOND
+    [(usual,)] = database.execute("SHOW statement_timeout")
+    try:
+        with database.atomic():
+            database.execute(SET_TIMEOUT, timeout=str(milliseconds))
+            changes.lock_for_deletion(group_ids)
+            database.execute(LOCK_GROUPS, ids=database.array(group_ids))
+            database.execute(SET_TIMEOUT, timeout=usual)
+    except db.OperationalError as error:
+        gave_up = psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable
+        if isinstance(error.__cause__, (*gave_up, psycopg.errors.DeadlockDetected)):
+            return False
+        raise
+    return True

@@ -1,0 +1,95 @@
+"""Statements about a connection's own session: its name, its role, and resetting it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import psycopg
+from psycopg.sql import SQL, Identifier
+
+from django_jobgroups.store import database
+
+# A pooler has to invent the process id that it tells its client.
+IS_DIRECT = SQL("SELECT WHERE pg_backend_pid() = {}")
+NAME_IF_DIRECT = SQL("SELECT set_config('application_name', {}, false) WHERE pg_backend_pid() = {}")
+NAME_TRANSACTION = SQL("SET LOCAL application_name = {}")
+
+# Not DISCARD ALL, which can share no round trip with what must be set again.
+RESET = SQL("""
+    SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP; DISCARD SEQUENCES;
+    SELECT pg_advisory_unlock_all(); SET client_encoding = {}; SET application_name = {}
+""")
+# Behind a pooler, these could be another client's.
+RESET_IF_DIRECT = SQL("CLOSE ALL; UNLISTEN *")
+
+CURRENT_ACCESS = "SELECT current_setting('role'), current_setting('search_path')"
+
+SET_ACCESS = """
+    SELECT set_config('role', %(role)s, %(is_local)s),
+           set_config('search_path', %(search_path)s, %(is_local)s)
+"""
+
+# Around a statement in a job's transaction, whose own settings return for the rest of it.
+BORROW_ACCESS = """
+    SELECT set_config('jobgroups.role', current_setting('role'), true),
+           set_config('jobgroups.search_path', current_setting('search_path'), true),
+           set_config('role', %(role)s, true), set_config('search_path', %(search_path)s, true);
+"""
+RETURN_ACCESS = """;
+    SELECT set_config('role', current_setting('jobgroups.role'), true),
+           set_config('search_path', current_setting('jobgroups.search_path'), true)
+"""
+
+
+class Access(NamedTuple):
+    """The settings that decide whether a statement reaches the queue's tables."""
+
+    role: str
+    search_path: str
+
+
+def current_access() -> Access:
+    return Access(*database.execute(CURRENT_ACCESS, database.BARE)[0])
+
+
+def set_access(access: Access) -> None:
+    is_local = database.connection().in_atomic_block
+    database.execute(SET_ACCESS, database.BARE, **access._asdict(), is_local=is_local)
+
+
+@contextmanager
+def with_access(access: Access) -> Iterator[None]:
+    usual = current_access()
+    set_access(access)
+    yield
+    set_access(usual)
+
+
+def is_direct(connection: psycopg.Connection) -> bool:
+    statement = IS_DIRECT.format(connection.info.backend_pid)
+    return bool(connection.execute(statement, prepare=False).rowcount)
+
+
+def name_if_direct(connection: psycopg.Connection, name: str) -> bool:
+    statement = NAME_IF_DIRECT.format(name, connection.info.backend_pid)
+    return bool(connection.execute(statement, prepare=False).rowcount)
+
+
+def name_transaction(connection: psycopg.Connection, name: str) -> None:
+    connection.execute(NAME_TRANSACTION.format(name), prepare=False)
+
+
+def reset_statement(
+    connection: psycopg.Connection, own_name: str | None, time_zone: str | None, role: str | None
+) -> bytes:
+    """Makes the session as new. ``own_name`` is its name, if no pooler stands before it."""
+    parts: list[psycopg.sql.Composable] = [RESET.format("UTF8", own_name or "jobworker")]
+    if own_name:
+        parts.append(RESET_IF_DIRECT)
+        if connection.prepare_threshold is None:  # Otherwise the driver has its own.
+            parts.append(SQL("DEALLOCATE ALL"))
+    if time_zone:
+        parts.append(SQL("SET TIME ZONE {}").format(time_zone))
+    if role:
+        parts.append(SQL("SET ROLE {}").format(Identifier(role)))
+    return SQL("; ").join(parts).as_bytes(connection)

@@ -1,0 +1,108 @@
+"""What goes into the store's statements, and what comes out."""
+
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+
+UNGROUPED = 0
+
+
+class JobState(StrEnum):
+    READY = "ready"
+    RUNNING = "running"
+    SCHEDULED = "scheduled"
+    HELD = "held"
+    FAILED = "failed"
+
+
+class GroupState(StrEnum):
+    ACTIVE = "active"
+    CANCELLING = "cancelling"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+
+
+WAITING_STATES = (JobState.READY, JobState.HELD, JobState.SCHEDULED)
+
+
+class Interruption(StrEnum):
+    """What the next attempt must know about one that never reported back."""
+
+    NONE = ""
+    STARTED = "started"
+    TIMED_OUT = "timed out"
+    CRASHED = "crashed"
+
+
+class Identity(msgspec.Struct):
+    """A worker process's row, and the name that its transactions carry."""
+
+    id: int
+    application_name: str
+
+
+class Draft(msgspec.Struct, gc=False):
+    """A serialised job."""
+
+    name: str
+    queue: str
+    priority: int
+    arguments: str
+    metadata: str
+
+
+class Placement(msgspec.Struct):
+    """Checked enqueue options: the job is due at ``run_at``, or else in ``delay`` seconds."""
+
+    queue: str | None = None
+    priority: int | None = None
+    run_at: datetime | None = None
+    delay: float = 0
+
+
+class Lane(msgspec.Struct, gc=False):
+    """The ready jobs of one queue, priority and group."""
+
+    queue: str
+    priority: int
+    group_id: int
+    next_id: int
+    # Guesses at the jobs to come: the slowest class in the last claim, and that claim's size.
+    job_name: str
+    last_size: int = 0
+
+
+class Claim(msgspec.Struct, gc=False):
+    """A worker's right to run a job. It lasts while the row has this token."""
+
+    id: int
+    token: int
+    name: str
+    queue: str
+    priority: int
+    group_id: int | None = None
+    ended_group_id: int | None = None
+    attempts: int = 0
+    crashes: int = 0
+    free_retries: int = 0
+    interruption: str = Interruption.NONE
+    arguments: str | None = None
+    metadata: str | None = None
+    start_by: float = float("inf")
+
+
+class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
+    """How the row of a job that has not succeeded changes. None leaves a column as it is."""
+
+    fails: bool = False
+    delay: float | None = None
+    error_type: str | None = None
+    traceback: str | None = None
+    uses_attempt: bool = False
+    keeps_unique_key: bool = False
+    is_unknown: bool | None = None
+    crashes: int | None = None
+    free_retries: int | None = None
+    quarantined: bool | None = None
+    interruption: str | None = None

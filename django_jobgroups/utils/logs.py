@@ -1,0 +1,37 @@
+"""The library's logger."""
+
+import logging
+import os
+import traceback
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    Adapter = logging.LoggerAdapter[logging.Logger]
+else:
+    Adapter = logging.LoggerAdapter
+
+
+class SafeLogger(Adapter):
+    """Handlers, filters and formatters are the project's code, and must not stop the library's."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        try:
+            self.logger.log(level, msg, *args, stacklevel=2, **kwargs)
+        except (Exception, SystemExit) as error:
+            # Not the arguments or the exceptions' text: nothing has masked those.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            text = f"Logging raised {type(error).__name__} for the message {msg!r}:\n{frames}"
+            with suppress(OSError):
+                os.write(2, text.encode(errors="replace"))
+
+
+logger = SafeLogger(logging.getLogger("django_jobgroups"))
+
+
+def exc_info(
+    error: BaseException,
+) -> tuple[type[BaseException], BaseException, TracebackType | None]:
+    """Logging drops an exception that is false, as one with a length of zero is."""
+    return type(error), error, error.__traceback__

@@ -1,0 +1,1 @@
+"""The work beside jobs: settling groups, promoting due jobs, firing schedules, pruning."""

@@ -1,0 +1,219 @@
+"""The main loop of a worker process: collect finished jobs, write them down, claim more."""
+
+import time
+from collections.abc import Callable
+
+from django_jobgroups import signals
+from django_jobgroups.claiming.claimer import Claimer
+from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
+from django_jobgroups.conf import conf
+from django_jobgroups.execution.completer import Completer
+from django_jobgroups.execution.outcomes import UNSTARTED, Report
+from django_jobgroups.store import sessions, workers
+from django_jobgroups.store.types import Claim
+from django_jobgroups.store.wakeups import Topic, Wakeup
+from django_jobgroups.worker.config import WorkerConfig
+from django_jobgroups.worker.connections import OwnConnection
+from django_jobgroups.worker.maintenance.loop import Maintenance
+from django_jobgroups.worker.process.burst import Burst
+from django_jobgroups.worker.process.listener import start_listener
+from django_jobgroups.worker.process.pool import ConnectionPool
+from django_jobgroups.worker.process.recycling import Recycling
+from django_jobgroups.worker.process.summary import Summary
+from django_jobgroups.worker.process.thread_pool import ThreadPool
+from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
+
+LINGER_SECONDS = 0.004
+HAND_BACK_AFTER_SECONDS = 0.1
+SETTLE_WITHIN_SECONDS = 0.05
+# For a database that is away, and for rows that are locked.
+RETRY_SECONDS = 0.2
+# The watchdog must see the loop turn.
+LONGEST_WAIT_SECONDS = 1.0
+# How long a process that leaves waits for its last jobs' groups to be settled.
+LAST_ROUND_SECONDS = 1.0
+
+
+class Dispatcher:
+    """This is the ``worker`` that the worker signals carry."""
+
+    def __init__(
+        self, config: WorkerConfig, worker_id: int, shared: SharedState, pool: ConnectionPool
+    ) -> None:
+        self.id = worker_id
+        self.queues = config.queues
+        self.threads = ThreadPool(config.threads, shared, pool)
+        self._config = config
+        self._shared = shared
+        self._database = OwnConnection("dispatcher")
+        self._prefetch = Prefetch(config.threads)
+        self._claimer = Claimer(config.queues, worker_id, self._prefetch, config.quarantine)
+        self._completer = Completer()
+        self._maintenance = Maintenance(on_new_jobs=lambda: self._wake(Wakeup(Topic.CLAIM)))
+        self._burst = Burst(config, worker_id, self._claimer, self._maintenance)
+        self._recycling = Recycling(config)
+        self._summary = Summary()
+        self._claimed: dict[int, Claim] = {}
+        self._reconcile_at = self._retry_at = 0.0
+        self._settling_is_due = False
+        self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
+
+    def run(self) -> None:
+        """Work until the phase says that the process is leaving."""
+        status = self._shared.status
+        with signals.worker_started.wrapping(Dispatcher, worker=self), self._database.adopted():
+            while status.phase == Phase.STARTING:
+                self._take_turn(self._start)
+            while status.phase < Phase.LEAVING:
+                self._collect()
+                with signals.worker_tick.wrapping(Dispatcher, worker=self):
+                    self._take_turn(
+                        self.threads.requests.answer,
+                        self._complete,
+                        self._reconcile,
+                        self._claim,
+                        self._leave_if_done,
+                    )
+        self._summary.log()
+        signals.worker_stopped.notify(Dispatcher, worker=self)
+
+    def _start(self) -> None:
+        self.threads.start(sessions.current_access())
+        self._maintenance.start()
+        if alias := conf().listen_database:
+            start_listener(alias, self._wake)
+        self._shared.status.phase = Phase.WORKING
+
+    def _wake(self, wakeup: Wakeup) -> None:
+        if wakeup.topic == Topic.MAINTENANCE:
+            self._maintenance.wake()
+        else:
+            self._claimer.look_again(wakeup.lane)
+            self.threads.nudge()
+
+    def _take_turn(self, *steps: Callable[[], None]) -> None:
+        if self._database.take_turn(*steps):
+            return
+        self._reconcile_at = 0
+        status = self._shared.status
+        if status.command >= Command.STOP and not (self._claimed or self._completer):
+            status.phase = Phase.LEAVING
+        elif not self._database.is_waiting_for_lock:
+            time.sleep(RETRY_SECONDS)
+
+    def _collect(self) -> None:
+        if self.threads.are_well_supplied() and not (self._allowance() or self.threads.requests):
+            time.sleep(LINGER_SECONDS)  # A turn for each job would cost as much as a quick job.
+        finished = self.threads.collect(self._next_turn_at() - time.monotonic())
+        self._prefetch.threads = self.threads.in_service()
+        self._prefetch.learn([(claim.name, seconds) for claim, _, seconds in finished])
+        self._summary.add(finished)
+        self._recycling.count(len(finished))
+        self._let_go([(claim, outcome) for claim, outcome, _ in finished])
+        if finished and not self._completer:  # Atomic jobs have written their own.
+            self._follow_up_on_finishes()
+
+        self._retire_if_due()
+        if time.monotonic() > self._hand_back_at() or self._is_retiring():
+            self._let_go([(claim, UNSTARTED) for claim in self.threads.take_back_unstarted()])
+            self._prefetch.distrust_claimed()
+            self._claimer.look_again()
+
+    def _hand_back_at(self) -> float:
+        return self.threads.waiting_since() + HAND_BACK_AFTER_SECONDS
+
+    def _let_go(self, reports: list[Report]) -> None:
+        self._completer.add(reports)
+        self._prefetch.remove([claim for claim, _ in reports])
+        for claim, _ in reports:
+            self._claimed.pop(claim.id, None)
+
+    def _next_turn_at(self) -> float:
+        now = time.monotonic()
+        if self._database.is_cut_off or self._completer.backlog():
+            return now
+        wait = min(conf().poll_interval.total_seconds(), LONGEST_WAIT_SECONDS)
+        if self._completer or self.threads.requests:
+            wait = min(wait, RETRY_SECONDS)
+        if self._config.burst and not self._claimed:
+            wait = min(wait, 0.005)
+        next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
+        return min(now + wait, self._hand_back_at(), next_claim_at)
+
+    def _complete(self) -> None:
+        if not self._completer:
+            return
+        if retry_postponed := time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+        if self._completer.flush(retry_postponed=retry_postponed):
+            self._follow_up_on_finishes()
+
+    def _follow_up_on_finishes(self) -> None:
+        """They may have freed a group's slots, or ended it."""
+        if not self._claimer.knows_of_jobs():
+            self._claimer.look_again()
+        self._maintenance.wake(within=SETTLE_WITHIN_SECONDS)
+        self._settling_is_due = True
+        self._hurry_settling()
+
+    def _hurry_settling(self) -> None:
+        """With nothing else to claim, the next job may be waiting for a group to settle."""
+        if self._settling_is_due and not self._claimer.knows_of_jobs():
+            self._settling_is_due = False
+            self._maintenance.wake()
+
+    def _reconcile(self) -> None:
+        """Hand back jobs whose claim was committed although its answer never arrived."""
+        if time.monotonic() >= self._reconcile_at:
+            known = self._claimed.keys() | self._completer.job_ids()
+            strays = [claim for claim in workers.claims_of(self.id) if claim.id not in known]
+            self._completer.add((claim, UNSTARTED) for claim in strays)
+            self._reconcile_at = time.monotonic() + conf().worker_timeout.total_seconds()
+
+    def _allowance(self) -> int:
+        """The most jobs that may be claimed now."""
+        if self._is_retiring() or self._prefetch.room() < 1:
+            return 0
+        if self._completer.backlog() >= MAX_BATCH // 10:  # A crash would run them all again.
+            return 0
+        if self._config.quarantine:
+            return 0 if self._claimed else 1
+        if self._recycling.is_due(self._running()):
+            return MAX_BATCH  # It may not retire yet, and somebody has to claim.
+        return self._recycling.allowance(len(self._claimed))
+
+    def _claim(self) -> None:
+        self._retire_if_due()
+        if (allowance := self._allowance()) and (claims := self._claimer.claim(allowance)):
+            self._burst.note_work()
+            self._claimed.update({claim.id: claim for claim in claims})
+            self._prefetch.add(claims)
+            self.threads.submit(claims)
+        self._hurry_settling()
+
+    def _running(self) -> int:
+        return len(self._claimed) - self.threads.unstarted()
+
+    def _is_retiring(self) -> bool:
+        return bool(self._shared.status.phase >= Phase.RETIRING)
+
+    def _retire_if_due(self) -> None:
+        status = self._shared.status
+        wants_to = self._recycling.is_due(self._running()) or self.threads.are_tainted
+        if status.command != Command.WORK or (wants_to and (status.may_retire or self._is_idle())):
+            status.phase = max(status.phase, Phase.RETIRING)
+
+    def _is_idle(self) -> bool:
+        """Whether it has no job that could still finish."""
+        return self._claimed.keys() <= self._shared.stuck()
+
+    def _leave_if_done(self) -> None:
+        status = self._shared.status
+        if self._is_retiring():
+            if status.command == Command.QUIT or (self._is_idle() and not self._completer):
+                self._maintenance.wait_for_round(LAST_ROUND_SECONDS)
+                status.phase = Phase.LEAVING
+        elif (
+            self._config.burst and not (self._claimed or self._completer) and self._burst.is_over()
+        ):
+            status.phase = Phase.DRAINED

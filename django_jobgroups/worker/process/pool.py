@@ -1,0 +1,121 @@
+"""The connections that a process's jobs share, each reset after every attempt.
+
+A reset is sent as a connection comes back, and its answer is read as the connection goes out again.
+So no job waits for it twice, and it doubles as the check that the server is still there.
+"""
+
+import selectors
+import time
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg.pq import ExecStatus, TransactionStatus
+
+from django_jobgroups.store import sessions
+from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_seconds
+from django_jobgroups.worker.process.ownership import Ownership
+
+PING_AFTER_IDLE_SECONDS = 1.0
+CLOSE_AFTER_IDLE_SECONDS = 60.0
+
+
+@dataclass(slots=True)
+class Pooled:
+    connection: psycopg.Connection
+    key: Hashable  # Where it leads.
+    isolation_level: Any  # As Django's wrapper notes it.
+    driver_options: tuple[Any, ...]
+    reset: bytes = b""
+    idle_since: float = 0
+    is_reusable: bool = True
+
+
+def driver_options(connection: psycopg.Connection) -> tuple[Any, ...]:
+    """What a job may have set on the client's side, where no reset reaches."""
+    return connection.isolation_level, connection.read_only, connection.row_factory
+
+
+class ConnectionPool:
+    """It has no limit of its own, since each thread takes at most one for each database.
+
+    It takes no lock either, as a timeout may interrupt a job anywhere in here.
+    """
+
+    def __init__(self, ownership: Ownership) -> None:
+        self.reached: set[Hashable] = set()
+        self._ownership = ownership
+        self._warn_at = 0.0
+        self._idle: defaultdict[Hashable, list[Pooled]] = defaultdict(list)
+
+    def take(self, key: Hashable) -> Pooled | None:
+        """The one that was used last, so that the others can be closed in time."""
+        with suppress(IndexError):
+            while not _is_ready(pooled := self._idle[key].pop()):
+                pooled.connection.close()
+            return pooled
+        return None
+
+    def is_time_to_warn(self) -> bool:
+        if is_time := time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + REPEAT_WARNING_SECONDS
+        return is_time
+
+    def give_back(self, pooled: Pooled, time_zone: str | None, role: str | None) -> None:
+        connection = pooled.connection
+        is_at_rest = connection.pgconn.transaction_status == TransactionStatus.IDLE
+        is_as_it_was = pooled.is_reusable and driver_options(connection) == pooled.driver_options
+        if not (is_at_rest and is_as_it_was):
+            connection.close()
+            return
+        if not pooled.reset:
+            name = self._ownership.name if self._ownership.is_direct(connection) else None
+            pooled.reset = sessions.reset_statement(connection, name, time_zone, role)
+        try:
+            connection.pgconn.send_query(pooled.reset)
+        except psycopg.Error:
+            connection.close()
+        else:
+            pooled.idle_since = time.monotonic()
+            self._idle[pooled.key].append(pooled)
+
+    def close_idle(self, *, at_once: bool) -> None:
+        limit = time.monotonic() - (0 if at_once else CLOSE_AFTER_IDLE_SECONDS)
+        for idle in list(self._idle.values()):
+            with suppress(IndexError):
+                while idle[0].idle_since <= limit:
+                    idle.pop(0).connection.close()
+
+
+def _is_ready(pooled: Pooled) -> bool:
+    pgconn = pooled.connection.pgconn
+    try:
+        if not _succeeds(pooled.connection):
+            return False
+        if time.monotonic() > pooled.idle_since + PING_AFTER_IDLE_SECONDS:
+            pgconn.send_query(b"")
+            return _succeeds(pooled.connection)
+        pgconn.consume_input()  # A server that dropped us has sent an error and then closed.
+        pgconn.consume_input()
+    except psycopg.Error:
+        return False
+    return True
+
+
+def _succeeds(connection: psycopg.Connection) -> bool:
+    """Wait for the results of what was sent."""
+    pgconn, is_clean = connection.pgconn, True
+    pgconn.consume_input()
+    while True:
+        while pgconn.is_busy():
+            with selectors.DefaultSelector() as selector:
+                selector.register(pgconn.socket, selectors.EVENT_READ)
+                if not selector.select(answer_seconds()):
+                    return False
+            pgconn.consume_input()
+        if (result := pgconn.get_result()) is None:
+            return is_clean
+        is_clean &= result.status != ExecStatus.FATAL_ERROR

@@ -1,0 +1,156 @@
+"""A job thread's connections. Each attempt finds them as a new request would.
+
+Django connects anew for each attempt, with all that ``connection_created`` receivers and database
+backends do then. What it gets is a connection from the process's pool, whose session was reset.
+"""
+
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.postgresql.base import DatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+from django_jobgroups import compat
+from django_jobgroups.conf import conf
+from django_jobgroups.execution.connections import Connections, Loss
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.worker.connections import (
+    answer_seconds,
+    cut,
+    is_connection_error,
+    socket_of,
+)
+from django_jobgroups.worker.process.pool import ConnectionPool, Pooled, driver_options
+
+RETRY_CONNECTING_SECONDS = 0.1
+UNACKNOWLEDGED_MILLISECONDS = 15_000
+
+
+class PooledConnections(Connections):
+    """Create it in the thread that it serves."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        super().__init__()
+        self._pool = pool
+        self._taken: list[Pooled] = []
+        self._refused: Loss | None = None
+        # What a backend adds to Django's wrapper, such as django-tenants' schema.
+        self._additions: list[tuple[BaseDatabaseWrapper, dict[str, Any]]] = []
+        for wrapper in self._wrappers:
+            if wrapper.vendor == "postgresql":
+                plain = vars(DatabaseWrapper(wrapper.settings_dict, wrapper.alias))
+                if added := {k: v for k, v in vars(wrapper).items() if k not in plain}:
+                    self._additions.append((wrapper, added))
+                take = partial(self._take, wrapper, wrapper.get_new_connection)
+                wrapper.get_new_connection = take  # type: ignore[method-assign]
+
+    def loss_behind(self, error: BaseException) -> Loss | None:
+        if not is_connection_error(error):
+            return None
+        # Django forgets a connection that breaks inside a transaction, so ask the driver.
+        is_broken = any(pooled.connection.broken for pooled in self._taken)
+        return self._refused or (Loss.BROKEN if is_broken else None)
+
+    def were_refused(self) -> bool:
+        return self._refused is Loss.REFUSED
+
+    def release(self) -> None:
+        """After an attempt, once no transaction is open."""
+        for wrapper in self._wrappers:
+            if wrapper.connection is not None:
+                wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
+                if not self._give_back(wrapper):
+                    compat.close_with_its_blocks(wrapper)
+        if self._taken:
+            for pooled in self._taken:
+                pooled.connection.close()
+            self._taken = []
+        for wrapper, added in self._additions:
+            vars(wrapper).update(added)
+        self._refused = None
+
+    def can_connect(self) -> bool:
+        try:
+            db.connections[conf().database].ensure_connection()
+        except db.Error:
+            return False
+        finally:
+            self.release()
+        return True
+
+    # The next three are called from the watchdog's thread.
+
+    def cancel_queries(self) -> None:
+        for pooled in list(self._taken):
+            if pooled.connection.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                with suppress(psycopg.Error):
+                    pooled.connection.cancel_safe(timeout=1)
+
+    def cut(self) -> None:
+        for pooled in list(self._taken):
+            cut(pooled.connection)
+
+    def give_up_if_unacknowledged(self) -> None:
+        """Not always on, since it also cuts a COPY whose server is only waiting for a lock."""
+        if sys.platform == "linux":
+            for pooled in list(self._taken):
+                pooled.is_reusable = False
+                with suppress(psycopg.Error, OSError), socket_of(pooled.connection) as line:
+                    option = socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT
+                    line.setsockopt(*option, UNACKNOWLEDGED_MILLISECONDS)
+
+    def _give_back(self, wrapper: BaseDatabaseWrapper) -> bool:
+        for position, pooled in enumerate(self._taken):
+            if pooled.connection is wrapper.connection:
+                del self._taken[position]
+                wrapper.connection = None
+                role = wrapper.settings_dict["OPTIONS"].get("assume_role")
+                self._pool.give_back(pooled, wrapper.timezone_name, role)
+                return True
+        return False
+
+    def _take(self, wrapper: Any, connect: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+        """Stands in for the wrapper's ``get_new_connection``."""
+        key = wrapper.alias, *map(parameters.get, ("host", "port", "dbname", "user", "options"))
+        give_up_at = None
+        while not (pooled := self._pool.take(key)):
+            try:
+                connection = connect(parameters)
+            except psycopg.OperationalError as error:
+                if give_up_at is None:
+                    give_up_at = self._wait_until(wrapper.alias, key, error)
+                if time.monotonic() >= give_up_at:
+                    raise
+                # The server may come back, or another job may give its connection back.
+                time.sleep(RETRY_CONNECTING_SECONDS)
+            else:
+                pooled = Pooled(
+                    connection, key, wrapper.isolation_level, driver_options(connection)
+                )
+                self._pool.reached.add(key)
+                break
+        self._refused = None
+        self._taken = [p for p in self._taken if p.connection.broken or not p.connection.closed]
+        self._taken.append(pooled)
+        wrapper.isolation_level = pooled.isolation_level
+        return pooled.connection
+
+    def _wait_until(self, alias: str, key: object, error: Exception) -> float:
+        """A database that has never been reached is the job's own affair."""
+        if alias == conf().database:
+            self._refused = Loss.REFUSED
+        elif key in self._pool.reached:
+            self._refused = Loss.BROKEN
+        else:
+            return 0
+        if self._pool.is_time_to_warn():
+            logger.warning("Jobs are waiting for a connection to %r: %s", alias, error)
+        return time.monotonic() + answer_seconds()

@@ -1,0 +1,80 @@
+"""The thread that keeps time for a process: jobs' timeouts, unanswered queries and stalled loops.
+
+It logs nothing and takes no lock that a job could keep, since either may be what has gone wrong.
+It counts time in its own ticks, so a job that holds the GIL makes nothing look stalled.
+"""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from django_jobgroups.conf import conf
+from django_jobgroups.worker.background import start_essential_thread
+from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
+from django_jobgroups.worker.process.dispatcher import Dispatcher
+from django_jobgroups.worker.programs import kill_descendants
+from django_jobgroups.worker.shared_state import MAX_REPORT_BYTES, Command, Loop, SharedState
+
+THREAD_NAMES = {Loop.DISPATCHER: "MainThread", Loop.MAINTENANCE: "maintenance"}
+
+
+def stall_seconds() -> float:
+    """Long enough for an unanswered query to be given up first."""
+    return max(3.5, conf().worker_timeout.total_seconds() * 2 / 3)
+
+
+class Watchdog:
+    def __init__(self, dispatcher: Dispatcher, shared: SharedState, supervisor_pid: int) -> None:
+        self._dispatcher = dispatcher
+        self._status = shared.status
+        self._supervisor_pid = supervisor_pid
+        self._ticks_seen = dict.fromkeys(Loop, 0)
+        self._still_for = dict.fromkeys(Loop, 0.0)
+
+    def start(self) -> None:
+        start_essential_thread("watchdog", self._run)
+
+    def _run(self) -> None:
+        threads, status = self._dispatcher.threads, self._status
+        while psutil.pid_exists(self._supervisor_pid):
+            status.last_tick = time.monotonic()
+            for loop, connection in self._dispatcher.loops.items():
+                connection.watch()
+                status.is_cut_off[loop] = connection.is_cut_off
+                self._look_for_stall(loop, connection.ticks)
+            threads.watch(database_is_in_doubt=any(status.is_cut_off))
+            if status.command != Command.WORK or threads.are_tainted:
+                threads.nudge()
+            time.sleep(WATCH_EVERY_SECONDS)
+        exit_at_once(1)
+
+    def _look_for_stall(self, loop: Loop, ticks: int) -> None:
+        # No tick yet means that worker_started receivers are still at work.
+        is_still = ticks and ticks == self._ticks_seen[loop]
+        self._ticks_seen[loop] = ticks
+        self._still_for[loop] = self._still_for[loop] + WATCH_EVERY_SECONDS if is_still else 0
+        is_stalled = self._still_for[loop] > stall_seconds()
+        if is_stalled and not self._status.is_stalled[loop]:
+            heading = f"Its {loop.name.lower()} has stood still for {stall_seconds():.0f} s, at:\n"
+            stack = _stack_of(THREAD_NAMES[loop]).encode(errors="replace")
+            self._status.stall_report = heading.encode() + stack[200 - MAX_REPORT_BYTES :]
+        self._status.is_stalled[loop] = is_stalled
+
+
+def _stack_of(thread_name: str) -> str:
+    ids = [thread.ident or 0 for thread in threading.enumerate() if thread.name == thread_name]
+    frame = sys._current_frames().get(ids[0]) if ids else None
+    return "".join(traceback.format_stack(frame)) if frame else ""
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Leave without letting the jobs that still run, or their programs, take another step."""
+    with suppress(Exception):
+        kill_descendants()
+    os._exit(status)

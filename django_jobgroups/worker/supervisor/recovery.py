@@ -1,0 +1,70 @@
+"""Releasing the jobs of a process that is gone."""
+
+from collections.abc import Container
+from functools import cache
+
+import psycopg
+from django import db
+
+from django_jobgroups.execution import retry_policy
+from django_jobgroups.execution.completer import complete
+from django_jobgroups.execution.outcomes import Outcome, Released
+from django_jobgroups.store import database, workers
+from django_jobgroups.store.types import Claim
+from django_jobgroups.store.wakeups import Topic, wake
+from django_jobgroups.utils.logs import logger
+
+# The supervisor must get back to its own heartbeat, however many machines were lost.
+ORPHANS_AT_ONCE = 500
+
+
+def recover(
+    worker_id: int, *, crash: str | None, running: Container[int], timed_out: Container[int]
+) -> None:
+    """Release the jobs of a process whose supervisor saw it end. Locked ones become orphans."""
+
+    def outcome_of(claim: Claim) -> Outcome:
+        if claim.id in timed_out:
+            return retry_policy.after_fatal_timeout(claim)
+        if crash and claim.id in running:
+            return retry_policy.after_crash(claim, crash)
+        return Released(has_started=True)
+
+    _end_abandoned_transactions(worker_id)
+    complete([(claim, outcome_of(claim)) for claim in workers.claims_of(worker_id)])
+    workers.unregister(worker_id)
+    wake(Topic.MAINTENANCE)
+
+
+def recover_orphans() -> int:
+    """Release some jobs of workers that were reaped, and return their number."""
+    _end_abandoned_transactions()
+    claims = workers.orphaned_claims(ORPHANS_AT_ONCE)
+    if count := complete(
+        [(claim, retry_policy.after_crash(claim, "vanished")) for claim in claims]
+    ):
+        logger.warning("Recovered %d jobs from workers that vanished.", count)
+        wake(Topic.MAINTENANCE)
+    return count
+
+
+def _end_abandoned_transactions(departed_id: int | None = None) -> None:
+    if not _may_end_transactions():
+        return
+    try:
+        workers.end_abandoned_transactions(departed_id)
+    except db.ProgrammingError as error:
+        # A superuser's backend, say.
+        if database.sqlstate(error) != psycopg.errors.InsufficientPrivilege.sqlstate:
+            raise
+        logger.warning("Could not end a transaction of a worker that is gone: %s", error)
+
+
+@cache
+def _may_end_transactions() -> bool:
+    if not (is_allowed := workers.may_end_transactions()):
+        logger.warning(
+            "This role may not use pg_stat_activity and pg_terminate_backend, so the transactions "
+            "of a worker that vanishes stay open until the server ends them."
+        )
+    return is_allowed

@@ -1,0 +1,49 @@
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from argparse import ArgumentParser
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+
+from example_project.localdb import Cluster
+from tests import chaos
+
+LONG = {"groups": 5000, "faults": 300}
+SHORT = {"groups": 60, "faults": 10}
+
+
+def main() -> int:
+    parser = ArgumentParser(prog="python -m tests.chaos", description=chaos.__doc__)
+    parser.add_argument("--seed", type=int, required=True, help="Fixes the jobs and the faults.")
+    parser.add_argument("--short", action="store_true", help="60 groups instead of 5,000.")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logs = Path(tempfile.mkdtemp(prefix="chaos-"))
+
+    # Always a private server, as it will be crashed. The machine is not, so fsync adds nothing.
+    with Cluster.temporary(fsync="off") as cluster:
+        os.environ.update(
+            DJANGO_SETTINGS_MODULE="tests.chaos.settings", CHAOS_DATABASE_URL=cluster.url
+        )
+        django.setup()
+        logging.basicConfig(filename=logs / "application.log")
+        call_command("migrate", run_syncdb=True, verbosity=0)
+
+        from tests.chaos.run import run
+
+        size = SHORT if options.short else LONG
+        violations = run(cluster, logs / "workers.log", seed=options.seed, **size)
+        shutil.copy(cluster.log_path, logs)
+    if violations:
+        print(f"The logs are in {logs}.")
+        return 1
+    shutil.rmtree(logs)
+    return 0
+
+
+sys.exit(main())

@@ -1,0 +1,10 @@
+import os
+from datetime import timedelta
+
+import environ
+
+SECRET_KEY = "only-for-the-chaos-run"
+INSTALLED_APPS = ["django_jobgroups", "tests.chaos"]
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+DATABASES = {"default": environ.Env.db_url_config(os.environ["CHAOS_DATABASE_URL"])}
+JOBGROUPS = {"WORKER_TIMEOUT": timedelta(seconds=2), "RATE_LIMITS": {"limited": "100/s"}}
