@@ -10,20 +10,25 @@ MAX_NAME_LENGTH = 100
 # These match a name in snake case. Short words must be whole, so that "author" stays readable.
 SECRET = re.compile(
     r"pass_?(w|phrase|code)|secret(?!ar)|token(?!i[sz])|credential|signature|cookie"
-    r"|authori[sz]ation|(api|access|private|auth)_?key|session_?id|card_?number"
-    r"|(?<![a-z])(auth|pass|pwd|pin|otp|dsn|jwt|bearer|cv[cv]|ssn)(?![a-z])"
+    r"|authori[sz]ation|session_?id|card_?number"
+    r"|(api|access|private|auth|signing|cryption|licen[cs]e|master|session|ssh|hmac|stripe)_?key"
+    r"|(?<![a-z])(auth|pass|pwd|creds?|pin|otp|dsn|jwt|bearer|sig$|cv[cv]|ssn)(?![a-z])"
 )
 DESCRIPTION = re.compile(
-    r"(^|_)(type|kind|name|count|length|limit|at|expiry|ttl|method|scheme|fields?|error|exception)$"
+    r"(^|_)(type|kind|name|count|rate|length|limit|at|expiry|ttl|method|scheme|mode|backends?"
+    r"|provider|class|model|fields?|error|exception)$"
 )
-KEY = re.compile(r"(?:^|(?<![a-z0-9])([a-z0-9]+)_)keys?(?![a-z])")
-ORDINARY_KEY = re.compile(
-    r"sort|order|group|partition|shard|foreign|unique|natural|lookup|index|join|row|column|field"
-    r"|cache|lock|idempotency|dedupe?|routing|s3|object|file|storage|translation|public"
-)
+ROUND = re.compile(r"(^|_)(first|second|third|next|last|final|single|multi)_pass$")
+KEY = re.compile(r"(^|_)keys?(?![a-z])")
 
 # A name that stands apart from its value: a command's option, or the first of a pair.
 LABEL = re.compile(r"[\w.-]+")
+WORD = re.compile(r"[A-Za-z][a-z_]{0,14}")
+CHOSEN_BY_A_PERSON = re.compile(r"pass|pwd|secret", re.I)
+
+# curl's "user:password", but not a URL or Docker's "1000:1000".
+LOGIN_OPTIONS = ("-u", "--user", "--proxy-user")
+LOGIN = re.compile(r"(?!\d+:\d+$)[\w.@\\-]*:(?!//)")
 
 # Letters mixed with digits, more letters than a word has, or a prefix such as Stripe's.
 RANDOM_LOOKING = re.compile(
@@ -35,9 +40,11 @@ FILE_NAME = re.compile(r"\.[a-z]{2,7}$")
 def is_secret(name: Any, value: object) -> bool:
     if not issubclass(type(name), str) or value is None or type(value) is bool:
         return False
+    if name in LOGIN_OPTIONS:
+        return type(value) is str and bool(LOGIN.match(value))
     name = _in_snake_case(name[-MAX_NAME_LENGTH:])
-    if type(value) is int and name.endswith("tokens"):  # A count, as in max_tokens.
-        return False
+    if type(value) is int and (name.endswith("tokens") or (name == "pass" and value < 1000)):
+        return False  # A count, as in max_tokens or "pass: 12, fail: 3".
     verdict = _judge(name)
     if verdict is None:
         values: Any = value if type(value) in (list, tuple) else [value]
@@ -46,22 +53,18 @@ def is_secret(name: Any, value: object) -> bool:
 
 
 def may_be_secret(name: str) -> bool:
-    return _judge(_in_snake_case(name)) is not False
+    return name in LOGIN_OPTIONS or _judge(_in_snake_case(name)) is not False
 
 
 def holds_secret(items: Mapping[Any, Any] | Sequence[Any], key: Any) -> bool:
     """Whether ``items[key]`` is a secret, by its key or by a neighbour that names it."""
     value = items[key]
     if type(items) is list or not isinstance(items, Mapping):
-        label = items[key - 1] if key else None
-        return (
-            type(label) is str
-            and (len(items) == 2 or label.startswith("-"))
-            and bool(LABEL.fullmatch(label))
-            and is_secret(label, value)
-        )
-    if key in ("value", "Value"):
-        return any(is_secret(items.get(label), value) for label in ("name", "Name", "key", "Key"))
+        return key > 0 and _is_label(items[key - 1], value, in_pair=len(items) == 2)
+    if type(key) is str and key.endswith(("value", "Value")):  # ParameterValue has ParameterKey.
+        labels = (items.get(key[:-5] + end) for end in ("name", "Name", "key", "Key"))
+        if any(is_secret(label, value) for label in labels):
+            return True
     return is_secret(key, value)
 
 
@@ -79,17 +82,26 @@ def looks_like_credential(value: Any) -> bool:
     return bool(is_random) and not FILE_NAME.search(value[-8:])
 
 
+def _is_label(label: object, value: object, in_pair: bool) -> bool:
+    """Whether one item of a list says that the next is a secret."""
+    if type(label) is not str or not LABEL.fullmatch(label):
+        return False
+    if label.startswith("-"):
+        return is_secret(label, value)
+    # Only a password can be a plain word, so ["auth", "shop"] is just two names.
+    if type(value) is str and WORD.fullmatch(value) and not CHOSEN_BY_A_PERSON.search(label):
+        return False
+    return in_pair and is_secret(label, value)
+
+
 @lru_cache(maxsize=4096)
 def _judge(name: str) -> bool | None:
     """None where only the value can tell."""
-    if DESCRIPTION.search(name):
+    if DESCRIPTION.search(name) or ROUND.search(name):
         return False
     if SECRET.search(name):
         return True
-    if not (key := KEY.search(name)):
-        return False
-    # A primary key is a row's id to a database, and a credential to Azure.
-    return None if key[1] in (None, "primary") else not ORDINARY_KEY.fullmatch(key[1])
+    return None if KEY.search(name) else False
 
 
 @lru_cache(maxsize=4096)

@@ -15,8 +15,9 @@ FIRST_LOOK_LENGTH = 100
 # Secrets that need no name. Each alternative has one group.
 UNNAMED = re.compile(
     r"""
-      ://[^\s:/@]*+: ( [^\s/"]+ | (?!\d+/)[^\s:@"]++ ) @             # A URL's password
-    | ://(?P<user>[^\s:/@]++)@                                      # A token as a URL's user
+      ://[^\s:/?#]*+: (?!\d{1,5}[/?#]) ([^\s/"]+ | [^\s:@"]++) @    # A URL's password, not its port
+    | ://(?P<user>[^\s:/?#@]++)@                                    # A token as a URL's user
+    | \b(?i:password|identified\ by)\ \\{0,7}' ((?:[^']|'')+) '     # SQL
     | \b[Bb]earer\ (?![a-z]{1,15}\b(?![-.]\w)) ([\w.~+/=-]*[\w=])   # But not "bearer token"
     | \b( (?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abp]-) [\w-]{8,} )
     | PRIVATE\ KEY----- ([^-]{16,})
@@ -24,29 +25,44 @@ UNNAMED = re.compile(
     re.VERBOSE,
 )
 
-# Quotes have backslashes where JSON is nested in JSON or in a repr.
+# The content is only looked at, since CDATA can hold more elements.
+ELEMENT = re.compile(
+    r"""
+    < (?:[\w.-]++:)? (?P<name>[\w.-]{1,100}+) (?:\s[^<>]*+)? (?<!/)> \s*+
+    (?= <!\[CDATA\[ (.{1,1000}?) \]\]> | ([^<]++) </ )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+# Quotes have backslashes where JSON is nested in JSON or in a repr. URLs have %5D for ], %3D for =.
 NAME = re.compile(
     r"""
-    (?<![\w.-]) (?:
-        (?P<option>--[\w.-]{1,100}+) (?: \ {1,8} | ["'],\ ? ) (?!["']?--)
-      | (?P<name>[\w.-]{1,100}+) (?:\\{0,7}["'])? \]? [ \t]{0,20}
-        (?P<sign> =>? (?!=) | :(?!//|:) | >(?=[^<>]{1,200}</) ) [ \t]{0,20}
+    (?: %[0-9A-Fa-f]{2} | (?<![\w.-]) ) (?:
+        (?P<option>-u|--[\w.-]{1,100}+) (?: \ {1,8} | ["'],\ ? ) (?!["']?--)
+      | (?P<name>[\w.-]{1,100}+) (?:\\{0,7}["'])? (?:\]|%5[Dd])? [ \t]{0,20}
+        (?P<sign> =>? (?!=) | %3[Dd] | :(?!//|:) ) [ \t]{0,20}
     )
     """,
     re.VERBOSE,
 )
+SCHEME = r"(?i:(?:bearer|basic|token|digest|api-?key)\ )?"
 VALUE = re.compile(
     r"""
       b?(?P<quote>\\{0,7}["']) (?P<quoted>.*?) (?: (?<!\\)(?P=quote) | \Z )
     | [\[{] (?P<bracketed>[^\]}]*)
-    | (?P<scheme>(?i:bearer|basic|token|digest|api-?key)\ )? (?P<bare>\S[\w=+/-]*+\S*?)
-      (?= [,.;)\]}"']{0,8}(?:\s|\Z) | [&;][\w. -]{1,60}= | ["']?,["'] | </ | \\[rn] )
+    | [|>][-+]? [\r\n]++ (?P<indent>\ ++) (?P<block> [^\r\n]+ (?:[\r\n]++(?P=indent)[^\r\n]*)* )
+    | """
+    + SCHEME
+    + r""" (?P<bare>\S[\w=+/-]*+\S*?)
+      (?= [,.;)\]}"']{0,8}(?:\s|\Z) | (?:[&;]|%26)[\w. -]{1,60}(?:=|%3[Dd])
+        | ["']?,["'] | </ | \\[rn] )
     """,
     re.VERBOSE | re.DOTALL,
 )
-# Values that may hold spaces: a Cookie header, and an option that is a whole argument.
+# Values that may hold spaces: a Cookie header, an option that is a whole argument, and a setting.
 COOKIES = re.compile(r"""(?P<bare>[^\s"'][^\r\n"'\\]*)""")
 ARGUMENT = re.compile(r"""(?P<bare>[^\s"'].*?)(?=\ -|["'][,\])]|$)""", re.MULTILINE)
+SETTING = re.compile(SCHEME + r"(?!b?['\"])(?P<bare>[^\s\[{|>].*?)(?= #|, \w+:|\r|$)", re.MULTILINE)
 WORD_OR_STATUS = re.compile(r"[^\W\d_]{1,15}|\d{1,3}")
 NO_VALUE = re.compile(r"None|null|[Tt]rue|[Ff]alse|\W{0,3}|&[\w.-]+=.*")
 
@@ -55,6 +71,10 @@ def find_secrets(text: str, is_code: bool = False) -> Iterator[Span]:
     """Where the secrets are. In source code, only a literal can be one."""
     for match in UNNAMED.finditer(text):
         if not match["user"] or looks_like_credential(match["user"]):
+            yield match.span(match.lastindex or 0)
+
+    for match in ELEMENT.finditer(text):
+        if _is_secret_text(match["name"], match[match.lastindex or 0]):
             yield match.span(match.lastindex or 0)
 
     position = 0
@@ -73,31 +93,35 @@ def _value_after(name: re.Match[str], end: int) -> re.Match[str] | None:
         special = COOKIES.match(text, name.end(), end)
     elif word.startswith("--") and text[start - 1 : start] in ("", "'", '"'):
         special = ARGUMENT.match(text, name.end(), end)
+    elif _is_setting(name):
+        special = SETTING.match(text, name.end(), end)
     return special or VALUE.match(text, name.end(), end)
 
 
 def _is_secret_pair(name: re.Match[str], is_code: bool) -> bool:
     word = name["name"] or name["option"]
-    if not may_be_secret(word):
+    match = may_be_secret(word) and _value_after(name, name.end() + FIRST_LOOK_LENGTH)
+    if not match or not _is_secret_text(word, value := match[match.lastgroup or 0]):
         return False
-    if not (match := _value_after(name, name.end() + FIRST_LOOK_LENGTH)):
-        return False
-    kind = match.lastgroup or 0
-    value = match[kind]
-    if NO_VALUE.fullmatch(value) or not is_secret(word, int(value) if value.isdecimal() else value):
-        return False
-    if kind == "quoted":
+    if match.lastgroup in ("quoted", "block"):
         return True
     if is_code or value == word:  # A variable, as in token=token.
         return False
+    # "invalid token: expired" is prose, unlike "X-Api-Key: word" and YAML's "password: word".
     is_prose = name["sign"] == ":" and WORD_OR_STATUS.fullmatch(value)
-    return not is_prose or _is_header_or_setting(name)
+    return not is_prose or "-" in word or word.lower() == "authorization" or _is_setting(name)
 
 
-def _is_header_or_setting(name: re.Match[str]) -> bool:
-    """Tells "X-Api-Key: word" and YAML's "password: word" from "invalid token: expired"."""
-    word = name["name"]
-    if "-" in word or word.lower() == "authorization":
-        return True
-    before = name.string[max(0, name.start() - 40) : name.start()].rstrip(" -")
-    return before[-1:] in ("", "\n") and word in (word.lower(), word.upper(), word.capitalize())
+def _is_secret_text(name: str, value: str) -> bool:
+    value = value[:FIRST_LOOK_LENGTH]
+    if NO_VALUE.fullmatch(value):
+        return False
+    return is_secret(name, int(value) if value.isdecimal() else value)
+
+
+def _is_setting(name: re.Match[str]) -> bool:
+    """Whether a line starts with "name:", and the name is not in an exception's mixed case."""
+    word, start = name["name"], name.start()
+    if name["sign"] != ":" or word not in (word.lower(), word.upper(), word.capitalize()):
+        return False
+    return name.string[max(0, start - 40) : start].rstrip(" -")[-1:] in ("", "\n")

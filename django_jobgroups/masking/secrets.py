@@ -26,7 +26,8 @@ MAX_JSON_NESTING = 3
 
 # A shorter secret would match all over a text.
 MIN_LENGTH = 4
-# Below this length, a secret that is a word or a number matches only as a whole word.
+# A shorter word or number is common in any text. It matches only as a whole word, and only if it
+# has a secret name of its own.
 WORD_LENGTH = 8
 # Secrets are sought in pieces, which bounds the work at each position and finds cut ones too.
 PIECE_LENGTH = 16
@@ -36,7 +37,8 @@ FRAME = re.compile(
     r'^([ |]{0,40})  File ".*", line \d+.*(?:\n\1    .*)*|Traceback \(most recent call last\)',
     re.MULTILINE,
 )
-AUTHORIZATION = re.compile(r"(?:bearer|basic|token|api-?key) +(\S+)", re.IGNORECASE)
+# An error may repeat the secret without its scheme, or a login's password without its user.
+PREFIXED = re.compile(r"(?:(?:bearer|basic|token|api-?key) +|[\w.@-]*:(?!//))(\S+)", re.IGNORECASE)
 NEEDS_ESCAPING = re.compile(r"[^A-Za-z0-9_.-]")
 BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
 
@@ -73,16 +75,20 @@ class Secrets:
             position = frame.end()
         return "".join([*parts, self.mask(text[position:])])
 
-    def _collect(self, value: Any, is_secret: bool, limit: int, json_nesting: int) -> None:
-        for leaf, hides in _leaves(value, is_secret, limit):
+    def _collect(self, value: Any, in_secret: bool, limit: int, json_nesting: int) -> None:
+        for leaf, is_named, is_inside in _leaves(value, in_secret, limit):
+            hides = is_named or is_inside
             if issubclass(type(leaf), str):
                 text = leaf[:limit]
-                self._collect_text(text, hides)
-                if json_nesting and text.lstrip().startswith(("{", "[")):
-                    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-                        self._collect(msgspec.json.decode(text), hides, limit, json_nesting - 1)
             elif hides and type(leaf) in (int, float):
-                self._add(str(leaf))
+                text = str(leaf)
+            else:
+                continue
+            is_common = len(text) < WORD_LENGTH and (text.isalpha() or text.isdigit())
+            self._collect_text(text, is_named or (is_inside and not is_common))
+            if json_nesting and text.lstrip().startswith(("{", "[")):
+                with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                    self._collect(msgspec.json.decode(text), hides, limit, json_nesting - 1)
 
     def _collect_text(self, text: str, is_secret: bool) -> None:
         if len(text) < MIN_LENGTH:
@@ -115,22 +121,22 @@ class Secrets:
                 yield start, end
 
 
-def _leaves(value: Any, is_secret: bool, limit: int) -> Iterator[tuple[Any, bool]]:
-    """Each value that contains no other, and whether it is a secret or within one."""
-    pending: deque[tuple[Items, bool]] = deque([([value], is_secret)])
+def _leaves(value: Any, in_secret: bool, limit: int) -> Iterator[tuple[Any, bool, bool]]:
+    """Each innermost value, whether it has a secret name, and whether it is within a secret."""
+    pending: deque[tuple[Items, bool]] = deque([([value], in_secret)])
     while pending:
-        items, is_secret = pending.popleft()
+        items, in_secret = pending.popleft()
         for key in keys_of(items):
             if (limit := limit - 1) < 0:
                 return
             if type(key) is str and ":" in key:  # A URL, perhaps.
-                yield key, False
+                yield key, False, False
             item = unwrap(items[key])
-            hides = (is_secret and not is_description(key)) or holds_secret(items, key)
+            is_named, is_inside = holds_secret(items, key), in_secret and not is_description(key)
             if (inner := items_of(item)) is None:
-                yield item, hides
+                yield item, is_named, is_inside
             elif inner:
-                pending.append((inner, hides))
+                pending.append((inner, is_named or is_inside))
 
 
 def _spellings(secret: str) -> set[str]:
@@ -141,8 +147,8 @@ def _spellings(secret: str) -> set[str]:
         spellings |= {secret.strip(), repr(secret)[1:-1], repr(encoded)[2:-1]}
         spellings |= {json.dumps(secret)[1:-1], unquote(secret)}
         spellings |= {quote(encoded), quote(encoded, safe=""), quote_plus(encoded)}
-        if header := AUTHORIZATION.fullmatch(secret):
-            spellings.add(header[1])
+        if prefixed := PREFIXED.fullmatch(secret):
+            spellings.add(prefixed[1])
     if len(secret) % 4 == 0 and BASE64.fullmatch(secret):  # How bytes are stored.
         spellings.add(repr(base64.b64decode(secret))[2:-1])
     return spellings

@@ -55,6 +55,24 @@ TEXTS = [
     repr({"api_key": SECRET}),
     repr(["mysql", "--password", SECRET]),
     repr(["mysql", f"--password=two {SECRET}"]),
+    f"smtp://me@example.com:{SECRET}@mail/",
+    f"password: |\n  {SECRET}",
+    f"db:\r\n  password: >-\r\n    first\r\n\r\n    {SECRET}\r\n  user: ann",
+    f"db:\n  password: two {SECRET}\n",
+    f"curl -u me:{SECRET} https://example.com",
+    f"curl --user='me@example.com:two {SECRET}'",
+    repr(["curl", "--user", f"me:{SECRET}"]),
+    f"ALTER USER a WITH PASSWORD 'it''s {SECRET}'",
+    f"create user a identified by '{SECRET}'",
+    repr(f"ALTER USER \"a\" PASSWORD '{SECRET}'"),
+    f"user%5Bpassword%5D={SECRET}",
+    f"user%5bpin%5d={SECRET}",
+    f"?next=%2Fa%3Ftoken%3D{SECRET}",
+    f"?sig={SECRET}",
+    f"<wsse:Password Type='x'>{SECRET}</wsse:Password>",
+    f"<password><![CDATA[<{SECRET}]]></password>",
+    f"<body><![CDATA[<password>\n  {SECRET}\n</password>]]></body>",
+    f"<login password='{SECRET}'>ann</login>",
     f"sk_live_{SECRET}",
     f"-----BEGIN PRIVATE KEY-----\n{SECRET.replace('-', '') * 3}\n-----END PRIVATE KEY-----",
 ]
@@ -77,6 +95,16 @@ def test_a_secret_within_a_text_is_masked_in_arguments_and_errors(text):
         {"secret_key": SECRET},
         {"key": SECRET},
         {"keys": [SECRET]},
+        {"mailgun_key": SECRET},
+        {"creds": ["me", SECRET]},
+        {"command": ["curl", "--user", f"me:{SECRET}"]},
+        {"command": f"curl -u me:{SECRET} https://example.com"},
+        {"ParameterKey": "DbPassword", "ParameterValue": SECRET},
+        {"option_name": "token", "option_value": SECRET},
+        {"secret_value": SECRET},
+        {"yaml": f"password: |\n  {SECRET}\nuser: ann"},
+        {"yaml": f"password: {SECRET} # The old one"},
+        {"url": f"/?next=%2Fa%3Ftoken%3D{SECRET}%26page%3D2"},
         {"command": ["mysql", "--password", SECRET, "shop"]},
         {"parameters": [{"Key": "DbPassword", "Value": SECRET}]},
         {"headers": {"Authorization": f"Token {SECRET}"}},
@@ -131,9 +159,45 @@ def test_a_secret_that_an_error_has_cut_short_is_masked():
     assert error_of({"token": secret}, f"OSError: {secret[:32]}...") == f"OSError: {MASK}..."
 
 
-def test_only_the_secret_is_masked():
-    text = "GET /?page=2&token={0}&size=9, Authorization=Bearer {0}, f(password='{0}', user='ann')"
-    assert error_of({}, text.format(SECRET)) == text.format(MASK)
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("GET /?page=2&token={0}&size=9, Authorization=Bearer {0}", SECRET),
+        ("f(password='{0}', user='ann')", SECRET),
+        ("smtp://me@example.com:{0}@mail:25/", SECRET),
+        ("password: {0}\nuser: ann", "two words"),
+        ("password: {0}, user: ann", "two words"),
+        ("Authorization: Basic {0}\r\nHost: a", SECRET),
+        ("db:\n  password: |\n    {0}\n  user: ann", "two\n    lines"),
+        ("<a:Password b='c'>{0}</a:Password><user>ann</user>", "two words"),
+    ],
+)
+def test_only_the_secret_is_masked(text, secret):
+    assert error_of({}, text.format(secret)) == text.format(MASK)
+
+
+def test_the_name_beside_a_secret_value_is_shown():
+    assert "DbPassword" in shown({"ParameterKey": "DbPassword", "ParameterValue": SECRET})
+
+
+@pytest.mark.parametrize(
+    "name", ["api_key", "signing_key", "encryptionKey", "licence_key", "stripe_key", "db_pass"]
+)
+def test_a_secret_name_masks_even_a_plain_word(name):
+    assert "acme" not in shown({name: "acme"})
+
+
+def test_a_pair_can_hold_a_password_that_is_a_plain_word():
+    assert "swordfish" not in shown({"form": [["password", "swordfish"]]})
+
+
+@pytest.mark.parametrize("store", [dict, json.dumps])
+def test_short_words_and_numbers_that_are_only_within_a_secret_blank_nothing(store):
+    credentials = {"user": "acme", "year": 2024, "pin": 4321, "word": "swordfish", "b": "x7y8"}
+    arguments = {"credentials": store(credentials)}
+    assert "acme" not in shown(arguments)
+    masked = error_of(arguments, "OSError: acme 2024 4321 swordfish x7y8")
+    assert masked == f"OSError: acme 2024 {MASK} {MASK} {MASK}"
 
 
 @pytest.mark.parametrize(
@@ -143,6 +207,15 @@ def test_only_the_secret_is_masked():
         {"key": "imports/2024/books2024.csv"},
         {"keys": ["line", "price"]},
         {"sort_key": "price"},
+        {"tenant_key": "price", "project_key": "SHOP", "issue_key": "SHOP-1234"},
+        {"template_key": "order_confirmation", "message_key": "errors.not_found"},
+        {"date_key": "2024-01-15", "metric_key": "orders.per_minute"},
+        {"auth_backend": "shop.backends.Email", "first_pass": "price", "pass_rate": 0.5},
+        {"apps": ["auth", "shop"], "model": ["auth", "User"]},
+        {"text": "pass: 12, fail: 3", "counts": {"pass": 12, "fail": 3}},
+        {"url": "https://h:8443?e=a@b.c", "other": "https://shop2024.example?e=a@b.c"},
+        {"command": ["docker", "run", "-u", "1000:1000"], "text": "date -u +%H:%M; psql -u ann"},
+        {"text": "<token_type>line</token_type><password/>price</a><token>null</token>"},
         {"cacheKey": "product:12345"},
         {"primary_key": 1234},
         {"token_type": "line", "max_tokens": 1234, "tokenizer": "bert", "secretary": "Ann"},
@@ -196,6 +269,15 @@ def test_a_known_secret_is_masked_in_any_text(secret, before, after):
         "key=[",
         "Bearer ",
         "a>",
+        "<a ",
+        "<key>",
+        "<key><![CDATA[",
+        "://a@",
+        "-u ",
+        "%3Fkey%3D",
+        "password '",
+        "key: |\n ",
+        "\nkey: a",
     ],
 )
 def test_hostile_text_takes_linear_time(unit):
