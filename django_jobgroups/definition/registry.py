@@ -59,17 +59,14 @@ class Definition:
                 f"{label}.{name} would be lost: a mixin that declares fields must subclass Job."
             )
 
-    def unknown_field(self, arguments: str) -> str | None:
-        """A field in the stored arguments that this class would ignore, unless it may."""
-        return self._field_check.first_unknown(arguments) if self._field_check else None
-
     @cached_property
-    def _field_check(self) -> FieldCheck | None:
+    def unknown_field(self) -> Callable[[str], str | None]:
+        """Finds a field in stored arguments that this class would ignore, unless it may."""
         try:
             _ = self.arguments.decoder
-            return FieldCheck(self.job_class, self.options.removed_fields)
         except InvalidArguments:
-            return None  # Loading will say what is wrong with the annotations.
+            return lambda arguments: None  # Loading will say what is wrong with the annotations.
+        return FieldCheck(self.job_class, self.options.removed_fields).first_unknown
 
     @cached_property
     def result(self) -> Codec:

@@ -20,6 +20,9 @@ class Loss(Enum):
 
 
 class Connections:
+    # False spares a job that makes no query the checks on its transactions.
+    may_be_in_use = True
+
     def __init__(self) -> None:
         self._wrappers = db.connections.all()
         self.baseline = self.depths()  # Zeros, except inside a test's transaction.

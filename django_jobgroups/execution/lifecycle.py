@@ -73,7 +73,8 @@ class Lifecycle:
             ending = await self._after_exception(as_raised(error), self._job)
         else:
             ending = outcome, None
-            await self._after_success()
+            if type(job).on_after is not Job.on_after or signals.job_succeeded.receivers:
+                await self._after_success(job)
 
         if self._job is not None and self._definition.hooks.after_job_attempt:
             await self._call_late(self._definition.hooks.after_job_attempt, self._job)
@@ -147,9 +148,8 @@ class Lifecycle:
 
     # From here on, an exception is only logged, unless it undoes the job's work.
 
-    async def _after_success(self) -> None:
-        if type(self._job).on_after is not Job.on_after:  # type: ignore[union-attr]
-            await self._call_late([type(self._job).on_after], self._job)  # type: ignore[union-attr]
+    async def _after_success(self, job: Job) -> None:
+        await self._call_late([type(job).on_after], job)
         if signals.job_succeeded.receivers:
             await self._notify(signals.job_succeeded)
 
@@ -168,7 +168,7 @@ class Lifecycle:
             # An on_commit callback raised, or the answer to COMMIT was lost.
             logger.error("%s raised after its commit.", self._context, exc_info=exc_info(error))
             if job is not None:
-                await self._after_success()
+                await self._after_success(job)
             return Committed(), None
 
         outcome: Outcome | None

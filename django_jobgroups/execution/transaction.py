@@ -33,20 +33,23 @@ class WorkTransaction:
         self._is_atomic = is_atomic
 
     def __enter__(self) -> Self:
-        depths = self._connections.depths()
+        connections = self._connections
+        depths = connections.depths() if connections.may_be_in_use else connections.baseline
         if self._is_atomic or any(depths):
-            self.is_within_hooks = depths != self._connections.baseline
+            self.is_within_hooks = depths != connections.baseline
             with ExitStack() as blocks:
                 if any(depths):
                     blocks.enter_context(Containment())
                 if self._is_atomic:
                     blocks.enter_context(database.atomic())
                 self._blocks = blocks.pop_all()
-            depths = self._connections.depths()
+            depths = connections.depths()
         self._depths = depths
         return self
 
     def finish(self, success: Succeeded) -> Outcome:
+        if not self._connections.may_be_in_use:
+            return success
         if self._connections.roll_back_to(self._depths):
             raise TransactionManagementError(f"The job {LEFT_OPEN}")
         # A test's transaction is not there on a worker, where the job would have succeeded.

@@ -16,16 +16,15 @@ class Programs:
     """Those of one attempt."""
 
     def __init__(self) -> None:
+        self.any_were_started = False
         self._processes: list[psutil.Process] = []
 
     def add(self, pid: int) -> None:
+        self.any_were_started = True
         if len(self._processes) > FORGET_ENDED_ABOVE:
             self._processes = [process for process in self._processes if process.is_running()]
         with suppress(psutil.Error):
             self._processes.append(psutil.Process(pid))
-
-    def forget(self) -> None:
-        self._processes.clear()
 
     def kill(self) -> None:
         for process in list(self._processes):

@@ -41,4 +41,5 @@ if os.environ.get("RECIPE", "yes"):
 
 @receiver(signals.worker_stopped)
 def write_report(**kwargs):
-    Path(os.environ["REPORT"]).write_text(json.dumps(events))
+    with Path(os.environ["REPORT"]).open("a") as report:  # A timeout brings a second process.
+        report.writelines(f"{json.dumps(event)}\n" for event in events)

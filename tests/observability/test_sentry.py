@@ -36,7 +36,7 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
     )
     assert worker.wait() == 0
 
-    events = json.loads(report.read_text())
+    events = list(map(json.loads, report.read_text().splitlines()))
     reported = [
         (int(event["tags"]["job.id"]), int(event["tags"]["job.attempt"]), error["type"])
         for event in events
@@ -81,7 +81,7 @@ def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
 
     assert leaks.SECRET not in report.read_text()
     assert leaks.SECRET not in worker.output
-    events = json.loads(report.read_text())
+    events = list(map(json.loads, report.read_text().splitlines()))
     errors = [event["exception"]["values"][-1] for event in events]
     assert [e["type"] for e in errors] == ["Refused", "Refused", "ValueError", "InvalidArguments"]
     assert errors[0]["value"] == "******** was refused"

@@ -51,6 +51,8 @@ class PooledConnections(Connections):
                     self._additions.append((wrapper, added))
                 take = partial(self._take, wrapper, wrapper.get_new_connection)
                 wrapper.get_new_connection = take  # type: ignore[method-assign]
+        self._is_all_pooled = all(wrapper.vendor == "postgresql" for wrapper in self._wrappers)
+        self.release()
 
     def loss_behind(self, error: BaseException) -> Loss | None:
         if not is_connection_error(error):
@@ -76,6 +78,7 @@ class PooledConnections(Connections):
         for wrapper, added in self._additions:
             vars(wrapper).update(added)
         self._refused = None
+        self.may_be_in_use = bool(self._additions) or not self._is_all_pooled
 
     def can_connect(self) -> bool:
         try:
@@ -120,7 +123,7 @@ class PooledConnections(Connections):
     def _take(self, wrapper: Any, connect: Callable[..., Any], parameters: dict[str, Any]) -> Any:
         """Stands in for the wrapper's ``get_new_connection``."""
         key = wrapper.alias, *map(parameters.get, ("host", "port", "dbname", "user", "options"))
-        give_up_at = None
+        self.may_be_in_use, give_up_at = True, None
         while not (pooled := self._pool.take(key)):
             try:
                 connection = connect(parameters)

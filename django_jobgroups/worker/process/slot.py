@@ -65,7 +65,10 @@ class Slot(Host):
         except BaseException as error:
             logger.exception("Job %d failed, and broke the handling of its error.", claim.id)
             outcome = Failed(ErrorReport.of(error))
-        self._clear_up(claim, outcome)
+        if self.programs.any_were_started:
+            self._clear_programs(outcome)
+        if self.connections.may_be_in_use:
+            self._clear_connections(claim)
         self.timer.vacate()
         return outcome
 
@@ -106,10 +109,12 @@ class Slot(Host):
         elif database_is_in_doubt:
             self.connections.give_up_if_unacknowledged()
 
-    def _clear_up(self, claim: Claim, outcome: Outcome) -> None:
+    def _clear_programs(self, outcome: Outcome) -> None:
         if self.timer.has_expired or isinstance(outcome, Released | Lost):
             self.programs.kill()  # They must not run on beside the job's next start.
-        self.programs.forget()
+        self.programs = Programs()
+
+    def _clear_connections(self, claim: Claim) -> None:
         if self.connections.roll_back_to(self.connections.baseline):
             logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
         self.was_refused_a_connection = self.connections.were_refused()

@@ -110,5 +110,6 @@ class ThreadPool:
         """Leave the jobs to threads and workers that have one."""
         while not slot.connections.can_connect():
             time.sleep(0.5)
+        slot.was_refused_a_connection = False
         self._without_connection.remove(number)
         self.nudge()

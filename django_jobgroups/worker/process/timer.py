@@ -38,6 +38,8 @@ class ThreadTimer(Timer):
         self._is_armed = True
 
     def disarm(self) -> None:
+        if not (self._is_armed or self.has_expired):
+            return
         with self._lock:
             if self._is_armed:
                 self._is_armed = False
@@ -59,7 +61,8 @@ class ThreadTimer(Timer):
         try:
             if not self._is_armed or time.monotonic() < self._deadlines[self._slot]:
                 return False
-            self._is_armed, self.has_expired = False, True
+            self.has_expired = True
+            self._is_armed = False
             if not (self.bridge and self.bridge.cancel_step()):
                 self.has_tainted_process = True
                 exception = ctypes.py_object(TimeIsUp)
