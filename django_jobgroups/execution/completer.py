@@ -1,7 +1,8 @@
 """Writing outcomes down. All go through here, in batches, and none can hold up the others."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from django import db
 
@@ -12,6 +13,8 @@ from django_jobgroups.store.types import Claim, Transition
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.logs import logger
 
+T = TypeVar("T")
+
 CHARACTERS_AT_ONCE = 4_000_000
 
 # A success with its result, if any, or a transition. A batch holds only one of the two kinds.
@@ -21,16 +24,20 @@ Batch = list[Write]
 
 class Completer:
     def __init__(self) -> None:
+        self.written = 0
         self._batches: deque[Batch] = deque()
+        self._unconfirmed: list[Write] = []  # Some of these were passed over.
         self._postponed: list[Write] = []  # Mostly rows that somebody has locked.
         self._unwritable: set[int] = set()
+        self._has_freed_jobs = False
 
     def __bool__(self) -> bool:
-        return bool(self._batches or self._postponed)
+        return bool(self._batches or self._unconfirmed or self._postponed)
 
     def job_ids(self) -> set[int]:
-        """Those whose outcomes are not written yet."""
-        return {claim.id for batch in (self._postponed, *self._batches) for claim, _ in batch}
+        """Those whose outcomes may not be written yet."""
+        batches = self._unconfirmed, self._postponed, *self._batches
+        return {claim.id for batch in batches for claim, _ in batch}
 
     def backlog(self) -> int:
         """How many outcomes wait for the database as a whole, and not for their own rows."""
@@ -45,15 +52,16 @@ class Completer:
                 writes.append((claim, transition))
         self._batches.extend(_in_batches(writes))
 
-    def flush(self, *, retry_postponed: bool = True) -> int:
-        """Write what can be written now, and return how much. After an error, call it again."""
-        if retry_postponed:
-            self._batches.extend(_in_batches(self._postponed))
-            self._postponed = []
-        written = 0
-        while self._batches:
+    def retry_postponed(self) -> None:
+        self._batches.extend(_in_batches(self._postponed))
+        self._postponed = []
+
+    def flush(self, *, leave: int = 0) -> None:
+        """Write what can be written now, but for a number of batches. After an error, repeat."""
+        while len(self._batches) > leave:
+            statement = _statement_for(self._batches[0])
             try:
-                written += self._write(self._batches[0])
+                statement.rows = database.execute(statement.sql, **statement.parameters)
             except Exception as error:
                 if database.is_lock_timeout(error):
                     # One row's trigger or foreign key may be what waits. Halving finds it in time.
@@ -63,21 +71,39 @@ class Completer:
                     raise
                 self._isolate(self._batches.popleft(), error)
             else:
-                self._batches.popleft()
-        return written
+                self._note_written(statement.rows)
+        if self._unconfirmed:
+            is_claimed = running.is_still_claimed([claim for claim, _ in self._unconfirmed])
+            self._postponed += [write for write in self._unconfirmed if is_claimed[write[0].id]]
+            self._unconfirmed = []
+        if self._has_freed_jobs:
+            self._has_freed_jobs = False
+            wake(Topic.CLAIM)
 
-    def _write(self, batch: Batch) -> int:
-        claims = [claim for claim, _ in batch]
-        if transitions := {c.id: change for c, change in batch if type(change) is Transition}:
-            count = finishing.apply_transitions(claims, transitions)
-            if count:
-                wake(Topic.CLAIM)
-        else:
-            count = finishing.succeed(claims, {c.id: r for c, r in batch if type(r) is str})
+    def write_along_with(self, function: Callable[[], T]) -> T:
+        """Send a batch in the function's first round trip, so the server has both to work on."""
+        if not self._batches:
+            return function()
+        statement = _statement_for(self._batches[0])
+        try:
+            with database.sending_first(statement):
+                return function()
+        except Exception as error:
+            if statement.rows is not None or not database.blames_the_data(error):
+                raise
+            self.flush()
+            return function()
+        finally:
+            if statement.rows is not None:
+                self._note_written(statement.rows)
+
+    def _note_written(self, rows: list[database.Row]) -> None:
+        [(count,)], batch = rows, self._batches.popleft()
+        self.written += count
+        if count and type(batch[0][1]) is Transition:
+            self._has_freed_jobs = True
         if count < len(batch):
-            is_claimed = running.is_still_claimed(claims)
-            self._postponed += [write for write in batch if is_claimed[write[0].id]]
-        return count
+            self._unconfirmed += batch
 
     def _isolate(self, batch: Batch, error: Exception) -> None:
         """Find the job whose outcome the database refuses, and fail that one alone."""
@@ -98,7 +124,17 @@ def complete(reports: Iterable[Report]) -> int:
     """Write outcomes once, for callers that leave locked rows to a later recovery."""
     completer = Completer()
     completer.add(reports)
-    return completer.flush()
+    completer.flush()
+    return completer.written
+
+
+def _statement_for(batch: Batch) -> database.Statement:
+    claims = [claim for claim, _ in batch]
+    if transitions := {claim.id: change for claim, change in batch if type(change) is Transition}:
+        return finishing.transitions_of(claims, transitions)
+    return finishing.success_of(
+        claims, {c.id: result for c, result in batch if type(result) is str}
+    )
 
 
 def _in_batches(writes: list[Write]) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import psycopg
@@ -68,6 +69,28 @@ def waiting_at_most(for_locks: float, for_statements: float) -> Iterator[None]:
         yield
     finally:
         _limits.reset(token)
+
+
+@dataclass
+class Statement:
+    """One that returns rows. They are None until it has run."""
+
+    sql: str
+    parameters: dict[str, Any]
+    rows: list[Row] | None = None
+
+
+_to_send_first: ContextVar[Statement | None] = ContextVar("to_send_first", default=None)
+
+
+@contextmanager
+def sending_first(statement: Statement) -> Iterator[None]:
+    """Have the statement share the first round trip of the block, if that makes one."""
+    token = _to_send_first.set(statement)
+    try:
+        yield
+    finally:
+        _to_send_first.reset(token)
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -144,7 +167,10 @@ def execute_all(
     Outside a transaction they form their own.
     """
     with cursor() as djangos:
-        results = djangos.cursor
+        results, first = djangos.cursor, _to_send_first.get()
+        if first:
+            _to_send_first.set(None)
+            sql = f"{results.mogrify(first.sql, first.parameters).replace('%', '%%')}; {sql}"
         if djangos.db.autocommit:
             sql = prelude.sql + _limits.get() + sql
         elif prelude.in_transactions:
@@ -156,7 +182,10 @@ def execute_all(
             if results.rownumber is not None:
                 row_sets.append(results.fetchall())
             if not results.nextset():
-                return row_sets
+                break
+    if first:
+        first.rows = row_sets.pop(0)
+    return row_sets
 
 
 def execute(sql: str, prelude: Prelude = PLANNED, /, **parameters: Any) -> list[Row]:

@@ -21,6 +21,10 @@ def nodes(plan):
         yield from nodes(child)
 
 
+def run(statement):
+    database.execute(statement.sql, **statement.parameters)
+
+
 @pytest.fixture
 def reads(monkeypatch):
     """Run a store function's first statement under EXPLAIN ANALYZE; give its reads of jobs."""
@@ -81,10 +85,10 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         20,
     )
     claims = claiming.claim(portions, None, quarantined=False)
-    assert reads(finishing.succeed, claims, {}) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
+    assert reads(run, finishing.success_of(claims, {})) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
     claims = claiming.claim(portions, None, quarantined=False)
     transitions = {claim.id: Transition() for claim in claims}
-    assert reads(finishing.apply_transitions, claims, transitions) == (
+    assert reads(run, finishing.transitions_of(claims, transitions)) == (
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from django_jobgroups.store import database, sessions
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
@@ -93,11 +93,14 @@ APPLY_TRANSITIONS = f"""
 """
 
 
-def succeed(claims: Sequence[Claim], results: Mapping[int, str]) -> int:
-    """Delete the jobs, keeping the results given by job id. Return how many were deleted."""
-    sql = _keeping(results, SUCCEED)
-    [(count,)] = database.execute(sql, **pairs(claims), results=_as_json(results))
-    return int(count)
+def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
+    """Deletes the jobs, keeping the results given by job id, and returns their number."""
+    return Statement(_keeping(results, SUCCEED), {**pairs(claims), "results": _as_json(results)})
+
+
+def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
+    """Changes each job as the transition under its id says, and returns their number."""
+    return Statement(APPLY_TRANSITIONS, {**pairs(claims), "transitions": _as_json(transitions)})
 
 
 def succeed_in_transaction(claim: Claim, result: str | None, access: sessions.Access) -> bool:
@@ -108,13 +111,6 @@ def succeed_in_transaction(claim: Claim, result: str | None, access: sessions.Ac
         sql, id=claim.id, token=claim.token, results=_as_json(results), **access._asdict()
     )
     return bool(deleted)
-
-
-def apply_transitions(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> int:
-    """Change each job as the transition under its id says. Return how many were changed."""
-    as_json = _as_json(transitions)
-    [(count,)] = database.execute(APPLY_TRANSITIONS, **pairs(claims), transitions=as_json)
-    return int(count)
 
 
 def _keeping(results: Mapping[int, str], sql: str) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from django_jobgroups import signals
 from django_jobgroups.claiming.claimer import Claimer
@@ -23,6 +24,7 @@ from django_jobgroups.worker.process.summary import Summary
 from django_jobgroups.worker.process.thread_pool import ThreadPool
 from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
 
+MAX_BACKLOG = 100
 LINGER_SECONDS = 0.004
 HAND_BACK_AFTER_SECONDS = 0.1
 SETTLE_WITHIN_SECONDS = 0.05
@@ -55,7 +57,7 @@ class Dispatcher:
         self._summary = Summary()
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
-        self._settling_is_due = False
+        self._settling_is_due = self._is_behind = False
         self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
 
     def run(self) -> None:
@@ -69,9 +71,10 @@ class Dispatcher:
                 with signals.worker_tick.wrapping(Dispatcher, worker=self):
                     self._take_turn(
                         self.threads.requests.answer,
-                        self._complete,
                         self._reconcile,
+                        self._complete_all_but_one_batch,
                         self._claim,
+                        self._complete,
                         self._leave_if_done,
                     )
         self._summary.log()
@@ -94,7 +97,7 @@ class Dispatcher:
     def _take_turn(self, *steps: Callable[[], None]) -> None:
         if self._database.take_turn(*steps):
             return
-        self._reconcile_at = 0
+        self._reconcile_at, self._is_behind = 0, True
         status = self._shared.status
         if status.command >= Command.STOP and not (self._claimed or self._completer):
             status.phase = Phase.LEAVING
@@ -140,12 +143,18 @@ class Dispatcher:
         next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
         return min(now + wait, self._hand_back_at(), next_claim_at)
 
-    def _complete(self) -> None:
-        if not self._completer:
-            return
-        if retry_postponed := time.monotonic() >= self._retry_at:
+    def _complete_all_but_one_batch(self) -> None:
+        """That one goes with the claim, unless the last turn has failed."""
+        if time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + RETRY_SECONDS
-        if self._completer.flush(retry_postponed=retry_postponed):
+            self._completer.retry_postponed()
+        self._completer.flush(leave=0 if self._is_behind else 1)
+        self._is_behind = False
+
+    def _complete(self) -> None:
+        self._completer.flush()
+        if self._completer.written:
+            self._completer.written = 0
             self._follow_up_on_finishes()
 
     def _follow_up_on_finishes(self) -> None:
@@ -174,7 +183,8 @@ class Dispatcher:
         """The most jobs that may be claimed now."""
         if self._is_retiring() or self._prefetch.room() < 1:
             return 0
-        if self._completer.backlog() >= MAX_BATCH // 10:  # A crash would run them all again.
+        # Outcomes that cannot be written must not pile up: a crash would run their jobs again.
+        if self._is_behind and self._completer.backlog() >= MAX_BACKLOG:
             return 0
         if self._config.quarantine:
             return 0 if self._claimed else 1
@@ -184,7 +194,8 @@ class Dispatcher:
 
     def _claim(self) -> None:
         self._retire_if_due()
-        if (allowance := self._allowance()) and (claims := self._claimer.claim(allowance)):
+        claim = partial(self._claimer.claim, allowance := self._allowance())
+        if allowance and (claims := self._completer.write_along_with(claim)):
             self._burst.note_work()
             self._claimed.update({claim.id: claim for claim in claims})
             self._prefetch.add(claims)
