@@ -15,6 +15,17 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+# These start other processes, or need a browser.
+SLOW_FIXTURES = {"manage", "project", "live_server", "open_directory"}
+SLOW_FOLDERS = {"example", "localdb"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(django_db_modify_db_settings_parallel_suffix):
     with localdb.temporary_url(fsync="off") as url:
@@ -36,10 +47,10 @@ def jobworker(manage, request):
     It knows the jobs of tests.testapp and those of the test's own module.
     """
 
-    def start(*args, settings=None, env=None, **jobgroups):
+    def start(*args, settings=None, env=None, program=None, **jobgroups):
         settings = {"JOBGROUPS": jobgroups, **(settings or {})}
         env = {"TEST_JOB_MODULES": request.module.__name__, **(env or {})}
-        return manage("jobworker", *args, settings=settings, env=env)
+        return manage("jobworker", *args, settings=settings, env=env, program=program)
 
     return start
 

@@ -1,20 +1,21 @@
 """The ways in which real projects are set up."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import ProgrammingError, connection, transaction
+from django.db import IntegrityError, ProgrammingError, connection, transaction
 from django.db.backends.postgresql.psycopg_any import IsolationLevel
 from django.http import HttpResponse
 from django.urls import path
 
-from django_jobgroups import Job, current_job
+from django_jobgroups import Job, current_job, hooks
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.support.processes import database_settings
 from tests.testapp.jobs import Flaky, Noop, Note
-from tests.testapp.models import Account, note, notes
+from tests.testapp.models import Account, Event, note, notes
 
 
 class Rename(Job):
@@ -181,3 +182,25 @@ def test_check_refuses_psycopg2s_isolation_levels(monkeypatch, level, meant):
     assert f"write IsolationLevel.{meant}" in error.hint
     options["isolation_level"] = IsolationLevel(level)
     assert checks.run_checks(tags=["jobgroups"]) == []
+
+
+class InOtherTransaction(Job):
+    class Meta:
+        atomic = True
+
+    @hooks.around_job_attempt
+    def as_tenant(self):
+        with transaction.atomic(using="other"):
+            yield
+
+    def perform(self):
+        Event.objects.using("other").create(label="work")
+        with suppress(IntegrityError):
+            Event.objects.using("other").create(label=None)
+
+
+def test_an_atomic_job_whose_work_on_another_database_is_lost_has_not_succeeded(jobworker):
+    InOtherTransaction().enqueue()
+    databases = {"default": database_settings(), "other": database_settings()}
+    assert jobworker("--burst", settings={"DATABASES": databases}).wait() == 0
+    assert "was caught inside a transaction" in JobRecord.objects.get().last_error

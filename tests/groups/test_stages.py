@@ -1,6 +1,7 @@
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models.functions import Now
+from django.test.utils import CaptureQueriesContext
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup
@@ -137,3 +138,12 @@ def test_bad_earlier_stages_are_named():
         with pytest.raises((TypeError, ValueError), match=message):
             JobGroup.objects.create(after=after)
     assert not JobGroup.objects.exists()
+
+
+def test_opening_a_stage_settles_and_refreshes_it_once():
+    earlier = JobGroup.objects.create()
+    with CaptureQueriesContext(connection) as queries, JobGroup.objects.open(after=[earlier]):
+        pass
+    statements = [query["sql"] for query in queries]
+    assert sum("FOR NO KEY UPDATE" in sql for sql in statements) == 1
+    assert sum(sql.startswith('SELECT "jobgroups_group"."id", ') for sql in statements) == 1

@@ -261,3 +261,24 @@ def test_a_result_that_cannot_be_stored_fails_the_job():
     with pytest.raises(InvalidResult, match="The result of Price: a value of type object"):
         drain()
     assert fresh(record).failed_at
+
+
+async def coroutine():
+    note("ran")
+
+
+class Lazy(Job):
+    def perform(self):
+        return (note("ran") for _ in range(1))
+
+
+class ForgetsToAwait(Job):
+    async def perform(self):
+        return coroutine()
+
+
+@pytest.mark.parametrize("kind", [Lazy, ForgetsToAwait])
+def test_a_job_that_returns_its_work_undone_has_not_succeeded(kind):
+    kind().enqueue()
+    with pytest.raises(TypeError, match="whose body has not run"):
+        drain()

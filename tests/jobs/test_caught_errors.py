@@ -1,16 +1,18 @@
 """A database error that is caught inside a transaction never loses work in silence."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 import psycopg
 import pytest
 from django.db import DatabaseError, IntegrityError, OperationalError, connection, transaction
+from django.db.models.functions import Now
 from django.db.transaction import TransactionManagementError
 
 from django_jobgroups import Job, enqueue_many, hooks, signals
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.testapp.jobs import Noop, Note
+from tests.testapp.jobs import Flaky, Noop, Note
 from tests.testapp.models import Event, note, notes
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -213,6 +215,17 @@ def test_a_job_whose_work_was_rolled_back_has_not_succeeded(where, error):
     with pytest.raises(TransactionManagementError, match="was caught inside a transaction"):
         drain()
     assert (notes(), JobRecord.objects.get().attempts) == ([], 1)
+
+
+def test_a_late_error_is_retried_after_the_jobs_own_delay(connect):
+    def broken(**kwargs):
+        yield
+        raise ValueError
+
+    connect(signals.job_started, broken)
+    Flaky(errors=0, delay=timedelta(days=2)).enqueue()
+    drain(raise_errors=False)
+    assert JobRecord.objects.filter(run_after__gt=Now() + timedelta(days=1)).exists()
 
 
 def test_a_started_wrappers_error_reaches_the_transaction_around_it(connect):

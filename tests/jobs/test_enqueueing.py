@@ -230,3 +230,9 @@ class TestUniqueKey:
             Noop().enqueue(unique_key="a")
             assert other.run(drain) == 0
         assert drain() == 1
+
+
+def test_django_sees_the_stores_queries(django_assert_num_queries):
+    with django_assert_num_queries(1) as captured:
+        Note(label="100% seen").enqueue()
+    assert "INSERT INTO jobgroups_job" in captured[0]["sql"]

@@ -86,7 +86,7 @@ def sleeping_queries():
     )
 
 
-def test_loops_and_queries_are_interrupted_and_the_process_carries_on(route, jobworker):
+def test_loops_and_queries_are_interrupted_and_those_beside_them_carry_on(route, jobworker):
     Wait(label="beside").enqueue()
     for kind in (Loop, Query, AtomicQuery, Await):
         kind(label=kind.__name__).enqueue()
@@ -121,20 +121,53 @@ def test_a_job_that_cannot_be_interrupted_costs_its_process(jobworker):
     assert [len(marks(label)) for label in ("beside", "sleep", "once")] == [1, 1, 2]
 
 
-def test_jobs_that_cannot_finish_beside_a_stuck_one_lose_no_attempt(jobworker):
-    Wait(label="beside").enqueue()
+def test_the_jobs_beside_a_stuck_one_finish_unless_it_holds_the_gil(jobworker):
+    Wait(label="long").enqueue()
     with locked("c call"):
-        jobworker("--grace", 0.2)
-        wait_for("beside")
+        worker = jobworker("--grace", 0, WORKER_TIMEOUT=TIMEOUT)
+        wait_for("long")
         Sleep(label="sleep").enqueue()
-        wait_for("beside", times=2)
-        eventually(lambda: JobRecord.objects.filter(state="failed"))
+        eventually(lambda: len(worker.children()) == 2)
+        wait_for_heartbeats(worker, lasting=TIMEOUT)
+
+        Wait(label="beside the hog").enqueue()
+        wait_for("beside the hog")
         HastyCCall(label="hog", holds_gil=True).enqueue()
-        wait_for("beside", times=3)
+        wait_for("beside the hog", times=2)
         mark("go")
         wait_until_none_is_left()
 
-    assert sorted(notes()) == ["done beside", *timed_out("sleep", "hog")]
+    assert len(marks("long")) == 1
+    assert sorted(notes()) == ["done beside the hog", "done long", *timed_out("sleep", "hog")]
+
+
+class Lock(Watched):
+    class Meta:
+        atomic = True
+
+    def work(self):
+        query("SELECT pg_advisory_xact_lock(1)")
+        mark("locked")
+
+
+class SleepWithLock(Hasty, Lock):
+    def work(self):
+        Lock.work(self)
+        time.sleep(3600)
+
+
+class WaitForLock(Lock):
+    def work(self):
+        wait_for("locked")
+        super().work()
+
+
+def test_a_stuck_job_loses_the_locks_that_those_beside_it_wait_for(jobworker):
+    SleepWithLock(label="stuck").enqueue()
+    WaitForLock(label="beside").enqueue()
+    jobworker()
+    wait_until_none_is_left()
+    assert (sorted(notes()), len(marks("beside"))) == (["done beside", *timed_out("stuck")], 1)
 
 
 def test_a_job_that_comes_loose_or_has_slow_hooks_cuts_no_other_short(jobworker):

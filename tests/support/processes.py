@@ -24,13 +24,13 @@ def database_settings(**changes):
 class Manage:
     """A management command in a process group of its own, with tests.settings plus `settings`."""
 
-    def __init__(self, folder, *args, settings=None, env=None):
+    def __init__(self, folder, *args, settings=None, env=None, program=None):
         settings = {"DATABASES": {"default": database_settings()}, **(settings or {})}
         as_json = json.dumps(settings, default=lambda delta: {"seconds": delta.total_seconds()})
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".log", delete=False) as log:
             self._log_path = Path(log.name)
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "django", *map(str, args)],
+                [*(program or [sys.executable, "-m", "django"]), *map(str, args)],
                 cwd=ROOT,
                 env={
                     **os.environ,

@@ -7,12 +7,14 @@ from uuid import UUID
 import django
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
 from django.utils import timezone
 
 from django_jobgroups import JobTimeout, enqueue_many
 from django_jobgroups.backend import JobGroupsBackend, api, as_job
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain, enqueued, run
+from tests.jobs.test_caught_errors import caught_error
 from tests.tasks import examples
 from tests.tasks.framework import BACKEND, tasks_setting
 from tests.testapp.jobs import Noop
@@ -188,3 +190,11 @@ def test_on_a_worker_tasks_get_crash_recovery_and_timeouts(jobworker):
     assert crashing.return_value == "recovered"
     assert [result.errors[0].exception_class for result in hanging] == [JobTimeout] * 2
     assert (plain[0].return_value["status"], plain[1].return_value) == ("RUNNING", 4)
+
+
+def test_an_error_that_a_task_enqueued_receiver_caught_undoes_only_that(connect):
+    connect(api.signals.task_enqueued, caught_error)
+    with transaction.atomic():
+        examples.record.enqueue("ran")
+    drain()
+    assert notes() == ["ran"]
