@@ -16,13 +16,17 @@ hypothesis_settings.load_profile("seeded")
 
 
 # These start other processes, or need a browser.
-SLOW_FIXTURES = {"manage", "project", "live_server", "open_directory"}
+SLOW_FIXTURES = {"manage", "project", "live_server", "open_directory", "server"}
 SLOW_FOLDERS = {"example", "localdb"}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES & set(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
+        if (
+            SLOW_FIXTURES & set(item.fixturenames)
+            or item.path.parent.name in SLOW_FOLDERS
+            or "chaos" in item.name
+        ):
             item.add_marker(pytest.mark.slow)
 
 

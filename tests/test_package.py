@@ -3,6 +3,8 @@ import sys
 import tarfile
 import zipfile
 
+import pytest
+
 from tests.support.processes import ROOT
 
 
@@ -13,6 +15,7 @@ def build(source, target, folder):
     return built
 
 
+@pytest.mark.slow
 def test_the_sdist_builds_a_wheel_of_the_whole_package_and_nothing_else(tmp_path):
     with tarfile.open(build(ROOT, "sdist", tmp_path / "sdist")) as sdist:
         sdist.extractall(tmp_path / "source", filter="data")

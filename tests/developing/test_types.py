@@ -3,6 +3,8 @@ import subprocess
 import sys
 from importlib.resources import files
 
+import pytest
+
 from tests.support.processes import ROOT
 
 USERS_CODE = """
@@ -39,6 +41,7 @@ def test_the_package_declares_its_types():
     assert (files("django_jobgroups") / "py.typed").is_file()
 
 
+@pytest.mark.slow
 def test_mypy_catches_wrong_and_missing_arguments(tmp_path):
     (tmp_path / "shop.py").write_text(USERS_CODE)
     mypy = subprocess.run(

@@ -111,6 +111,7 @@ def test_a_held_failure_stops_the_pipeline_and_a_retry_resumes_it():
     assert notes("ran") == ["ran once", "ran again", "ran second"]
 
 
+@pytest.mark.slow
 def test_a_chain_of_a_thousand_stages_completes_up_to_a_cancel_that_takes_the_rest(jobworker):
     with transaction.atomic():
         chain = []

@@ -12,8 +12,8 @@ from django.dispatch import receiver
 
 from django_jobgroups import enqueue_many, signals
 from django_jobgroups.models import JobGroup, JobRecord, Worker
-from tests.resilience.jobs import CCall, Payment, Wait, Watched, wait_until_none_is_left
-from tests.resilience.marks import locked, mark, marks, wait_for
+from tests.resilience.jobs import Payment, Wait, Watched, wait_until_none_is_left
+from tests.resilience.marks import mark, marks, wait_for
 from tests.resilience.servers import TIMEOUT, free_port, health, query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
@@ -174,23 +174,3 @@ def test_long_jobs_keep_no_process_from_being_replaced(jobworker):
     wait_until_none_is_left()
     assert len(marks("long")) == 6
     eventually(lambda: Worker.objects.count() == 1)
-
-
-@pytest.mark.parametrize("change", ["block", "cancel"])
-def test_a_member_that_was_claimed_ahead_does_not_start_long_after_a_block(jobworker, change):
-    """A job that holds the GIL keeps the dispatcher from handing the claims behind it back."""
-    quick = CCall(label="quick", holds_gil=True)
-    enqueue_many([quick] * 300)
-    jobworker("--threads", 1)
-    wait_until_none_is_left()
-    with locked("c call"):
-        with JobGroup.objects.open() as group:
-            group.enqueue_many([CCall(label="hog", holds_gil=True), quick])
-        wait_for("hog")
-        assert group.members().filter(state="running").count() == 2
-        getattr(group, change)()
-        eventually(
-            lambda: query("SELECT 1 FROM jobgroups_job WHERE started_at < now() - interval '0.3 s'")
-        )
-    eventually(lambda: not group.members().filter(state="running"))
-    assert len(marks("quick")) == 300

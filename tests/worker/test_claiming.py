@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from itertools import islice
+from unittest.mock import Mock
 
 import pytest
 from django.db.models.functions import Now
@@ -10,11 +11,18 @@ from django_jobgroups import enqueue_many
 from django_jobgroups.claiming.claimer import START_WITHIN_SECONDS, Claimer
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
+from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
 from django_jobgroups.models import Bucket, JobGroup, Worker
-from django_jobgroups.store import workers
+from django_jobgroups.store import sessions, workers
 from django_jobgroups.store.types import Claim, Lane
+from django_jobgroups.worker.process.pool import ConnectionPool
+from django_jobgroups.worker.process.requests import Requests
+from django_jobgroups.worker.process.slot import Slot
+from django_jobgroups.worker.shared_state import SharedState
 from django_jobgroups.worker.supervisor.heartbeat import Heartbeat
-from tests.testapp.jobs import Noop
+from tests.support.transactions import Session
+from tests.testapp.jobs import Noop, Note
+from tests.testapp.models import notes
 
 NOOP = Noop._definition.options.name
 
@@ -177,3 +185,24 @@ class TestHeartbeat:
     def test_it_renews_its_own_and_names_those_that_were_reaped(self, heartbeat, dead):
         assert heartbeat.beat([dead.get().pk, -1]) == {-1}
         assert dead.filter(expires_at__gt=Now()).exists()
+
+
+@pytest.mark.parametrize("change", ["block", "cancel", None])
+def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, change):
+    group = JobGroup.objects.create()
+    group.enqueue(Note(label="started"))
+    [claim] = Claimer((), None, Prefetch(1)).claim(1)
+    if change:
+        getattr(group, change)()
+
+    def run_late():
+        requests = Requests(nudge=lambda: dispatcher.run(requests.answer))
+        pool = ConnectionPool(Mock(is_direct=lambda connection: False))
+        slot = Slot(0, SharedState(1), pool, requests, sessions.current_access())
+        outcome = slot.run(claim, now=claim.start_by + 0.001)
+        pool.close_idle(at_once=True)
+        return outcome
+
+    with Session() as dispatcher, Session() as job_thread:
+        outcome = job_thread.run(run_late)
+    assert (outcome, notes()) == ((UNSTARTED, []) if change else (SUCCEEDED, ["started"]))
