@@ -1,13 +1,17 @@
-"""Every use of Django's and logging's private names. test_compat.py notices a change."""
+"""Every use of the private names of Django, asgiref and logging."""
 
 import logging
 import sys
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from itertools import chain
 from typing import IO, Any, Self
 
 from asgiref.local import Local
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
 from django import db
 from django.core.cache import caches
 from django.core.management.base import OutputWrapper
@@ -55,6 +59,18 @@ def share_backends_between_contexts() -> None:
     handlers = [caches, *(getattr(sys.modules.get(name), "task_backends", None) for name in TASKS)]
     for handler in filter(None, handlers):
         vars(handler)["_connections"] = Local(thread_critical=True)
+
+
+def thread_sensitive_executor_setter(executor: Executor) -> Callable[[], object]:
+    """Gives a function that sends its context's ``sync_to_async`` calls to the executor."""
+    key = ThreadSensitiveContext()
+    SyncToAsync.context_to_thread_executor[key] = executor
+    return partial(SyncToAsync.thread_sensitive_context.set, key)
+
+
+def adopt_context(context: Context) -> None:
+    """Take over another thread's variables, those behind Django's time zone and language too."""
+    _restore_context(context)
 
 
 def release_logging_locks() -> None:

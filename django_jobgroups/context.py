@@ -11,7 +11,6 @@ from django_jobgroups.definition.codec import METADATA
 from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.exceptions import Stopping
 from django_jobgroups.masking.secrets import Secrets
-from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ class JobContext:
         """The job's group or, for a completion or cancellation job, the group that ended."""
         from django_jobgroups.models import JobGroup  # This module loads before the apps do.
 
-        row = self._host.ask(running.group_row, self._claim) if self.group_id else None
+        row = self._host.group_row(self._claim) if self.group_id else None
         return JobGroup.from_row(row) if row else None
 
     @cached_property

@@ -53,15 +53,22 @@ class StepSignal(LifecycleSignal):
         """Send, letting a receiver's exception through, and return the wrappers."""
         return _wrappers_among(self.send(sender, **named))
 
-    @contextmanager
-    def wrapping(self, sender: type, **named: Any) -> Iterator[None]:
-        """Send, and run the block inside the wrappers. No receiver can keep it from running."""
+    def enter(self, sender: type, **named: Any) -> Wrappers:
+        """Send, and run the wrappers up to their yields. No receiver can stop the step."""
         entered = Wrappers()
         for wrapper in self.notify(sender, **named):
             try:
                 entered.enter(wrapper)
             except BaseException:
                 logger.exception("%r raised before its yield.", wrapper)
+        return entered
+
+    def wrap_nothing(self, sender: type, **named: Any) -> None:
+        self.enter(sender, **named).unwind(None)
+
+    @contextmanager
+    def wrapping(self, sender: type, **named: Any) -> Iterator[None]:
+        entered = self.enter(sender, **named)
         try:
             yield
         except BaseException as error:
@@ -74,10 +81,14 @@ def _wrappers_among(responses: list[tuple[Any, Any]]) -> list[Wrapper]:
     return [response for _, response in responses if inspect.isgenerator(response)]
 
 
-def around(signal: StepSignal, **connect_options: Any) -> Callable[[Receiver], Receiver]:
+def around(
+    signal: StepSignal, *, thread_sensitive: bool = True, **connect_options: Any
+) -> Callable[[Receiver], Receiver]:
     """Connect a generator that yields once, where the signal's step is to run.
 
     It sees the step's exception and cannot swallow it. The options are ``Signal.connect``'s.
+    A ``job_started`` receiver that never blocks, and keeps its state in context variables, can set
+    ``thread_sensitive=False``. Async jobs then need no thread for it.
     """
     if not isinstance(signal, StepSignal):
         raise TypeError(
@@ -88,6 +99,8 @@ def around(signal: StepSignal, **connect_options: Any) -> Callable[[Receiver], R
     def connect(receiver: Receiver) -> Receiver:
         if not inspect.isgeneratorfunction(receiver):
             raise TypeError(f"{receiver!r} must be a synchronous generator that yields once.")
+        if not thread_sensitive:
+            vars(receiver)["thread_sensitive"] = False
         signal.connect(receiver, **{"weak": False, **connect_options})
         return receiver
 

@@ -21,7 +21,7 @@ from django_jobgroups.models import JobRecord, Result
 from django_jobgroups.models.settling import settle_fully
 from django_jobgroups.store import sessions
 from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import claiming, promoting
+from django_jobgroups.store.jobs import claiming, lanes, promoting
 from django_jobgroups.store.types import UNGROUPED, WAITING_STATES, Claim, Lane
 from django_jobgroups.utils.validation import MAX_DELAY
 
@@ -105,7 +105,7 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
             pass
         _settle_all()
         for quarantined in (False, True):
-            fairness.replace(claiming.survey(None, quarantined=quarantined))
+            fairness.replace(lanes.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
                 claims = claiming.claim([(lane, 1)], None, quarantined=quarantined)
                 fairness.served(lane, is_empty=not claims)

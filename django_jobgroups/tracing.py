@@ -27,7 +27,7 @@ def instrument(
     uninstrument()
     tracer = trace.get_tracer("django_jobgroups", tracer_provider=tracer_provider)
 
-    @signals.around(signals.job_started, dispatch_uid=UID)
+    @signals.around(signals.job_started, thread_sensitive=False, dispatch_uid=UID)
     def trace_attempt(context: JobContext, **kwargs: Any) -> Iterator[None]:
         remote = propagate.extract(context.metadata.get(KEY, {}))
         origin = trace.get_current_span(remote).get_span_context()

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
-from django_jobgroups.backend.results import altered, overwrite, result_from
+from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
 from django_jobgroups.context import current_job
 from django_jobgroups.definition import registry
 from django_jobgroups.execution.outcomes import ErrorReport
@@ -48,6 +48,8 @@ class TaskJob(Job):
     def on_before(self) -> None:
         self._send(api.signals.task_started.send, self._result())
 
+    vars(on_before)["thread_sensitive"] = False  # An async task needs no thread of its own for it.
+
     def on_success(self) -> None:
         database.on_commit(partial(self._finish, self._result(), api.TaskResultStatus.SUCCESSFUL))
 
@@ -76,9 +78,13 @@ class TaskJob(Job):
         if result := running_result.get():
             return result
         context = current_job()
-        if not (found := context._host.ask(task_state.of_running, context._claim)):
+        if not context._claim.has_errors:
+            result = first_result(context._claim, self.task, self.token)
+        elif found := context._host.ask(task_state.of_running, context._claim):
+            result = result_from(found, self.task)
+        else:
             raise api.TaskResultDoesNotExist(context.id)  # This worker was presumed dead.
-        running_result.set(result := result_from(found, self.task))
+        running_result.set(result)
         return result
 
     def _finish(self, result: AnyResult, status: api.TaskResultStatus) -> None:

@@ -5,7 +5,6 @@ The job's id finds the row, so no index is needed. The random bits are stored wi
 
 import re
 import secrets
-from uuid import UUID
 
 
 def new_token() -> str:
@@ -15,7 +14,10 @@ def new_token() -> str:
 
 def encode(job_id: int, token: str | None) -> str:
     """A task that version 0.1.0 stored has no token, and is known by its job's id."""
-    return str(UUID(f"{job_id:012x}{token}")) if token else str(job_id)
+    if not token:
+        return str(job_id)
+    digits = f"{job_id:012x}"
+    return f"{digits[:8]}-{digits[8:]}-{token[:4]}-{token[4:8]}-{token[8:]}"
 
 
 def job_id_in(result_id: str) -> int | None:

@@ -1,7 +1,7 @@
-"""How many jobs to claim: only what the threads can start within moments.
+"""How many jobs to claim: only what the slots can start within moments.
 
-Each claimed job weighs a share of a thread: nearly 1 if its class is slow or new, and a tiny
-fraction if it is quick. The claimed jobs together may weigh as much as there are threads.
+Each claimed job weighs a share of a slot: nearly 1 if its class is slow or new, and a tiny
+fraction if it is quick. The claimed jobs together may weigh as much as there are slots.
 """
 
 from collections import Counter, defaultdict
@@ -10,13 +10,16 @@ from collections.abc import Iterable
 from django_jobgroups.store.types import Claim
 
 LOOKAHEAD_SECONDS = 0.015
+# Claims that wait much longer would be handed back.
+LONGEST_LOOKAHEAD_SECONDS = 0.08
 MAX_BATCH = 1000
 
 
 class Prefetch:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self._lightest = threads / (2 * MAX_BATCH)
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self.latency = 0.0  # Of a round trip to the database.
+        self._lightest = min(1, slots / (2 * MAX_BATCH))
         self._totals: dict[str, tuple[float, float]] = {}  # Of each class: seconds and runs.
         self._claimed: Counter[str] = Counter()
 
@@ -25,10 +28,11 @@ class Prefetch:
             return 1
         total, count = self._totals[name]
         seconds = total / count
-        return max(self._lightest, seconds / (seconds + LOOKAHEAD_SECONDS))
+        lookahead = min(LOOKAHEAD_SECONDS + self.latency, LONGEST_LOOKAHEAD_SECONDS)
+        return max(self._lightest, seconds / (seconds + lookahead))
 
     def room(self) -> float:
-        return self.threads - sum(n * self.weight(name) for name, n in self._claimed.items())
+        return self.slots - sum(n * self.weight(name) for name, n in self._claimed.items())
 
     def add(self, claims: Iterable[Claim]) -> None:
         self._claimed.update([claim.name for claim in claims])

@@ -37,9 +37,17 @@ class Codec:
         except (TypeError, NameError) as error:
             raise InvalidArguments(f"{self.label} has an unusable annotation: {error}") from error
 
+    @cached_property
+    def may_query(self) -> bool:
+        """Whether loading runs the project's code or a query."""
+        parts = _parts_of(msgspec.inspect.type_info(self.decoder.type), set())
+        classes = [kind for part in parts if isinstance(kind := getattr(part, "cls", None), type)]
+        return any(issubclass(kind, Model) or hasattr(kind, "__post_init__") for kind in classes)
+
     def check(self) -> None:
         """Raise if no value of the declared type, or of one of its parts, could be stored."""
-        for kind in _custom_types_in(msgspec.inspect.type_info(self.decoder.type), set()):
+        for part in _parts_of(msgspec.inspect.type_info(self.decoder.type), set()):
+            kind = part.cls if isinstance(part, msgspec.inspect.CustomType) else object
             if kind is not object and not issubclass(kind, Model | PurePath):
                 raise InvalidArguments(
                     f"{self.label} declares a {kind.__name__}, which cannot be stored."
@@ -126,16 +134,15 @@ def _load_custom(declared: type, stored: Any) -> Any:
         raise ValueError(f"{model._meta.label} {stored['pk']!r} no longer exists") from error
 
 
-def _custom_types_in(part: Any, seen: set[int]) -> Iterator[type]:
-    """Walk msgspec's description of a type for the classes that it leaves to the hooks."""
-    if isinstance(part, msgspec.inspect.CustomType):
-        yield part.cls
-    elif isinstance(part, tuple):
+def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:
+    """Walk msgspec's description of a type."""
+    if isinstance(part, tuple):
         for item in part:
-            yield from _custom_types_in(item, seen)
+            yield from _parts_of(item, seen)
     elif isinstance(part, msgspec.inspect.Type | msgspec.inspect.Field) and id(part) not in seen:
         seen.add(id(part))
-        yield from _custom_types_in(msgspec.structs.astuple(part), seen)
+        yield part
+        yield from _parts_of(msgspec.structs.astuple(part), seen)
 
 
 def _field_at_fault(value: Any) -> str:

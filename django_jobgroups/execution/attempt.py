@@ -1,7 +1,6 @@
 """From a claim to an outcome: whether this worker can run the job, and then running it."""
 
 from contextvars import Context
-from functools import partial
 
 from django_jobgroups import signals
 from django_jobgroups.context import JobContext
@@ -11,11 +10,11 @@ from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.lifecycle import Ending, Lifecycle
 from django_jobgroups.execution.outcomes import UNSTARTED, Failed, Lost
-from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.job import Job
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.awaiting import Bridge, run_to_end
+from django_jobgroups.utils.awaiting import run_to_end
 
 
 def run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
@@ -24,15 +23,16 @@ def run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
 
 
 def _run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
-    definition = registry.find(claim.name)
-    steps = attempt(claim, definition, runner)
-    if definition and definition.is_async:
-        bridge = runner.host.timer.bridge = Bridge()
-        return bridge.run(partial(run_to_end, steps))
-    return run_to_end(steps)
+    timer = runner.host.timer
+    try:
+        return run_to_end(attempt(claim, registry.find(claim.name), runner))
+    finally:
+        if timer.bridge:
+            timer.bridge.close()
+            timer.bridge = None
 
 
-async def attempt(claim: Claim, definition: Definition | None, runner: ThreadRunner) -> Ending:
+async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -> Ending:
     context = JobContext(claim, runner.host)
     context._make_current()
     if definition is None:
@@ -57,13 +57,13 @@ async def attempt(claim: Claim, definition: Definition | None, runner: ThreadRun
     return await Lifecycle(definition, claim, context, runner).run(pending_error)
 
 
-async def _put_off(context: JobContext, runner: ThreadRunner, sender: type, reason: str) -> Ending:
+async def _put_off(context: JobContext, runner: Runner, sender: type, reason: str) -> Ending:
     claim, error = context._claim, UnknownJob(reason)
     if not (details := await runner.ask(running.details, claim)):
         return Lost(), None
     outcome = retry_policy.when_unknown(error, claim, details.unknown_for)
     if isinstance(outcome, Failed):
         for signal in (signals.job_errored, signals.job_failed):
-            with signal.wrapping(sender, job=None, context=context, error=error):
-                pass  # There is no job, and so no hooks to wrap.
+            # There is no job, and so no hooks to wrap.
+            await runner.call(signal.wrap_nothing, sender, job=None, context=context, error=error)
     return outcome, error

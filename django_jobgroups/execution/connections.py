@@ -35,6 +35,9 @@ class Connections:
         """Whether a transaction can only be rolled back."""
         return any(map(is_broken, self._wrappers))
 
+    def are_in_transaction(self) -> bool:
+        return any(w.connection is not None and not w.autocommit for w in self._wrappers)
+
     def loss_behind(self, error: BaseException) -> Loss | None:
         """None unless the error is about one of these, and not about one that the job opened."""
         return None

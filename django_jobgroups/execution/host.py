@@ -1,13 +1,13 @@
 """What an attempt needs from the place where it runs. These defaults are the test helpers'."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.connections import Connections
 from django_jobgroups.store import sessions
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.awaiting import Bridge
 
 T = TypeVar("T")
 
@@ -49,6 +49,12 @@ class Host:
         """Run one of the worker's own queries, and wait for its answer about this job."""
         with sessions.with_access(self.access):
             return query([claim])[claim.id]
+
+    async def ask_without_blocking(self, query: Query[T], claim: Claim) -> T:
+        return self.ask(query, claim)
+
+    def group_row(self, claim: Claim) -> dict[str, Any] | None:
+        return self.ask(running.group_row, claim)
 
     def group_is_cancelled(self, claim: Claim) -> bool:
         return self.ask(running.group_is_cancelled, claim)

@@ -1,13 +1,14 @@
 """The order of an attempt's hooks and signals, as docs/hooks.md gives it."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.db.transaction import TransactionManagementError
 
-from django_jobgroups import signals
+from django_jobgroups import compat, signals
 from django_jobgroups.context import JobContext
 from django_jobgroups.definition.registry import Definition
 from django_jobgroups.exceptions import InvalidArguments, InvalidResult, JobTimeout, Stopping
@@ -23,7 +24,7 @@ from django_jobgroups.execution.outcomes import (
     Retry,
     Succeeded,
 )
-from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.execution.transaction import LEFT_OPEN, ClaimLost, WorkTransaction
 from django_jobgroups.job import Job, default_retry_delay
 from django_jobgroups.store.jobs import running
@@ -37,6 +38,8 @@ from django_jobgroups.utils.validation import check_delay
 # The outcome, and the exception behind it. That is what around hooks and receivers get to see.
 Ending = tuple[Outcome, BaseException | None]
 
+DEFAULT_CALLBACKS = {Job.on_error, Job.on_after, Job.on_failure}
+
 
 class Entered(NamedTuple):
     wrapper: wrapping.Wrapper
@@ -47,7 +50,7 @@ class Lifecycle:
     _job: Job | None = None  # Until its arguments are loaded.
 
     def __init__(
-        self, definition: Definition, claim: Claim, context: JobContext, runner: ThreadRunner
+        self, definition: Definition, claim: Claim, context: JobContext, runner: Runner
     ) -> None:
         self._definition = definition
         self._claim = claim
@@ -91,14 +94,17 @@ class Lifecycle:
     # Up to the success hooks, an exception is the attempt's error.
 
     async def _prepare(self, receivers: list[Entered], around_hooks: list[Entered]) -> Job:
-        definition, call = self._definition, self._runner.call
+        definition, runner = self._definition, self._runner
+        call = runner.call
         if signals.job_started.receivers:
-            send, sender = signals.job_started.require, definition.job_class
-            for wrapper in await call(send, sender, job=None, context=self._context):
+            for wrapper in await self._send_job_started():
                 receivers.append(await self._enter(wrapper))
-        job: Job = definition.arguments.load(self._claim.arguments or "")
+        arguments, stored = definition.arguments, self._claim.arguments or ""
+        job: Job = (
+            await call(arguments.load, stored) if arguments.may_query else arguments.load(stored)
+        )
         self._job = job
-        if definition.is_async:
+        if definition.is_async and isinstance(runner, ThreadRunner):
             _ = self._context.group  # Async code could not load it.
         for hook in definition.hooks.around_job_attempt:
             around_hooks.append(await self._enter(hook(job)))
@@ -108,9 +114,18 @@ class Lifecycle:
             await call(job.on_before)
         return job
 
+    async def _send_job_started(self) -> list[wrapping.Wrapper]:
+        signal, sender = signals.job_started, self._definition.job_class
+        named = {"signal": signal, "sender": sender, "job": None, "context": self._context}
+        responses = [
+            await self._runner.call_inline(receiver, **named)
+            for receiver in compat.live_receivers(signal, sender)
+        ]
+        return [response for response in responses if inspect.isgenerator(response)]
+
     async def _enter(self, wrapper: wrapping.Wrapper) -> Entered:
         depths = self._connections.depths()
-        await wrapping.enter(wrapper, self._runner.call)
+        await wrapping.enter(wrapper, self._runner.call_inline)
         return Entered(wrapper, self._connections.depths() != depths)
 
     async def _work(self, job: Job) -> Outcome:
@@ -207,22 +222,21 @@ class Lifecycle:
             outcome = Retry(ErrorReport.of(error), delay)
 
         hooks, kind = self._definition.hooks, self._definition.job_class
-        sender, named = kind, {"job": job, "context": self._context, "error": error}
-        with signals.job_errored.wrapping(sender, **named):
+        async with self._wrapping(signals.job_errored, job=job, error=error):
             if job is not None:
                 await self._call_late([kind.on_error, *hooks.after_job_attempt_error], job, error)
                 await self._call_late([kind.on_after], job)
         if isinstance(outcome, Failed):
-            with signals.job_failed.wrapping(sender, **named):
+            async with self._wrapping(signals.job_failed, job=job, error=error):
                 if job is not None:
                     await self._call_late([kind.on_failure, *hooks.after_job_failure], job, error)
         return outcome
 
     async def _retry_delay(self) -> timedelta:
         attempt = self._context.attempt
-        if self._job is not None:
+        if self._job is not None and type(self._job).retry_delay is not Job.retry_delay:
             try:
-                delay: timedelta = await self._runner.call_contained(self._job.retry_delay, attempt)
+                delay: timedelta = await self._call_contained(self._job.retry_delay, attempt)
                 check_delay("The value of retry_delay()", delay)
             except BaseException:
                 logger.exception("%s has a broken retry_delay(); using the default.", self._context)
@@ -235,7 +249,9 @@ class Lifecycle:
         for wrapper, owns_transaction in reversed(entered):
             if owns_transaction and ending[1] is None and self._connections.any_is_broken():
                 ending = await self._after_exception(TransactionManagementError(CAUGHT_ERROR), None)
-            call = self._runner.call if owns_transaction else self._runner.call_contained
+            call: Any = self._runner.call_inline
+            if not owns_transaction and self._transaction.is_within_any():
+                call = self._runner.containing(call)
             error = await wrapping.finish(wrapper, ending[1], call)
             if error is not None and ending[1] is None and (errors_count or owns_transaction):
                 ending = await self._after_exception(error, None)
@@ -253,10 +269,24 @@ class Lifecycle:
 
     async def _call_late(self, hooks: Iterable[Callable[..., Any]], *arguments: object) -> None:
         for hook in hooks:
-            try:
-                await self._runner.call_contained(hook, *arguments)
-            except BaseException:
-                logger.exception("A hook of %s raised.", self._context)
+            if hook not in DEFAULT_CALLBACKS:  # On the loop, each would borrow a thread.
+                try:
+                    await self._call_contained(hook, *arguments)
+                except BaseException:
+                    logger.exception("A hook of %s raised.", self._context)
+
+    def _call_contained(self, step: Callable[..., Any], *arguments: object) -> Any:
+        return self._runner.containing(self._runner.call)(step, *arguments)
+
+    @asynccontextmanager
+    async def _wrapping(self, signal: signals.StepSignal, **named: Any) -> AsyncIterator[None]:
+        wrappers = None
+        if signal.receivers:
+            sender = self._definition.job_class
+            wrappers = await self._runner.call(signal.enter, sender, context=self._context, **named)
+        yield
+        if wrappers:
+            wrappers.unwind(None)
 
     async def _notify(self, signal: signals.LifecycleSignal) -> None:
         sender = self._definition.job_class

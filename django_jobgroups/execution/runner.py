@@ -1,42 +1,93 @@
 """Calling an attempt's steps.
 
 The attempt and its lifecycle are coroutines that await only their runner, so the order of the steps
-is written once, whether they run on a thread or on an event loop.
+is written once, whether they run on a thread or on the event loop.
 """
 
+import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from asgiref.sync import sync_to_async
+
+from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.host import Host
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.awaiting import resolve
+from django_jobgroups.utils.awaiting import capture_call, release
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
 
 T = TypeVar("T")
+Step = Callable[..., Any]
 
 
-class ThreadRunner:
-    """Runs each step on the calling thread, and so never suspends the attempt."""
-
+class Runner(ABC):
     def __init__(self, host: Host) -> None:
         self.host = host
 
-    async def call(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call the project's code, which may be sync or async."""
-        value = step(*args, **kwargs)
-        return value if value is None else resolve(value)
+    @abstractmethod
+    async def call(self, step: Step, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the project's code, which may be async, or sync and blocking."""
 
-    async def call_contained(self, step: Callable[..., Any], /, *args: Any) -> Any:
-        """Call code whose errors are only logged, and so must not break an open transaction."""
-        containment = Containment()
-        try:
-            with containment:
-                return resolve(step(*args))
-        finally:
-            if containment.rolled_back:
-                logger.error("In %r: %s", step, CAUGHT_ERROR)
+    @abstractmethod
+    async def call_inline(self, step: Step, /, *args: Any, **kwargs: Any) -> Any:
+        """Call code that must run where the attempt does: what wraps it, or prepares for it."""
+
+    @abstractmethod
+    async def ask(self, query: Query[T], claim: Claim) -> T:
+        """Run one of the worker's own queries."""
+
+    def containing(self, call: Step) -> Step:
+        """The same call, for code whose errors are only logged and must break no transaction."""
+        return call
+
+
+class ThreadRunner(Runner):
+    """Runs each step from the calling thread, and so never suspends the attempt."""
+
+    async def call(self, step: Step, /, *args: Any, **kwargs: Any) -> Any:
+        value = step(*args, **kwargs)
+        if value is None or not inspect.isawaitable(value):
+            return value
+        timer = self.host.timer
+        timer.bridge = timer.bridge or Bridge()
+        return timer.bridge.wait_for(value)
+
+    call_inline = call
 
     async def ask(self, query: Query[T], claim: Claim) -> T:
         return self.host.ask(query, claim)
+
+    def containing(self, call: Step) -> Step:
+        async def call_contained(step: Step, /, *args: Any) -> Any:
+            containment = Containment()
+            try:
+                with containment:
+                    return await call(step, *args)
+            finally:
+                if containment.rolled_back:
+                    logger.error("In %r: %s", step, CAUGHT_ERROR)
+
+        return call_contained
+
+
+class LoopRunner(Runner):
+    """Runs within a task on the event loop, and borrows a thread for each sync step."""
+
+    async def call(self, step: Step, /, *args: Any, **kwargs: Any) -> Any:
+        if inspect.iscoroutinefunction(step):
+            return await step(*args, **kwargs)
+        value = release(await _capture_on_a_thread(step, *args, **kwargs))
+        return await value if inspect.isawaitable(value) else value
+
+    async def call_inline(self, step: Step, /, *args: Any, **kwargs: Any) -> Any:
+        value = step(*args, **kwargs)
+        return await value if inspect.isawaitable(value) else value
+
+    async def ask(self, query: Query[T], claim: Claim) -> T:
+        return await self.host.ask_without_blocking(query, claim)
+
+
+_capture_on_a_thread = sync_to_async(capture_call)

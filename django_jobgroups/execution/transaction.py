@@ -71,3 +71,7 @@ class WorkTransaction:
     def is_pending(self) -> bool:
         """Whether a hook's transaction has yet to decide what becomes of the work."""
         return self.is_within_hooks and self._connections.depths() != self._connections.baseline
+
+    def is_within_any(self) -> bool:
+        """Whether any transaction is open, a test's too."""
+        return self._connections.may_be_in_use and any(self._connections.depths())

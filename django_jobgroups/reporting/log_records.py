@@ -29,7 +29,9 @@ def install() -> None:
             jobgroups_attempt=job and job.attempt,
             jobgroups_group_id=job and job.group_id,
         )
-        if record.name == "django_jobgroups" or (job and record.name in MASKED_IN_JOBS):
+        if record.name == "django_jobgroups" or (
+            job and record.exc_info and record.name in MASKED_IN_JOBS
+        ):
             _mask(record)
         return record
 

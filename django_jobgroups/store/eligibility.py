@@ -37,6 +37,8 @@ def may_start(group_id: str) -> str:
 
 def entry_state(run_after: str) -> str:
     """The state of a new job that has no group."""
+    if run_after == NOW:
+        return "'ready'"
     return f"CASE WHEN {run_after} > {NOW} THEN 'scheduled' ELSE 'ready' END"
 
 

@@ -17,7 +17,8 @@ NAME_TRANSACTION = SQL("SET LOCAL application_name = {}")
 # Not DISCARD ALL, which can share no round trip with what must be set again.
 RESET = SQL("""
     SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP; DISCARD SEQUENCES;
-    SELECT pg_advisory_unlock_all(); SET client_encoding = {}; SET application_name = {}
+    SET client_encoding = {};
+    SELECT pg_advisory_unlock_all(), set_config('application_name', {}, false)
 """)
 # Behind a pooler, these could be another client's.
 RESET_IF_DIRECT = SQL("CLOSE ALL; UNLISTEN *")
@@ -46,6 +47,10 @@ class Access(NamedTuple):
 
     role: str
     search_path: str
+
+
+def ping() -> None:
+    database.execute("SELECT", database.BARE)
 
 
 def current_access() -> Access:

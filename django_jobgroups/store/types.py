@@ -89,6 +89,13 @@ class Claim(msgspec.Struct, gc=False):
     interruption: str = Interruption.NONE
     arguments: str | None = None
     metadata: str | None = None
+    has_errors: bool = False  # Of earlier attempts.
+    # In seconds since the epoch, by the database's clock.
+    enqueued_at: float = 0
+    run_after: float = 0
+    started_at: float = 0
+    # Filled in by the worker.
+    worker_id: int | None = None
     start_by: float = float("inf")
 
 

@@ -73,4 +73,6 @@ def _send(wakeup: Wakeup) -> None:
     _sent_at[wakeup.topic] = now
     payload = msgspec.json.encode(wakeup).decode()
     with database.after_the_fact("Could not wake the workers"):
-        database.execute(f"NOTIFY {CHANNEL}, %(payload)s", database.BARE, payload=payload)
+        database.execute(
+            f"SELECT pg_notify('{CHANNEL}', %(payload)s)", database.BARE, payload=payload
+        )

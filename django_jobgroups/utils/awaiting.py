@@ -1,73 +1,44 @@
-"""Running async jobs and hooks from synchronous code."""
+"""Passing between synchronous and asynchronous code."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import async_to_sync
 
 T = TypeVar("T")
+
+# A value or an exception. On its own, a SystemExit would stop the loop, a StopIteration would hang
+# a future, and an exception that is false would get lost.
 Captured = tuple[Any, BaseException | None]
 
 
-class Bridge:
-    """Gives the async steps of one attempt one event loop and one context.
-
-    A hook can then open a client that ``perform`` uses, or reset a variable that another set.
-    """
-
-    def __init__(self) -> None:
-        self._context = Context()
-        self._task: asyncio.Task[Captured] | None = None
-
-    def run(self, function: Callable[[], T]) -> T:
-        _bridge.set(self)
-        # The function stays on this thread, and so on its database connections.
-        return async_to_sync(sync_to_async(function))()
-
-    def cancel_step(self) -> bool:
-        """From any thread, cancel the step that is being awaited, if there is one."""
-        if task := self._task:
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        return task is not None
-
-    def wait_for(self, awaitable: Awaitable[Any]) -> Any:
-        value, error = async_to_sync(self._step)(awaitable)
-        if error is not None:
-            raise error
-        return value
-
-    async def _step(self, awaitable: Awaitable[Any]) -> Captured:
-        for variable, value in copy_context().items():
-            self._context.run(variable.set, value)
-        outer_task = self._task
-        self._task = asyncio.create_task(_capture(awaitable), context=self._context)
-        try:
-            return await self._task
-        finally:
-            self._task = outer_task
-            for variable, value in self._context.items():
-                variable.set(value)
-
-
-_bridge: ContextVar[Bridge] = ContextVar("bridge")
-
-
-async def _capture(awaitable: Awaitable[Any]) -> Captured:
-    # A SystemExit that left the task would stop the loop.
+async def capture(awaitable: Awaitable[Any]) -> Captured:
     try:
         return await awaitable, None
     except BaseException as error:
         return None, error
 
 
+def capture_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Captured:
+    try:
+        return function(*args, **kwargs), None
+    except BaseException as error:
+        return None, error
+
+
+def release(captured: Captured) -> Any:
+    value, error = captured
+    if error is not None:
+        raise error
+    return value
+
+
 def resolve(value: Any) -> Any:
-    """Return what a job's method returned, awaited if the method is async."""
+    """Return what a hook or a receiver returned, awaited if it is async."""
     if value is None or not inspect.isawaitable(value):
         return value
-    return (_bridge.get(None) or Bridge()).wait_for(value)
+    return release(async_to_sync(capture)(value))
 
 
 async def call_here(function: Callable[..., Any], /, *args: Any) -> Any:

@@ -7,6 +7,7 @@ class WorkerConfig:
     queues: tuple[str, ...] = ()  # Empty for all.
     processes: int = 1
     threads: int = 4
+    async_jobs: int | None = None  # By default, as many as there are threads.
     burst: bool = False
     grace: float = 25
     max_jobs: int | None = None
@@ -17,11 +18,11 @@ class WorkerConfig:
     @property
     def slots(self) -> int:
         """How many jobs a process runs at once."""
-        return self.threads
+        return self.threads + (self.async_jobs or self.threads)
 
     def for_quarantine(self) -> Self:
         """A process that runs suspects one at a time, so that a crash has one possible cause."""
-        return replace(self, quarantine=True, threads=1, burst=True)
+        return replace(self, quarantine=True, threads=1, async_jobs=1, burst=True)
 
     def __str__(self) -> str:
         queues = ", ".join(map(repr, self.queues)) or "all"

@@ -35,6 +35,7 @@ class Loop(IntEnum):
 
     DISPATCHER = 0
     MAINTENANCE = 1
+    EVENT_LOOP = 2
 
 
 class Status(Structure):

@@ -10,7 +10,7 @@ from django_jobgroups import enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.store import database
 from django_jobgroups.store.groups import members, settling
-from django_jobgroups.store.jobs import claiming, finishing
+from django_jobgroups.store.jobs import claiming, finishing, lanes
 from django_jobgroups.store.types import Transition
 from tests.testapp.jobs import Noop
 
@@ -75,11 +75,11 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_ready'")
         assert cursor.fetchone()[0].endswith("WHERE (state = 'ready'::text)")
 
-    assert reads(claiming.survey, None, quarantined=False) == (
+    assert reads(lanes.survey, None, quarantined=False) == (
         {"jobgroups_job_ready"},
         pytest.approx(3, abs=2),
     )
-    portions = [(claiming.survey(None, quarantined=False)[1], 10)]
+    portions = [(lanes.survey(None, quarantined=False)[1], 10)]
     assert reads(claiming.claim, portions, None, quarantined=False) == (
         {"jobgroups_job_ready", "Tid Scan"},
         20,

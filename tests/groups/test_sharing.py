@@ -9,7 +9,7 @@ from django.db.models import F
 from django_jobgroups import Job, enqueue_many
 from django_jobgroups.conf import RateLimit
 from django_jobgroups.models import Bucket, JobGroup, JobRecord
-from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, filled
 from tests.support.waiting import eventually
@@ -109,7 +109,7 @@ class TestRateLimits:
     LIMIT = RateLimit(100, 3600)
 
     def claim(self, size):
-        [lane] = claiming.survey(["mail"], quarantined=False)
+        [lane] = lanes.survey(["mail"], quarantined=False)
         return len(claiming.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
 
     def pass_time(self, **duration):

@@ -129,6 +129,7 @@ def test_a_timeout_cancels_the_coroutine_and_spares_the_process(jobworker):
     Hang().enqueue(priority=1)
     Fetch().enqueue()
     assert jobworker("--burst", "--threads", 1).wait() == 0
-    assert notes()[1:4] == ["cleaned up", "JobTimeout", "sync hook as acme"]
+    assert notes().index("cleaned up") < notes().index("JobTimeout")
+    assert "sync hook as acme" in notes()
     assert Event.objects.exclude(label="enqueue").values("pid").distinct().count() == 1
     assert "await asyncio.Event().wait()" in JobRecord.objects.get().last_error

@@ -8,7 +8,7 @@ from django.utils import timezone
 from django_jobgroups import InvalidArguments, Job, enqueue_many
 from django_jobgroups.execution.outcomes import Released
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import finish
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
@@ -195,7 +195,7 @@ class TestUniqueKey:
     @pytest.mark.parametrize("unstarted", [True, False])
     def test_a_job_that_is_handed_back_keeps_its_key_only_if_unstarted(self, unstarted):
         first = Noop().enqueue(unique_key="a")
-        [lane] = claiming.survey(None, quarantined=False)
+        [lane] = lanes.survey(None, quarantined=False)
         finish(
             claiming.claim([(lane, 1)], None, quarantined=False),
             Released(has_started=not unstarted),

@@ -8,6 +8,7 @@ import pytest
 from django.db.models.functions import Now
 
 from django_jobgroups import enqueue_many
+from django_jobgroups.claiming.capacity import Capacity
 from django_jobgroups.claiming.claimer import START_WITHIN_SECONDS, Claimer
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
@@ -15,9 +16,10 @@ from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
 from django_jobgroups.models import Bucket, JobGroup, Worker
 from django_jobgroups.store import sessions, workers
 from django_jobgroups.store.types import Claim, Lane
-from django_jobgroups.worker.process.pool import ConnectionPool
+from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.requests import Requests
-from django_jobgroups.worker.process.slot import Slot
+from django_jobgroups.worker.process.slot import Services
+from django_jobgroups.worker.process.thread_slot import ThreadSlot
 from django_jobgroups.worker.shared_state import SharedState
 from django_jobgroups.worker.supervisor.heartbeat import Heartbeat
 from tests.support.transactions import Session
@@ -66,7 +68,7 @@ class TestFairness:
         fairness, low, high = Fairness(), lane(), lane(queue="b", priority=1)
         fairness.replace([low, high])
         assert list(fairness.upcoming()) == [high]
-        assert list(fairness.upcoming({"b"})) == [low]
+        assert list(fairness.upcoming(lambda lane: lane.queue != "b")) == [low]
         fairness.served(high, is_empty=True)
         assert list(islice(fairness.upcoming(), 2)) == [low]
 
@@ -106,7 +108,7 @@ class TestClaimer:
 
     @pytest.fixture
     def claimer(self, prefetch, clock):
-        return Claimer((), None, prefetch, clock=clock)
+        return Claimer((), None, Capacity(prefetch), clock=clock)
 
     def test_it_looks_again_at_the_next_poll_or_when_told(self, claimer, clock):
         assert claimer.claim(10) == []
@@ -191,14 +193,14 @@ class TestHeartbeat:
 def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, change):
     group = JobGroup.objects.create()
     group.enqueue(Note(label="started"))
-    [claim] = Claimer((), None, Prefetch(1)).claim(1)
+    [claim] = Claimer((), None, Capacity(Prefetch(1))).claim(1)
     if change:
         getattr(group, change)()
 
     def run_late():
         requests = Requests(nudge=lambda: dispatcher.run(requests.answer))
         pool = ConnectionPool(Mock(is_direct=lambda connection: False))
-        slot = Slot(0, SharedState(1), pool, requests, sessions.current_access())
+        slot = ThreadSlot(0, Services(SharedState(1), pool, requests, sessions.current_access()))
         outcome = slot.run(claim, now=claim.start_by + 0.001)
         pool.close_idle(at_once=True)
         return outcome

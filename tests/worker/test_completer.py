@@ -9,7 +9,7 @@ from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Retry, Snoozed
 from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database
-from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs import lanes
 from tests.groups.shortcuts import FAILED, OOPS, claim_members, counts, filled
 from tests.resilience.servers import query
 from tests.support.transactions import Session
@@ -61,7 +61,7 @@ def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to, wit
     referred_to(claims[7])
     completer = completer_for(claims, [SUCCEEDED] * 20)
     if with_a_claim:
-        assert completer.write_along_with(lambda: claiming.survey(None, quarantined=False)) == []
+        assert completer.write_along_with(lambda: lanes.survey(None, quarantined=False)) == []
     completer.flush()
     assert counts(group) == (20, 19, 1, 0, 0)
     assert "foreign key" in JobRecord.objects.get(pk=claims[7].id).last_error

@@ -32,6 +32,12 @@ class Command(BaseCommand):
         add("--queues", type=queue_names, default=(), help="Comma-separated. Default: all.")
         add("--processes", type=positive, default=1, help="Default: %(default)s.")
         add("--threads", type=positive, default=4, help="In each process. Default: %(default)s.")
+        add(
+            "--async-jobs",
+            type=positive,
+            metavar="N",
+            help="How many run at once in each process. Default: as --threads.",
+        )
         add("--burst", action="store_true", help="Exit when nothing is left to run.")
         add(
             "--grace",

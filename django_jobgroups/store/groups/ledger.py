@@ -35,9 +35,10 @@ def touch(group_ids: Collection[int]) -> None:
         )
 
 
-def unsettled() -> list[int]:
-    sql = "SELECT DISTINCT group_id FROM jobgroups_ledger WHERE NOT settled"
-    return [group_id for (group_id,) in database.execute(sql)]
+def unsettled(after_id: int = 0, limit: int | None = None) -> list[int]:
+    sql = """SELECT DISTINCT group_id FROM jobgroups_ledger WHERE NOT settled AND group_id > %(id)s
+             ORDER BY group_id LIMIT %(limit)s"""
+    return [group_id for (group_id,) in database.execute(sql, id=after_id, limit=limit)]
 
 
 def fold(group_ids: Collection[int]) -> None:

@@ -1,11 +1,6 @@
-"""Finding ready jobs and claiming them.
+"""Claiming ready jobs from their lanes."""
 
-The ready jobs of one queue, priority and group form a lane: a range of the partial index, in order
-of id. A worker surveys the lanes now and then, and claims from where it left off in each. That way
-it seldom walks over the dead index entries that finished jobs leave behind.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import starmap
 
 import msgspec
@@ -14,40 +9,12 @@ from django_jobgroups.conf import RateLimit
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import IS_CLAIMABLE, may_start
+from django_jobgroups.store.jobs.lanes import GROUP
 from django_jobgroups.store.types import UNGROUPED, Claim, Lane
 
 # Larger jobs fetch their own arguments when they start, which bounds a batch in bytes.
 MAX_INLINE_BYTES = 8192
 
-
-GROUP = f"coalesce(group_id, {UNGROUPED})"
-
-NAMED_QUEUES = "SELECT unnest(%(queues)s::text[])"
-
-ALL_QUEUES = f"""
-    (SELECT queue FROM jobgroups_job WHERE {IS_CLAIMABLE} ORDER BY queue LIMIT 1)
-    UNION ALL
-    SELECT (SELECT queue FROM jobgroups_job WHERE {IS_CLAIMABLE} AND queue > served.name
-            ORDER BY queue LIMIT 1)
-    FROM served WHERE served.name IS NOT NULL
-"""
-
-# Skips from the head of each lane to the head of the next.
-SURVEY = f"""
-    WITH RECURSIVE served (name) AS ({{queues}}),
-    lane (queue, priority, group_id, next_id, job_name) AS (
-        SELECT name COLLATE "C", (-32768)::smallint, 0::bigint, NULL::bigint, NULL::text
-        FROM served WHERE name IS NOT NULL
-        UNION ALL
-        SELECT head.* FROM lane, LATERAL (
-            SELECT queue::text, priority, {GROUP}, id, name::text FROM jobgroups_job
-            WHERE {IS_CLAIMABLE} AND queue = lane.queue
-              AND (priority, {GROUP}) > (lane.priority, lane.group_id)
-            ORDER BY priority, {GROUP}, id LIMIT 1
-        ) AS head
-    )
-    SELECT * FROM lane WHERE next_id IS NOT NULL
-"""
 
 IS_SMALL = f"octet_length(arguments) + octet_length(metadata) <= {MAX_INLINE_BYTES}"
 
@@ -60,7 +27,7 @@ CLAIM = f"""
         ), LATERAL (
             SELECT ctid FROM jobgroups_job
             WHERE {IS_CLAIMABLE} AND queue = lane.queue AND priority = lane.priority
-              AND {GROUP} BETWEEN lane.group_id AND lane.group_id AND id >= lane.next_id
+              AND {GROUP} BETWEEN lane.group_id AND lane.group_id AND id >= lane.next_id {{filter}}
             ORDER BY {GROUP}, id LIMIT {{size}}
             FOR UPDATE SKIP LOCKED
         ) AS job
@@ -73,10 +40,18 @@ CLAIM = f"""
     WHERE ctid = ANY (ARRAY (SELECT ctid FROM picked))
     RETURNING id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
               free_retries, interruption, CASE WHEN {IS_SMALL} THEN arguments END,
-              CASE WHEN {IS_SMALL} THEN metadata END
+              CASE WHEN {IS_SMALL} THEN metadata END, errors IS NOT NULL,
+              date_part('epoch', enqueued_at), date_part('epoch', run_after),
+              (SELECT date_part('epoch', {NOW}))
 """
 
-UNLIMITED_CLAIM = CLAIM.format(size="lane.size", spend="")
+UNLIMITED_CLAIM = CLAIM.format(size="lane.size", spend="", filter="")
+
+CLAIM_BY_NAME = CLAIM.format(
+    size="lane.size",
+    spend="",
+    filter="AND id < lane.next_id + %(within)s AND (name = ANY (%(names)s)) = %(are_wanted)s",
+)
 
 # The first statement locks the queue's bucket, so workers take their tokens one after another.
 LIMITED_CLAIM = """
@@ -96,15 +71,10 @@ LIMITED_CLAIM = """
         UPDATE jobgroups_bucket SET tokens = tokens - (SELECT count(*) FROM picked)
         WHERE queue = %(queue)s
     )""",
+    filter="",
 )
 
 Portion = tuple[Lane, int]
-
-
-def survey(queues: Sequence[str] | None, *, quarantined: bool) -> list[Lane]:
-    sql = SURVEY.format(queues=NAMED_QUEUES if queues else ALL_QUEUES)
-    rows = database.execute(sql, queues=list(queues or ()), quarantined=quarantined)
-    return list(starmap(Lane, rows))
 
 
 def claim(portions: Sequence[Portion], worker_id: int | None, *, quarantined: bool) -> list[Claim]:
@@ -115,6 +85,29 @@ def claim(portions: Sequence[Portion], worker_id: int | None, *, quarantined: bo
         portions=_as_json(portions),
         worker_id=worker_id,
         quarantined=quarantined,
+    )
+    return list(starmap(Claim, rows))
+
+
+def claim_by_name(
+    portions: Sequence[Portion],
+    worker_id: int | None,
+    *,
+    quarantined: bool,
+    names: Collection[str],
+    are_wanted: bool,
+    within: int,
+) -> list[Claim]:
+    """Claim only the jobs with these names, or only the others, among each lane's next ids."""
+    rows = database.execute(
+        CLAIM_BY_NAME,
+        database.DURABLE,
+        portions=_as_json(portions),
+        worker_id=worker_id,
+        quarantined=quarantined,
+        names=sorted(names),
+        are_wanted=are_wanted,
+        within=within,
     )
     return list(starmap(Claim, rows))
 

@@ -1,10 +1,8 @@
 """Inserting jobs, alone or into a group."""
 
-from functools import partial
 from typing import Any
 
 import msgspec
-from django.db import transaction
 
 from django_jobgroups.exceptions import GroupClosed
 from django_jobgroups.store import database
@@ -23,8 +21,8 @@ ENTRY = f"SELECT {{run_after}} AS run_after, {entry_state('{run_after}')} AS ent
 
 INSERT = f"""
     INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
-    SELECT {VALUES}, run_after, entry_state, %(unique_key)s FROM ({ENTRY}) AS entry
-    ON CONFLICT DO NOTHING RETURNING {DECIDED}
+    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s) {{on_conflict}}
+    RETURNING {DECIDED}
 """
 
 # The lock keeps the job from starting before the caller's data is committed.
@@ -68,31 +66,29 @@ def insert(
     draft: Draft, placement: Placement, unique_key: str | None, names: list[str]
 ) -> dict[str, Any]:
     """Insert the job, or find the one of these names that waits with the same key."""
-    insertion = INSERT.format(run_after=_run_after(placement))
+    run_after = _run_after(placement)
+    insertion = INSERT.format(
+        run_after=run_after,
+        state=entry_state(run_after),
+        on_conflict="ON CONFLICT DO NOTHING" if unique_key else "",
+    )
+    prelude = database.READ_COMMITTED if unique_key else database.BARE
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
     # Another caller may take the key between the two statements, and a worker free it again.
     while True:
         rows = _find_waiting(unique_key, names) if unique_key else []
-        if rows := rows or database.execute_named(insertion, database.READ_COMMITTED, **values):
+        if rows := rows or database.execute_named(insertion, prelude, **values):
             return _announced({**values, **rows[0]})
 
 
 def _find_waiting(unique_key: str, names: list[str]) -> list[dict[str, Any]]:
-    find = partial(
-        database.execute_named,
-        FIND_WAITING,
-        database.READ_COMMITTED,
-        unique_key=unique_key,
-        names=names,
-    )
-    connection = database.connection()
-    if connection.get_autocommit():
-        return find()
+    values = {"unique_key": unique_key, "names": names}
+    if database.connection().get_autocommit():
+        return database.execute_named(FIND_WAITING, database.READ_COMMITTED, **values)
     # A job that is claimed just as it is found stays locked although it is not returned, and its
     # worker could not finish it until the caller commits.
-    with transaction.atomic(using=connection.alias):
-        rows = find()
-        connection.set_rollback(not rows)
+    rows = database.execute_named(f"SAVEPOINT finding; {FIND_WAITING}", **values)
+    database.execute("RELEASE finding" if rows else "ROLLBACK TO finding; RELEASE finding")
     return rows
 
 

@@ -14,6 +14,7 @@ from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.pruning import Pruner
 from django_jobgroups.worker.maintenance.scheduler import Scheduler
 
+GROUPS_IN_ROUND = 2000
 FIRST_RETRY_SECONDS = 0.001
 RETRY_AFTER_ERROR_SECONDS = 0.5
 # The watchdog must see the loop turn.
@@ -35,6 +36,7 @@ class Maintenance:
         self._alarm = threading.Condition()
         self._due_at = 0.0
         self._retry_in = FIRST_RETRY_SECONDS
+        self._settled_up_to = 0
         self._rounds_begun = self._caught_up_in_round = 0
 
     def start(self) -> None:
@@ -100,13 +102,18 @@ class Maintenance:
         return NEVER if next_due is None else next_due
 
     def _settle(self) -> float:
-        settlement = settle(ledger.unsettled())
+        """Settle the next page of groups. Only a whole lap says whether more is to do."""
+        group_ids = ledger.unsettled(self._settled_up_to, GROUPS_IN_ROUND)
+        settlement = settle(group_ids)
         if settlement.released:
             self._on_new_jobs()
+        is_whole_lap = not self._settled_up_to and len(group_ids) < GROUPS_IN_ROUND
+        self._settled_up_to = group_ids[-1] if len(group_ids) == GROUPS_IN_ROUND else 0
         self.is_contended = bool(settlement.contended)
-        if settlement.unfinished:
+        is_going_well = len(settlement.contended) < len(group_ids)
+        if settlement.unfinished or self._settled_up_to or (is_going_well and not is_whole_lap):
             return 0
-        if not settlement.contended:
+        if not settlement.contended and is_whole_lap:
             self._retry_in = FIRST_RETRY_SECONDS
             return NEVER
         # Another worker lets go within moments; an application's transaction may take hours.

@@ -1,27 +1,29 @@
 """The main loop of a worker process: collect finished jobs, write them down, claim more."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from django_jobgroups import signals
 from django_jobgroups.claiming.claimer import Claimer
-from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
+from django_jobgroups.claiming.prefetch import MAX_BATCH
 from django_jobgroups.conf import conf
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import UNSTARTED, Report
 from django_jobgroups.store import sessions, workers
 from django_jobgroups.store.types import Claim
 from django_jobgroups.store.wakeups import Topic, Wakeup
+from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.loop import Maintenance
 from django_jobgroups.worker.process.burst import Burst
+from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.listener import start_listener
-from django_jobgroups.worker.process.pool import ConnectionPool
+from django_jobgroups.worker.process.pools import Pools
 from django_jobgroups.worker.process.recycling import Recycling
 from django_jobgroups.worker.process.summary import Summary
-from django_jobgroups.worker.process.thread_pool import ThreadPool
 from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
 
 MAX_BACKLOG = 100
@@ -44,12 +46,13 @@ class Dispatcher:
     ) -> None:
         self.id = worker_id
         self.queues = config.queues
-        self.threads = ThreadPool(config.threads, shared, pool)
+        self.pools = Pools(config, shared, pool)
+        self.warnings: deque[str] = deque()  # The watchdog's, which does not log.
         self._config = config
+        self._round_trips: deque[float] = deque(maxlen=3)
         self._shared = shared
         self._database = OwnConnection("dispatcher")
-        self._prefetch = Prefetch(config.threads)
-        self._claimer = Claimer(config.queues, worker_id, self._prefetch, config.quarantine)
+        self._claimer = Claimer(config.queues, worker_id, self.pools.capacity, config.quarantine)
         self._completer = Completer()
         self._maintenance = Maintenance(on_new_jobs=lambda: self._wake(Wakeup(Topic.CLAIM)))
         self._burst = Burst(config, worker_id, self._claimer, self._maintenance)
@@ -70,7 +73,7 @@ class Dispatcher:
                 self._collect()
                 with signals.worker_tick.wrapping(Dispatcher, worker=self):
                     self._take_turn(
-                        self.threads.requests.answer,
+                        self.pools.requests.answer,
                         self._reconcile,
                         self._complete_all_but_one_batch,
                         self._claim,
@@ -81,7 +84,9 @@ class Dispatcher:
         signals.worker_stopped.notify(Dispatcher, worker=self)
 
     def _start(self) -> None:
-        self.threads.start(sessions.current_access())
+        access = sessions.current_access()
+        self._measure_latency()
+        self.pools.start(access)
         self._maintenance.start()
         if alias := conf().listen_database:
             start_listener(alias, self._wake)
@@ -92,7 +97,7 @@ class Dispatcher:
             self._maintenance.wake()
         else:
             self._claimer.look_again(wakeup.lane)
-            self.threads.nudge()
+            self.pools.nudge()
 
     def _take_turn(self, *steps: Callable[[], None]) -> None:
         if self._database.take_turn(*steps):
@@ -105,11 +110,9 @@ class Dispatcher:
             time.sleep(RETRY_SECONDS)
 
     def _collect(self) -> None:
-        if self.threads.are_well_supplied() and not (self._allowance() or self.threads.requests):
+        if self.pools.are_well_supplied() and not (self._allowance() or self.pools.requests):
             time.sleep(LINGER_SECONDS)  # A turn for each job would cost as much as a quick job.
-        finished = self.threads.collect(self._next_turn_at() - time.monotonic())
-        self._prefetch.threads = self.threads.in_service()
-        self._prefetch.learn([(claim.name, seconds) for claim, _, seconds in finished])
+        finished = self.pools.collect(self._next_turn_at() - time.monotonic())
         self._summary.add(finished)
         self._recycling.count(len(finished))
         self._let_go([(claim, outcome) for claim, outcome, _ in finished])
@@ -117,17 +120,18 @@ class Dispatcher:
             self._follow_up_on_finishes()
 
         self._retire_if_due()
-        if time.monotonic() > self._hand_back_at() or self._is_retiring():
-            self._let_go([(claim, UNSTARTED) for claim in self.threads.take_back_unstarted()])
-            self._prefetch.distrust_claimed()
+        patience = 0 if self._is_retiring() else HAND_BACK_AFTER_SECONDS
+        if unstarted := self.pools.take_back(waiting_since=time.monotonic() - patience):
+            self._let_go([(claim, UNSTARTED) for claim in unstarted])
             self._claimer.look_again()
+        while self.warnings:
+            logger.warning("%s", self.warnings.popleft())
 
     def _hand_back_at(self) -> float:
-        return self.threads.waiting_since() + HAND_BACK_AFTER_SECONDS
+        return self.pools.waiting_since() + HAND_BACK_AFTER_SECONDS
 
     def _let_go(self, reports: list[Report]) -> None:
         self._completer.add(reports)
-        self._prefetch.remove([claim for claim, _ in reports])
         for claim, _ in reports:
             self._claimed.pop(claim.id, None)
 
@@ -136,7 +140,7 @@ class Dispatcher:
         if self._database.is_cut_off or self._completer.backlog():
             return now
         wait = min(conf().poll_interval.total_seconds(), LONGEST_WAIT_SECONDS)
-        if self._completer or self.threads.requests:
+        if self._completer or self.pools.requests:
             wait = min(wait, RETRY_SECONDS)
         if self._config.burst and not self._claimed:
             wait = min(wait, 0.005)
@@ -174,14 +178,22 @@ class Dispatcher:
     def _reconcile(self) -> None:
         """Hand back jobs whose claim was committed although its answer never arrived."""
         if time.monotonic() >= self._reconcile_at:
+            self._measure_latency()
             known = self._claimed.keys() | self._completer.job_ids()
             strays = [claim for claim in workers.claims_of(self.id) if claim.id not in known]
             self._completer.add((claim, UNSTARTED) for claim in strays)
             self._reconcile_at = time.monotonic() + conf().worker_timeout.total_seconds()
 
+    def _measure_latency(self) -> None:
+        """The quickest of the last few, since busy threads and a new connection add to it."""
+        sent_at = time.monotonic()
+        sessions.ping()
+        self._round_trips.append(time.monotonic() - sent_at)
+        self.pools.capacity.allow_for_latency(min(self._round_trips))
+
     def _allowance(self) -> int:
         """The most jobs that may be claimed now."""
-        if self._is_retiring() or self._prefetch.room() < 1:
+        if self._is_retiring() or not self.pools.capacity.with_room():
             return 0
         # Outcomes that cannot be written must not pile up: a crash would run their jobs again.
         if self._is_behind and self._completer.backlog() >= MAX_BACKLOG:
@@ -198,25 +210,24 @@ class Dispatcher:
         if allowance and (claims := self._completer.write_along_with(claim)):
             self._burst.note_work()
             self._claimed.update({claim.id: claim for claim in claims})
-            self._prefetch.add(claims)
-            self.threads.submit(claims)
+            self.pools.submit(claims)
         self._hurry_settling()
 
     def _running(self) -> int:
-        return len(self._claimed) - self.threads.unstarted()
+        return len(self._claimed) - self.pools.unstarted()
 
     def _is_retiring(self) -> bool:
         return bool(self._shared.status.phase >= Phase.RETIRING)
 
     def _retire_if_due(self) -> None:
         status = self._shared.status
-        wants_to = self._recycling.is_due(self._running()) or self.threads.are_tainted
+        wants_to = self._recycling.is_due(self._running()) or self.pools.are_tainted()
         if status.command != Command.WORK or (wants_to and (status.may_retire or self._is_idle())):
             status.phase = max(status.phase, Phase.RETIRING)
 
     def _is_idle(self) -> bool:
         """Whether it has no job that could still finish."""
-        return self._claimed.keys() <= self._shared.stuck()
+        return self._claimed.keys() <= self.pools.hopeless()
 
     def _leave_if_done(self) -> None:
         status = self._shared.status

@@ -14,9 +14,9 @@ from django_jobgroups import compat
 from django_jobgroups.worker.connections import worker_settings
 from django_jobgroups.worker.launch import Launch
 from django_jobgroups.worker.logs import configure_logging
+from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.process.ownership import Ownership
-from django_jobgroups.worker.process.pool import ConnectionPool
 from django_jobgroups.worker.process.slot import note_program
 from django_jobgroups.worker.process.watchdog import Watchdog, exit_at_once
 from django_jobgroups.worker.programs import report_new_programs

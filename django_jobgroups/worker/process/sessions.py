@@ -28,7 +28,7 @@ from django_jobgroups.worker.connections import (
     is_connection_error,
     socket_of,
 )
-from django_jobgroups.worker.process.pool import ConnectionPool, Pooled, driver_options
+from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled, driver_options
 
 RETRY_CONNECTING_SECONDS = 0.1
 UNACKNOWLEDGED_MILLISECONDS = 15_000
@@ -55,11 +55,19 @@ class PooledConnections(Connections):
         self.release()
 
     def loss_behind(self, error: BaseException) -> Loss | None:
-        if not is_connection_error(error):
-            return None
+        return self.loss() if is_connection_error(error) else None
+
+    def loss(self) -> Loss | None:
         # Django forgets a connection that breaks inside a transaction, so ask the driver.
         is_broken = any(pooled.connection.broken for pooled in self._taken)
         return self._refused or (Loss.BROKEN if is_broken else None)
+
+    def have_changed_additions(self) -> bool:
+        return any(
+            vars(wrapper).get(name) is not value
+            for wrapper, added in self._additions
+            for name, value in added.items()
+        )
 
     def were_refused(self) -> bool:
         return self._refused is Loss.REFUSED

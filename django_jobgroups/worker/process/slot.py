@@ -1,76 +1,49 @@
-"""One job thread's place in a process: what it lends to each attempt, and clears up after it."""
+"""The place of one running job in a process: what it lends to each attempt, on a thread or not."""
 
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from django_jobgroups.context import running_job
-from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.host import Host
-from django_jobgroups.execution.outcomes import (
-    UNSTARTED,
-    ErrorReport,
-    Failed,
-    Lost,
-    Outcome,
-    Released,
-)
-from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.execution.outcomes import ErrorReport, Failed, Lost, Outcome, Released
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.sessions import Access
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.process.pool import ConnectionPool
+from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.requests import Requests
-from django_jobgroups.worker.process.sessions import PooledConnections
-from django_jobgroups.worker.process.timer import ThreadTimer
+from django_jobgroups.worker.process.timer import SlotTimer
 from django_jobgroups.worker.programs import Programs
 from django_jobgroups.worker.shared_state import Command, SharedState
 
 T = TypeVar("T")
 
+# A claim, how it ended, and the seconds that took.
+Finished = tuple[Claim, Outcome, float]
+
+
+@dataclass
+class Services:
+    """What a process's slots share."""
+
+    shared: SharedState
+    connections: ConnectionPool
+    requests: Requests
+    access: Access
+
 
 class Slot(Host):
-    """Create it in the thread that it serves."""
+    timer: SlotTimer
 
-    connections: PooledConnections
-    timer: ThreadTimer
-
-    def __init__(
-        self,
-        number: int,
-        shared: SharedState,
-        pool: ConnectionPool,
-        requests: Requests,
-        access: Access,
-    ) -> None:
-        self.connections = PooledConnections(pool)
-        self.timer = ThreadTimer(shared, number)
-        self.access = access
+    def __init__(self, services: Services) -> None:
+        self.access = services.access
         self.programs = Programs()
-        self.was_refused_a_connection = False
-        self._status = shared.status
-        self._requests = requests
-        self._runner = ThreadRunner(self)
-
-    def run(self, claim: Claim, now: float) -> Outcome:
-        self.timer.occupy(claim.id, now)
-        try:
-            # Since an old claim was made, its group may have been blocked or its worker reaped.
-            if now < claim.start_by or self.ask(running.may_still_start, claim):
-                outcome, _ = run_on_this_thread(claim, self._runner)
-            else:
-                outcome = UNSTARTED
-        except BaseException as error:
-            logger.exception("Job %d failed, and broke the handling of its error.", claim.id)
-            outcome = Failed(ErrorReport.of(error))
-        if self.programs.any_were_started:
-            self._clear_programs(outcome)
-        if self.connections.may_be_in_use:
-            self._clear_connections(claim)
-        self.timer.vacate()
-        return outcome
+        self._status = services.shared.status
+        self._requests = services.requests
 
     def is_stopping(self) -> bool:
         return bool(self._status.command >= Command.STOP)
@@ -85,40 +58,29 @@ class Slot(Host):
             try:
                 return answers.get(timeout=0.1)  # A timeout reaches a thread only between waits.
             except Empty:
-                if any(self._status.is_cut_off):
-                    self.timer.extend()
+                self._allow_for_outage()
 
     def group_is_cancelled(self, claim: Claim) -> bool:
         """In an outage the job goes on, as it would if it had not asked."""
         answers: SimpleQueue[bool] = SimpleQueue()
         if not any(self._status.is_cut_off):
             self._requests.put(running.group_is_cancelled, claim, answers.put)
-            try:
+            with suppress(Empty):
                 return answers.get(timeout=1)
-            except Empty:
-                pass
         return False
 
-    def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
-        if self.timer.interrupt_if_overdue():
-            self.connections.cancel_queries()
-            self.programs.kill()
-        elif self.timer.is_stuck():
-            self.connections.cut()  # The jobs beside it may be waiting for its locks.
-        elif database_is_in_doubt:
-            self.connections.give_up_if_unacknowledged()
+    def _allow_for_outage(self) -> None:
+        if any(self._status.is_cut_off):
+            self.timer.extend()
+
+    def _after_own_error(self, claim: Claim, error: BaseException) -> Outcome:
+        logger.exception("Job %d failed, and broke the handling of its error.", claim.id)
+        return Failed(ErrorReport.of(error))
 
     def _clear_programs(self, outcome: Outcome) -> None:
         if self.timer.has_expired or isinstance(outcome, Released | Lost):
             self.programs.kill()  # They must not run on beside the job's next start.
         self.programs = Programs()
-
-    def _clear_connections(self, claim: Claim) -> None:
-        if self.connections.roll_back_to(self.connections.baseline):
-            logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
-        self.was_refused_a_connection = self.connections.were_refused()
-        self.connections.release()
 
 
 def note_program(pid: int) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.process.thread_pool import Finished
+from django_jobgroups.worker.process.slot import Finished
 
 SUMMARY_EVERY_SECONDS = 60
 

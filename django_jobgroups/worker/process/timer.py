@@ -1,5 +1,6 @@
-"""Interrupting a job thread whose job has run out of time."""
+"""Interrupting a job that has run out of time. The supervisor sees each slot's deadline too."""
 
+import asyncio
 import ctypes
 import threading
 import time
@@ -12,17 +13,10 @@ from django_jobgroups.worker.shared_state import STUCK_AFTER_SECONDS, SharedStat
 AFTERMATH_SECONDS = 30.0
 
 
-class ThreadTimer(Timer):
-    """Create it in the thread that it serves."""
-
-    # An injected exception can land anywhere, such as between a lock's acquire() and its try.
-    has_tainted_process = False
-
+class SlotTimer(Timer):
     def __init__(self, shared: SharedState, slot: int) -> None:
         self._job_ids, self._deadlines, self._slot = shared.job_ids, shared.deadlines, slot
-        self._thread_id = ctypes.c_ulong(threading.get_ident())
         self._is_armed = False
-        self._lock = threading.Lock()
 
     def occupy(self, job_id: int, now: float) -> None:
         self._deadlines[self._slot] = now + AFTERMATH_SECONDS
@@ -31,11 +25,34 @@ class ThreadTimer(Timer):
 
     def vacate(self) -> None:
         self._job_ids[self._slot] = 0
-        self.bridge = None
 
     def arm(self, seconds: float) -> None:
         self._deadlines[self._slot] = time.monotonic() + seconds
         self._is_armed = True
+
+    def extend(self, seconds: float = 0) -> None:
+        if not self._is_armed:
+            deadline = time.monotonic() + max(seconds, AFTERMATH_SECONDS)
+            self._deadlines[self._slot] = max(deadline, self._deadlines[self._slot])
+
+    def is_overdue(self) -> bool:
+        return self._is_armed and time.monotonic() >= self._deadlines[self._slot]
+
+    def is_stuck(self) -> bool:
+        limit = time.monotonic() - STUCK_AFTER_SECONDS
+        return bool(self._job_ids[self._slot] and self._deadlines[self._slot] < limit)
+
+
+class ThreadTimer(SlotTimer):
+    """Create it in the thread that it serves."""
+
+    # An injected exception can land anywhere, such as between a lock's acquire() and its try.
+    has_tainted_process = False
+
+    def __init__(self, shared: SharedState, slot: int) -> None:
+        super().__init__(shared, slot)
+        self._thread_id = ctypes.c_ulong(threading.get_ident())
+        self._lock = threading.Lock()
 
     def disarm(self) -> None:
         if not (self._is_armed or self.has_expired):
@@ -44,22 +61,17 @@ class ThreadTimer(Timer):
             if self._is_armed:
                 self._is_armed = False
                 self._deadlines[self._slot] += AFTERMATH_SECONDS
-            elif self.has_expired:
+            else:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(self._thread_id, None)
                 self.extend()
                 compat.release_logging_locks()
 
-    def extend(self, seconds: float = 0) -> None:
-        if not self._is_armed:
-            deadline = time.monotonic() + max(seconds, AFTERMATH_SECONDS)
-            self._deadlines[self._slot] = max(deadline, self._deadlines[self._slot])
-
     def interrupt_if_overdue(self) -> bool:
-        """Called from the watchdog's thread, like the next."""
-        if not self._is_armed or not self._lock.acquire(blocking=False):
+        """Called from the watchdog's thread."""
+        if not self.is_overdue() or not self._lock.acquire(blocking=False):
             return False
         try:
-            if not self._is_armed or time.monotonic() < self._deadlines[self._slot]:
+            if not self.is_overdue():
                 return False
             self.has_expired = True
             self._is_armed = False
@@ -71,6 +83,36 @@ class ThreadTimer(Timer):
         finally:
             self._lock.release()
 
-    def is_stuck(self) -> bool:
-        limit = time.monotonic() - STUCK_AFTER_SECONDS
-        return bool(self._job_ids[self._slot] and self._deadlines[self._slot] < limit)
+
+class TaskTimer(SlotTimer):
+    task: "asyncio.Task[None]"
+
+    _is_cancelling = _expiry_is_news = False
+
+    def disarm(self) -> None:
+        if self._is_armed:
+            # A job that blocks the loop past its timeout returns before any cancel can reach it.
+            self.has_expired = self.is_overdue()
+            self._is_armed = False
+            self._deadlines[self._slot] += AFTERMATH_SECONDS
+            if self.has_expired:
+                self.extend()
+        elif self.has_expired:
+            self.task.uncancel()
+            self.extend()
+
+    def cancel_soon(self) -> None:
+        """Called from the watchdog's thread, like the next."""
+        if not self._is_cancelling:
+            self._is_cancelling = True
+            self.task.get_loop().call_soon_threadsafe(self._cancel_if_overdue)
+
+    def has_just_expired(self) -> bool:
+        is_news, self._expiry_is_news = self._expiry_is_news, False
+        return is_news and self.has_expired
+
+    def _cancel_if_overdue(self) -> None:
+        self._is_cancelling = False
+        if self.is_overdue():
+            self._is_armed, self.has_expired, self._expiry_is_news = False, True, True
+            self.task.cancel()

@@ -15,13 +15,20 @@ from typing import NoReturn
 import psutil
 
 from django_jobgroups.conf import conf
+from django_jobgroups.execution import event_loop
+from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
 from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.programs import kill_descendants
 from django_jobgroups.worker.shared_state import MAX_REPORT_BYTES, Command, Loop, SharedState
 
-THREAD_NAMES = {Loop.DISPATCHER: "MainThread", Loop.MAINTENANCE: "maintenance"}
+THREAD_NAMES = {
+    Loop.DISPATCHER: "MainThread",
+    Loop.MAINTENANCE: "maintenance",
+    Loop.EVENT_LOOP: event_loop.THREAD_NAME,
+}
+BLOCKED_AFTER_SECONDS = 0.5
 
 
 def stall_seconds() -> float:
@@ -36,41 +43,64 @@ class Watchdog:
         self._supervisor_pid = supervisor_pid
         self._ticks_seen = dict.fromkeys(Loop, 0)
         self._still_for = dict.fromkeys(Loop, 0.0)
+        self._suspect: Claim | None = None
+        self._suspected_for = 0.0
 
     def start(self) -> None:
         start_essential_thread("watchdog", self._run)
 
     def _run(self) -> None:
-        threads, status = self._dispatcher.threads, self._status
+        pools, status = self._dispatcher.pools, self._status
         while psutil.pid_exists(self._supervisor_pid):
             status.last_tick = time.monotonic()
             for loop, connection in self._dispatcher.loops.items():
                 connection.watch()
                 status.is_cut_off[loop] = connection.is_cut_off
                 self._look_for_stall(loop, connection.ticks)
-            threads.watch(database_is_in_doubt=any(status.is_cut_off))
-            if status.command != Command.WORK or threads.are_tainted:
-                threads.nudge()
+            self._look_for_stall(Loop.EVENT_LOOP, pools.tasks.ticks)
+            self._look_for_blocker()
+            pools.watch(database_is_in_doubt=any(status.is_cut_off))
+            if status.command != Command.WORK or pools.are_tainted():
+                pools.nudge()
             time.sleep(WATCH_EVERY_SECONDS)
         exit_at_once(1)
 
     def _look_for_stall(self, loop: Loop, ticks: int) -> None:
-        # No tick yet means that worker_started receivers are still at work.
+        # A loop with no tick has not started yet.
         is_still = ticks and ticks == self._ticks_seen[loop]
         self._ticks_seen[loop] = ticks
         self._still_for[loop] = self._still_for[loop] + WATCH_EVERY_SECONDS if is_still else 0
         is_stalled = self._still_for[loop] > stall_seconds()
         if is_stalled and not self._status.is_stalled[loop]:
-            heading = f"Its {loop.name.lower()} has stood still for {stall_seconds():.0f} s, at:\n"
+            name = loop.name.lower().replace("_", " ")
+            heading = f"Its {name} has stood still for {stall_seconds():.0f} s, at:\n"
             stack = _stack_of(THREAD_NAMES[loop]).encode(errors="replace")
             self._status.stall_report = heading.encode() + stack[200 - MAX_REPORT_BYTES :]
         self._status.is_stalled[loop] = is_stalled
 
+    def _look_for_blocker(self) -> None:
+        """A loop that is merely busy is in another job's code at each look."""
+        pools = self._dispatcher.pools
+        is_still = self._still_for[Loop.EVENT_LOOP] > 0
+        suspect = pools.tasks.blocker() if is_still else None
+        self._suspected_for += WATCH_EVERY_SECONDS
+        if suspect is None or suspect is not self._suspect:
+            self._suspect, self._suspected_for = suspect, 0.0
+        is_blocked = self._suspected_for > BLOCKED_AFTER_SECONDS
+        if is_blocked != pools.tasks.is_blocked:
+            pools.tasks.is_blocked = is_blocked
+            if suspect and is_blocked:
+                self._dispatcher.warnings.append(
+                    f"Job {suspect.id} {suspect.name!r} blocks the event loop, and so all other "
+                    f"async jobs, at:\n{_stack_of(event_loop.THREAD_NAME, limit=5)}"
+                )
+            pools.nudge()
 
-def _stack_of(thread_name: str) -> str:
+
+def _stack_of(thread_name: str, limit: int | None = None) -> str:
     ids = [thread.ident or 0 for thread in threading.enumerate() if thread.name == thread_name]
     frame = sys._current_frames().get(ids[0]) if ids else None
-    return "".join(traceback.format_stack(frame)) if frame else ""
+    return "".join(traceback.format_stack(frame, limit)) if frame else ""
 
 
 def exit_at_once(status: int) -> NoReturn:

@@ -6,7 +6,7 @@ import threading
 import time
 
 from django_jobgroups.store import workers
-from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs import lanes
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.config import WorkerConfig
@@ -187,7 +187,7 @@ class Supervisor:
             child.may_miss_jobs = True
 
     def _look_for_suspects(self) -> None:
-        self._has_suspects = bool(claiming.survey(self._config.queues, quarantined=True))
+        self._has_suspects = bool(lanes.survey(self._config.queues, quarantined=True))
 
     def _spawn_or_end(self) -> None:
         if self._grace is None:

@@ -1,0 +1,58 @@
+"""A slot that is a thread."""
+
+from django_jobgroups.execution.attempt import run_on_this_thread
+from django_jobgroups.execution.outcomes import UNSTARTED, Outcome
+from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.store.jobs import running
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.worker.process.sessions import PooledConnections
+from django_jobgroups.worker.process.slot import Services, Slot
+from django_jobgroups.worker.process.timer import ThreadTimer
+
+
+class ThreadSlot(Slot):
+    """Create it in the thread that it serves."""
+
+    connections: PooledConnections
+    timer: ThreadTimer
+
+    def __init__(self, number: int, services: Services) -> None:
+        super().__init__(services)
+        self.connections = PooledConnections(services.connections)
+        self.timer = ThreadTimer(services.shared, number)
+        self.was_refused_a_connection = False
+        self._runner = ThreadRunner(self)
+
+    def run(self, claim: Claim, now: float) -> Outcome:
+        self.timer.occupy(claim.id, now)
+        try:
+            # Since an old claim was made, its group may have been blocked or its worker reaped.
+            if now < claim.start_by or self.ask(running.may_still_start, claim):
+                outcome, _ = run_on_this_thread(claim, self._runner)
+            else:
+                outcome = UNSTARTED
+        except BaseException as error:
+            outcome = self._after_own_error(claim, error)
+        if self.programs.any_were_started:
+            self._clear_programs(outcome)
+        if self.connections.may_be_in_use:
+            self._clear_connections(claim)
+        self.timer.vacate()
+        return outcome
+
+    def watch(self, database_is_in_doubt: bool) -> None:
+        """Called from the watchdog's thread."""
+        if self.timer.interrupt_if_overdue():
+            self.connections.cancel_queries()
+            self.programs.kill()
+        elif self.timer.is_stuck():
+            self.connections.cut()  # The jobs beside it may be waiting for its locks.
+        elif database_is_in_doubt:
+            self.connections.give_up_if_unacknowledged()
+
+    def _clear_connections(self, claim: Claim) -> None:
+        if self.connections.roll_back_to(self.connections.baseline):
+            logger.error("Rolled back a transaction that a hook of job %d left open.", claim.id)
+        self.was_refused_a_connection = self.connections.were_refused()
+        self.connections.release()
