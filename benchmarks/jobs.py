@@ -1,11 +1,14 @@
 """This project's jobs, where `jobworker` looks for them."""
 
+import asyncio
 import os
+from datetime import timedelta
 from pathlib import Path
 
 from django.dispatch import receiver
 
 from benchmarks import tally
+from benchmarks.models import Product
 from django_jobgroups import Job, PermanentError, signals
 
 
@@ -16,9 +19,45 @@ class NoOp(Job):
         tally.no_op(self.number)
 
 
-class AtomicNoOp(NoOp):
+class AsyncNoOp(Job):
+    number: int
+
+    async def perform(self) -> None:
+        tally.no_op(self.number)
+
+
+class AddProduct(NoOp):
     class Meta:
         atomic = True
+
+    def perform(self) -> None:
+        super().perform()
+        Product.objects.create(number=self.number)
+
+
+class ReadProduct(Job):
+    product: Product
+
+    def perform(self) -> None:
+        tally.no_op(self.product.number)
+
+
+class Call(Job):
+    product: Product
+
+    async def perform(self) -> None:
+        tally.no_op(self.product.number)
+        await asyncio.sleep(1)
+        await Product.objects.filter(pk=self.product.pk).aexists()
+
+
+class Raise(NoOp):
+    def perform(self) -> None:
+        super().perform()
+        raise ConnectionError("The other side is down.")
+
+    def retry_delay(self, attempt: int) -> timedelta:
+        return timedelta(days=1)
 
 
 class Sleep(Job):

@@ -18,10 +18,10 @@ DATABASES: dict[str, dict[str, Any]] = {
     }
 }
 
+globals().update(json.loads(os.environ.get("BENCHMARK_SETTINGS", "{}")))
+
 if os.environ.get("BENCHMARK_CONTENDER") == "django-tasks-db":
     INSTALLED_APPS += ["django_tasks_db"]
     TASKS = {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}
     # Its worker would otherwise connect anew for each task.
     DATABASES["default"]["CONN_MAX_AGE"] = None
-
-globals().update(json.loads(os.environ.get("BENCHMARK_SETTINGS", "{}")))

@@ -15,6 +15,7 @@ CLASSES = {
     "pgqueuer coroutines": "pgqueuer:PgqueuerCoroutines",
     "procrastinate": "procrastinate:Procrastinate",
     "django-tasks-db": "tasks_db:TasksDb",
+    "dbos": "dbos:Dbos",
     "celery": "celery:CeleryOnRedis",
 }
 
@@ -40,6 +41,10 @@ class Contender(ABC):
     @abstractmethod
     def enqueue_many(self, numbers: range) -> None:
         """Enqueue in the fastest way it offers."""
+
+    def enqueue_tasks(self, numbers: range) -> None:
+        """Enqueue one by one through django.tasks, if it is a backend for that."""
+        self.enqueue_each(numbers)
 
     def enqueue_with_callback(self, numbers: range, callback: int) -> None:
         """Enqueue jobs, and one more that runs once they have all finished."""

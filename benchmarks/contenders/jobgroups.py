@@ -4,7 +4,10 @@ from django.core.management import call_command
 
 from benchmarks.contenders import Contender
 from benchmarks.jobs import NoOp, Sleep, started_workers
+from benchmarks.tasks import no_op
 from django_jobgroups.models import JobGroup, JobRecord
+
+AS_TASK_BACKEND = {"TASKS": {"default": {"BACKEND": "django_jobgroups.backend.JobGroupsBackend"}}}
 
 
 class JobGroups(Contender):
@@ -12,7 +15,7 @@ class JobGroups(Contender):
     backlog = 100_000
 
     def install(self) -> None:
-        call_command("migrate", verbosity=0)
+        call_command("migrate", run_syncdb=True, verbosity=0)
         self.open_group = JobGroup.objects.create()
         self.awaited_group: JobGroup | None = None
 
@@ -20,6 +23,10 @@ class JobGroups(Contender):
         for number in numbers:
             self.open_group.enqueue(NoOp(number=number))
         self.awaited_group = None
+
+    def enqueue_tasks(self, numbers: range) -> None:
+        for number in numbers:
+            no_op.enqueue(number)
 
     def enqueue_many(self, numbers: range) -> None:
         with JobGroup.objects.open() as group:

@@ -3,21 +3,11 @@
 Its worker runs one task at a time and, when idle, polls at its default of once a second.
 """
 
-from importlib import import_module
-
-import django
 from django.core.management import call_command
 from django.db import transaction
 
-from benchmarks import tally
 from benchmarks.contenders import Contender
-
-tasks = import_module("django.tasks" if django.VERSION >= (6, 0) else "django_tasks")
-
-
-@tasks.task  # type: ignore[untyped-decorator]
-def no_op(number: int) -> None:
-    tally.no_op(number)
+from benchmarks.tasks import no_op
 
 
 class TasksDb(Contender):

@@ -1,17 +1,15 @@
 """How fast workers get through jobs that are already enqueued."""
 
 from benchmarks.contenders.jobgroups import JobGroups, sleeping_group
-from benchmarks.jobs import AtomicNoOp
 from benchmarks.measure import Figure, Readings, at_least, measure
 from benchmarks.trial import Trial, TrialFailed
-from django_jobgroups.models import JobGroup
 
 
 @measure(
     Figure(
         "rate",
         "jobs/s",
-        [at_least(4, times="pgqueuer"), at_least(1, times="pgqueuer coroutines")],
+        [at_least(6, times="pgqueuer"), at_least(1, times="pgqueuer coroutines")],
     ),
     Figure("WAL, enqueue to finish", "bytes a job"),
     peers=["pgqueuer", "pgqueuer coroutines", "procrastinate", "django-tasks-db"],
@@ -24,21 +22,6 @@ def drain(trial: Trial) -> Readings:
     trial.contender.enqueue_many(numbers)
     rate = trial.drain(numbers)
     return {"rate": rate, "WAL, enqueue to finish": (wal_position(trial) - before) / len(numbers)}
-
-
-@measure(
-    Figure("rate", "jobs/s", [at_least(4, times="django-tasks-db")]),
-    peers=["django-tasks-db"],
-    repeats=3,
-)
-def atomic(trial: Trial) -> Readings:
-    """Drain, atomic no-op jobs, beside the peer's ordinary ones."""
-    if not isinstance(trial.contender, JobGroups):
-        return drain(trial)
-    numbers = trial.numbers(trial.scaled(5_000))
-    with JobGroup.objects.open() as group:
-        group.enqueue_many(AtomicNoOp(number=number) for number in numbers)
-    return {"rate": trial.drain(numbers)}
 
 
 @measure(

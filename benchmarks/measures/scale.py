@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import psutil
 import psycopg
+from django.db import transaction
 
 from benchmarks.jobs import Fail, NoOp
 from benchmarks.measure import Figure, Readings, at_least, at_most, measure
@@ -97,6 +98,35 @@ def throttled_backlog(trial: Trial) -> Readings:
     return {"rate": drain_new_jobs(trial, 100_000)}
 
 
+@measure(
+    Figure("CPU", "µs a job", [at_most(1.5, times="20,000 groups")]),
+    Figure("largest worker process", "MB", [at_most(1.25, times="20,000 groups")]),
+    baseline="20,000 groups",
+)
+def many_groups(trial: Trial) -> Readings:
+    """Drain 200,000 open groups of one job each."""
+    numbers = trial.numbers(trial.scaled(20_000 if trial.is_baseline else 200_000))
+    with transaction.atomic():
+        for number in numbers:
+            JobGroup.objects.create().enqueue(NoOp(number=number))
+    trial.start_worker()
+    trial.wait_for_runs(numbers[:1])
+    before = cpu_seconds(trial)
+    with memory_samples(trial, trial.worker_processes) as megabytes:
+        trial.wait_for_commit(numbers)
+    return {
+        "CPU": 1e6 * (cpu_seconds(trial) - before) / len(numbers),
+        "largest worker process": max(megabytes),
+    }
+
+
+def cpu_seconds(trial: Trial) -> float:
+    """Those of the workers and of their connections' server processes."""
+    backends = "SELECT pid FROM pg_stat_activity WHERE application_name ~ 'jobworker'"
+    servers = [psutil.Process(pid) for (pid,) in trial.database.execute(backends)]
+    return sum(sum(process.cpu_times()[:2]) for process in trial.worker_processes() + servers)
+
+
 def drain_new_jobs(trial: Trial, count: int) -> float:
     numbers = trial.numbers(trial.scaled(count))
     trial.contender.enqueue_many(numbers)
@@ -120,9 +150,9 @@ def add_failed_jobs(trial: Trial, count: int, priority: int) -> None:
 
 @contextmanager
 def memory_samples(
-    trial: Trial, processes: Callable[[], list[psutil.Process]]
+    trial: Trial, processes: Callable[[], list[psutil.Process]], interval: float = 0.1
 ) -> Iterator[list[float]]:
-    """Sample each process's resident megabytes ten times a second, leaving out the tally."""
+    """Sample each process's resident megabytes, leaving out the tally."""
     samples: list[float] = []
     done = threading.Event()
 
@@ -132,7 +162,7 @@ def memory_samples(
                 for process in processes():
                     maps = [m for m in process.memory_maps() if m.path != str(trial.tally.path)]
                     samples.append(sum(m.rss for m in maps) / 1e6)
-            if done.wait(0.1):
+            if done.wait(interval):
                 return
 
     with ThreadPoolExecutor() as pool:
