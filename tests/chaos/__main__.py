@@ -12,23 +12,28 @@ from django.core.management import call_command
 
 from example_project.localdb import Cluster
 from tests import chaos
+from tests.chaos import pgbouncer
 
-LONG = {"groups": 5000, "faults": 300}
-SHORT = {"groups": 60, "faults": 10}
+LONG = {"groups": 5000, "rounds": 20}
+SHORT = {"groups": 90, "rounds": 1}
 
 
 def main() -> int:
     parser = ArgumentParser(prog="python -m tests.chaos", description=chaos.__doc__)
     parser.add_argument("--seed", type=int, required=True, help="Fixes the jobs and the faults.")
-    parser.add_argument("--short", action="store_true", help="60 groups instead of 5,000.")
+    parser.add_argument("--short", action="store_true", help="90 groups instead of 5,000.")
     options = parser.parse_args()
+    if not pgbouncer.PROGRAM:
+        parser.error("PgBouncer is not installed.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logs = Path(tempfile.mkdtemp(prefix="chaos-"))
 
     # Always a private server, as it will be crashed. The machine is not, so fsync adds nothing.
     with Cluster.temporary(fsync="off") as cluster:
         os.environ.update(
-            DJANGO_SETTINGS_MODULE="tests.chaos.settings", CHAOS_DATABASE_URL=cluster.url
+            DJANGO_SETTINGS_MODULE="tests.chaos.settings",
+            CHAOS_DATABASE_URL=cluster.url,
+            CHAOS_FOLDER=str(logs),
         )
         django.setup()
         logging.basicConfig(filename=logs / "application.log")
@@ -37,8 +42,7 @@ def main() -> int:
         from tests.chaos.run import run
 
         size = SHORT if options.short else LONG
-        violations = run(cluster, logs / "workers.log", seed=options.seed, **size)
-        shutil.copy(cluster.log_path, logs)
+        violations = run(cluster, seed=options.seed, **size)
     if violations:
         print(f"The logs are in {logs}.")
         return 1

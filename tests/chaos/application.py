@@ -52,34 +52,40 @@ def add_latecomers(dice: Random) -> None:
 
 def operate(dice: Random) -> None:
     """Close, block, unblock and cancel groups as their names say, and deal with failures."""
-    active = JobGroup.objects.filter(state="active")
+    active = JobGroup.objects.filter(state="active").exclude(name="fault")
     for group in _about_to_end():
         if dice.random() < 0.4:
             group.mark_queueing_complete()
     for group in active.filter(blocked=True):
         if dice.random() < 0.4:
-            Pause.objects.filter(group_id=group.pk, cause="block", until=None).update(until=Now())
-            group.unblock()
+            unblock(group)
     has_begun = Exists(Effect.objects.filter(group_id=OuterRef("pk")))
     for group in active.filter(has_begun, name__in=["block", "cancel"]):
-        _interrupt(group)
+        interrupt(group, cause=group.name)
+        JobGroup.objects.filter(pk=group.pk).update(name="leave")
     failed = JobRecord.objects.filter(state="failed")
     for group in active.filter(failure_policy="hold", pk__in=failed.values("group")):
         _mend(group) if dice.random() < 0.5 else _discard_failed(group)
     time.sleep(0.2)
 
 
+@transaction.atomic
+def interrupt(group: JobGroup, cause: str) -> None:
+    # Before the group's own callbacks, so that the pause begins right after the commit.
+    transaction.on_commit(lambda: Pause.objects.create(group_id=group.pk, cause=cause))
+    has_changed = group.block() if cause == "block" else group.cancel("The operator's wish.")
+    transaction.set_rollback(not has_changed)
+
+
+def unblock(group: JobGroup) -> None:
+    Pause.objects.filter(group_id=group.pk, cause="block", until=None).update(until=Now())
+    group.unblock()
+
+
 def _about_to_end() -> QuerySet[JobGroup]:
     """The groups that wait only to be marked queueing complete."""
     members = JobRecord.objects.filter(group=OuterRef("pk"), state__in=["ready", "held", "running"])
     return JobGroup.objects.filter(~Exists(members), state="active", queueing_complete=False)
-
-
-def _interrupt(group: JobGroup) -> None:
-    cause = group.name
-    if group.block() if cause == "block" else group.cancel("The operator's wish."):
-        Pause.objects.create(group_id=group.pk, cause=cause)
-    JobGroup.objects.filter(pk=group.pk).update(name="leave")
 
 
 @transaction.atomic

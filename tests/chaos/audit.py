@@ -1,10 +1,15 @@
 """The promises, each as a query for the rows that break it."""
 
+import os
 from typing import Any
 
 from django.db import connection
 
 from django_jobgroups.conf import conf
+from tests.chaos import journal, logs
+from tests.chaos.liveness import LONGEST_WAIT_SECONDS
+
+START_WITHIN_SECONDS = 0.25
 
 # Each group, with the queue's counts beside the run's own record.
 TALLY = """
@@ -32,6 +37,21 @@ TALLY = """
 STAGES = """
     SELECT later.id FROM jobgroups_stage
     JOIN tally AS earlier ON earlier.id = earlier_id JOIN tally AS later ON later.id = later_id
+"""
+
+# Each start in a pause, and how late it was without the standstills of its own process and of this
+# one, which runs the relay.
+STARTS_IN_PAUSES = f"""
+    SELECT start.job_id, extract(epoch FROM start.at - since - (
+        SELECT coalesce(sum(upper(span) - lower(span)), '0') FROM unnest((
+            SELECT range_agg(tstzrange(at - seconds * interval '1 s', at))
+                   * tstzmultirange(tstzrange(since, start.at))
+            FROM chaos_note WHERE kind = 'standstill' AND pid IN (start.pid, {os.getpid()})
+        )) AS span
+    ))::float AS seconds
+    FROM chaos_note AS start JOIN chaos_pause USING (group_id)
+    WHERE kind = 'start' AND at > since AND at < coalesce(until, 'infinity')
+    OFFSET 0
 """
 
 VIOLATIONS = {
@@ -80,6 +100,9 @@ VIOLATIONS = {
         SELECT path FROM chaos_effect JOIN chaos_pause USING (group_id)
         WHERE claimed_at > since AND claimed_at < coalesce(until, 'infinity')
     """,
+    "a member of a blocked or cancelled group started late": f"""
+        SELECT * FROM ({STARTS_IN_PAUSES}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
+    """,
     "more members ran at once than max_concurrency": """
         SELECT one.path FROM tally JOIN chaos_effect AS one ON one.group_id = tally.id
         WHERE max_concurrency IS NOT NULL AND max_concurrency < (
@@ -94,6 +117,19 @@ VIOLATIONS = {
         ) AS windows
         WHERE claims > 2 * 1.1 * {conf().rate_limits["limited"].count}
     """,
+    "runnable work waited long beside a live worker": f"""
+        SELECT text, seconds FROM chaos_note
+        WHERE kind = 'probe' AND seconds > {LONGEST_WAIT_SECONDS}
+    """,
+    "a timeout used no attempt": """
+        SELECT job_id FROM chaos_note WHERE kind IN ('overrun', 'timeout', 'next attempt')
+        GROUP BY job_id HAVING NOT array_agg(kind) @> '{timeout, next attempt}'
+    """,
+    "a program outlived its attempt": "SELECT job_id FROM chaos_note WHERE kind = 'survivor'",
+    "a job found another's session state": """
+        SELECT job_id, text FROM chaos_note WHERE kind = 'state found'
+    """,
+    "a fault waited in vain": "SELECT text FROM chaos_note WHERE kind = 'in vain'",
 }
 
 FIGURES = {
@@ -111,15 +147,24 @@ FIGURES = {
     "jobs retried": "count(*) FROM chaos_effect WHERE attempt > 1",
     "jobs rate-limited": "count(*) FROM chaos_effect WHERE queue = 'limited'",
     "jobs hit by a fault": "count(*) FROM chaos_effect WHERE crashes > 0",
+    "jobs that timed out": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'timeout'",
+    "jobs that set session state": "count(*) FROM chaos_note WHERE kind = 'state set'",
+    "programs": "count(*) FROM chaos_note WHERE kind = 'program'",
+    "transactions that locked rows": "count(*) FROM chaos_note WHERE kind = 'locks'",
+    "probes": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'probe'",
+    "ms at most for a probe": "1000 * max(seconds) FROM chaos_note WHERE kind = 'probe'",
+    "ms at most from a pause to a start": f"1000 * max(seconds) FROM ({STARTS_IN_PAUSES}) AS s",
 }
 
 
 def audit() -> tuple[dict[str, int], dict[str, list[Any]]]:
     """Return the run's figures, and the offending rows for each promise."""
+    journal.load()
     with connection.cursor() as cursor:
         cursor.execute(f"ANALYZE; {TALLY}")
         figures = {
-            label: int(cursor.execute(f"SELECT {sql}").fetchone()[0])
+            label: int(cursor.execute(f"SELECT {sql}").fetchone()[0] or 0)
             for label, sql in FIGURES.items()
         }
-        return figures, {label: cursor.execute(sql).fetchall() for label, sql in VIOLATIONS.items()}
+        violations = {label: cursor.execute(sql).fetchall() for label, sql in VIOLATIONS.items()}
+    return figures | logs.figures(), violations | logs.violations()

@@ -1,179 +1,89 @@
-"""The workers, and the faults that befall them and their database."""
+"""The workers, kept running as a service manager would."""
 
-import itertools
+import os
 import subprocess
 import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from random import Random
-from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, Signals
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from signal import SIGKILL, Signals
 
 import psutil
-from django.db import connection
 from django.db.models import QuerySet
 
 from django_jobgroups import models
-from example_project.localdb import Cluster
+from tests.chaos import journal
+from tests.chaos.liveness import Liveness
 
-PROCESSES_BY_WORKER = [1, 1, 2]
-
-# About twice WORKER_TIMEOUT, so that some frozen workers are presumed dead and others are not.
-LONGEST_FREEZE_SECONDS = 4.5
+PROCESSES_BY_ROUTE = {"direct": 2, "relayed": 1, "pooled": 1}
+SHARED_QUEUES = ["default", "limited"]
 
 
 class Worker:
-    def __init__(self, processes: int, log_path: Path) -> None:
-        self._command = [sys.executable, "-m", "django", "jobworker", f"--processes={processes}"]
-        self._log_path = log_path
+    def __init__(self, route: str, url: str) -> None:
+        self.own_queue = route
+        self.liveness = Liveness(self.own_queue)
+        self._environment = {**os.environ, "CHAOS_ROUTE": route, "CHAOS_DATABASE_URL": url}
+        self._command = [
+            *(sys.executable, "-m", "django", "jobworker", "--threads=3", "--grace=1"),
+            f"--processes={PROCESSES_BY_ROUTE[route]}",
+            f"--queues={','.join([*SHARED_QUEUES, self.own_queue])}",
+        ]
         self.start()
 
     def start(self) -> None:
-        with self._log_path.open("a") as log:
+        with journal.path_of("workers.log").open("a") as log:
             self.supervisor = psutil.Popen(
-                [*self._command, "--threads=2", "--grace=1"], stdout=log, stderr=subprocess.STDOUT
+                self._command, env=self._environment, stdout=log, stderr=subprocess.STDOUT
             )
 
     def children(self) -> list[psutil.Process]:
+        """Without the guards, which end each process's group when the supervisor dies."""
+        found = []
         with suppress(psutil.Error):
-            return [c for c in self.supervisor.children() if "--skip-checks" in c.cmdline()]
-        return []
+            for child in self.supervisor.children():
+                with suppress(psutil.Error):
+                    found += [child] if "--skip-checks" in child.cmdline() else []
+        return found
+
+    def everyone(self) -> list[psutil.Process]:
+        return [self.supervisor, *self.children()]
 
     def rows(self) -> QuerySet[models.Worker]:
         return models.Worker.objects.filter(pid=self.supervisor.pid)
 
     def is_busy(self) -> bool:
-        running = models.JobRecord.objects.filter(state="running")
+        running = models.JobRecord.objects.filter(state="running", queue__in=SHARED_QUEUES)
         return running.filter(worker_id__in=self.rows().values("pk")).exists()
 
-    def everyone(self) -> list[psutil.Process]:
-        return [self.supervisor, *self.children()]
+
+class Fleet:
+    def __init__(self, urls: dict[str, str]) -> None:
+        self.workers = [Worker(route, url) for route, url in urls.items()]
+
+    def tend(self) -> None:
+        for worker in self.workers:
+            if worker.supervisor.poll() is not None:
+                worker.start()
+            worker.liveness.tend()
+
+    def has_worked_since(self, moment: float) -> bool:
+        return all(worker.liveness.proven_at > moment for worker in self.workers)
+
+    @contextmanager
+    def excused(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for worker in self.workers:
+                stack.enter_context(worker.liveness.excused())
+            yield
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.liveness.note_wait()
+            send(SIGKILL, worker.everyone())
+            worker.supervisor.wait()
 
 
 def send(signal: Signals, processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal)
-
-
-# A fault yields the seconds to wait before its next step.
-Steps = Iterator[float]
-
-
-class Fleet:
-    def __init__(self, cluster: Cluster, dice: Random, log_path: Path) -> None:
-        self.faults: Counter[str] = Counter()
-        self._cluster = cluster
-        self._dice = dice
-        self._workers = [Worker(processes, log_path) for processes in PROCESSES_BY_WORKER]
-        self._under_way: dict[Worker, tuple[float, Steps]] = {}
-        kinds: list[Callable[[Worker], Steps]] = [
-            self.kill_process,
-            self.kill_supervisor,
-            self.kill_worker,
-            self.stop_worker,
-            self.freeze_process,
-            self.freeze_supervisor,
-            self.freeze_worker,
-            self.drop_connections,
-            self.restart_database,
-            self.crash_database,
-        ]
-        # Shuffled rounds, so that even a short run meets every kind.
-        self._deck = itertools.chain.from_iterable(
-            dice.sample(kinds, len(kinds)) for _ in itertools.count()
-        )
-
-    def inject(self) -> bool:
-        """Begin the next fault, unless it has to wait for a worker with something to lose."""
-        has_work = models.JobRecord.objects.filter(state="ready").exists()
-        untroubled = [worker for worker in self._workers if worker not in self._under_way]
-        if not (able := [worker for worker in untroubled if worker.is_busy() or not has_work]):
-            return False
-        worker, fault = self._dice.choice(able), next(self._deck)
-        self.faults[fault.__name__.replace("_", " ")] += 1
-        self._under_way[worker] = (0, fault(worker))
-        self.tend()
-        return True
-
-    def tend(self) -> None:
-        """Take the steps that are due, and restart ended workers as a service manager would."""
-        for worker, (due_at, steps) in list(self._under_way.items()):
-            if due_at <= time.monotonic():
-                del self._under_way[worker]
-                if (seconds := next(steps, None)) is not None:
-                    self._under_way[worker] = (time.monotonic() + seconds, steps)
-        for worker in self._workers:
-            if worker.supervisor.poll() is not None:
-                worker.start()
-
-    def is_calm(self) -> bool:
-        return not self._under_way
-
-    def destroy(self) -> None:
-        for worker in self._workers:
-            send(SIGKILL, worker.everyone())
-            worker.supervisor.wait()
-
-    def kill_process(self, worker: Worker) -> Steps:
-        send(SIGKILL, worker.children()[:1])
-        yield 0.5
-
-    def kill_supervisor(self, worker: Worker) -> Steps:
-        send(SIGKILL, [worker.supervisor])
-        yield 1
-
-    def kill_worker(self, worker: Worker) -> Steps:
-        send(SIGKILL, worker.everyone())
-        yield 1
-
-    def stop_worker(self, worker: Worker) -> Steps:
-        send(SIGTERM, worker.everyone())
-        yield 1
-
-    def freeze_process(self, worker: Worker) -> Steps:
-        yield from self._freeze(worker.children()[:1])
-
-    def freeze_supervisor(self, worker: Worker) -> Steps:
-        yield from self._freeze([worker.supervisor])
-
-    def freeze_worker(self, worker: Worker) -> Steps:
-        """Until it is presumed dead. Its processes thaw first, to act on their old claims."""
-        send(SIGSTOP, [worker.supervisor])
-        yield 0.2
-        send(SIGSTOP, worker.children())
-        # If every worker freezes like this, nobody is left to reap them.
-        thaw_by = time.monotonic() + 3 * LONGEST_FREEZE_SECONDS
-        while worker.rows().exists() and time.monotonic() < thaw_by:
-            yield 0.1
-        yield self._dice.uniform(0, 0.5)
-        send(SIGCONT, worker.children())
-        yield 1
-        send(SIGCONT, [worker.supervisor])
-
-    def drop_connections(self, _: Worker) -> Steps:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                   WHERE starts_with(application_name, 'jobworker') AND random() < 0.5"""
-            )
-        yield 0.2
-
-    def restart_database(self, _: Worker) -> Steps:
-        self._cluster.restart("fast")
-        connection.close()
-        yield 0.2
-
-    def crash_database(self, _: Worker) -> Steps:
-        self._cluster.stop("immediate")
-        time.sleep(self._dice.choice([0, 0, 0, 2.5]))
-        self._cluster.start()
-        connection.close()
-        yield 0.2
-
-    def _freeze(self, processes: list[psutil.Process]) -> Steps:
-        send(SIGSTOP, processes)
-        yield self._dice.uniform(0.5, LONGEST_FREEZE_SECONDS)
-        send(SIGCONT, processes)

@@ -49,3 +49,18 @@ class Pause(Record):
     cause = models.TextField()
     since = models.DateTimeField(db_default=Now())
     until = models.DateTimeField(null=True)
+
+
+class Note(models.Model):
+    """A line of the journal."""
+
+    kind = models.TextField(db_index=True)
+    at = models.DateTimeField()
+    pid = models.IntegerField()
+    group_id = models.BigIntegerField(null=True)
+    job_id = models.BigIntegerField(null=True)
+    seconds = models.FloatField(null=True)
+    text = models.TextField(default="")
+
+    def __str__(self) -> str:
+        return f"{self.kind} in process {self.pid}"

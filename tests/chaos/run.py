@@ -1,11 +1,11 @@
 """One run: create groups as fast as they end, with the faults spread among them."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 from random import Random
 from threading import Event
 
@@ -13,30 +13,40 @@ from django import db
 
 from django_jobgroups.models import JobGroup, JobRecord
 from example_project.localdb import Cluster
-from tests.chaos import application
+from tests.chaos import application, journal, pulse
 from tests.chaos.audit import audit
+from tests.chaos.faults import KINDS, claims
+from tests.chaos.faults.injector import Injector
+from tests.chaos.faults.steps import Scene
 from tests.chaos.fleet import Fleet
+from tests.chaos.routes import open_routes
 
 MOST_LIVE_GROUPS = 50
 STALLED_AFTER_SECONDS = 60
 
 
-def run(cluster: Cluster, log_path: Path, *, seed: int, groups: int, faults: int) -> int:
-    """Print the report, and return the number of violations."""
+def run(cluster: Cluster, *, seed: int, groups: int, rounds: int) -> int:
+    """Print the report, and return the number of violations. A round has each kind of fault."""
     started_at = time.monotonic()
-    fleet = Fleet(cluster, Random(seed), log_path)
-    try:
-        # After a stall, the audit tells what is stuck.
-        with _application_at_work(seed), suppress(TimeoutError):
-            _drive(fleet, seed, groups, faults)
-    finally:
-        fleet.destroy()
+    stalls = []
+    claims.prepare()
+    pulse.start()
+    with (
+        open_routes(cluster) as routes,
+        _application_at_work(seed),
+        closing(Fleet(routes.urls)) as fleet,
+        closing(Injector(Scene(cluster, routes.relay, fleet, Random(seed)))) as injector,
+    ):
+        try:
+            _drive(injector, seed, groups, rounds * len(KINDS))
+            _wind_down(injector, fleet)
+        except TimeoutError:  # The audit tells what is stuck.
+            stalls.append(f"after {injector.counts.total()} faults")
+    shutil.copy(cluster.log_path, journal.path_of("postgresql.log"))
 
     figures, violations = audit()
-    violations["the run stalled"] = [figures["groups"]] if figures["groups"] < groups else []
-    violations["a deadlock"] = _lines_with("deadlock detected", cluster.log_path)
-    violations["a worker's own thread died"] = _lines_with("thread died", log_path)
-    figures |= {"faults": fleet.faults.total(), **dict(sorted(fleet.faults.items()))}
+    violations["the run stalled"] = stalls
+    figures |= {"faults": injector.counts.total(), **dict(sorted(injector.counts.items()))}
     figures["seconds"] = round(time.monotonic() - started_at)
     figures["violations"] = sum(map(len, violations.values()))
     for label, number in figures.items():
@@ -47,29 +57,41 @@ def run(cluster: Cluster, log_path: Path, *, seed: int, groups: int, faults: int
     return figures["violations"]
 
 
-def _drive(fleet: Fleet, seed: int, groups: int, faults: int) -> None:
-    live_groups = JobGroup.objects.filter(finished_at=None)
-    live_jobs = JobRecord.objects.exclude(state="failed")
+def _drive(injector: Injector, seed: int, groups: int, faults: int) -> None:
     most_live = min(MOST_LIVE_GROUPS, groups // 4 + 1)
-    for number in range(groups):
-        _wait(fleet, lambda: live_groups.count() < most_live)
-        application.create_group(seed, number)
-        while fleet.faults.total() < faults * (number + 1) // groups:
-            _wait(fleet, fleet.inject)
-    _wait(fleet, fleet.is_calm)
-    while remaining := live_groups.count():
-        _wait(fleet, lambda: live_groups.count() < remaining)
-    _wait(fleet, lambda: not live_jobs.exists())
+    for fault in range(faults):
+        # The groups come just before their fault, or it would find them done.
+        _wait(injector, injector.is_ready)
+        for number in range(groups * fault // faults, groups * (fault + 1) // faults):
+            _wait(injector, lambda: _live_groups() < most_live)
+            application.create_group(seed, number)
+        _wait(injector, injector.inject)
 
 
-def _wait(fleet: Fleet, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + STALLED_AFTER_SECONDS
+def _wind_down(injector: Injector, fleet: Fleet) -> None:
+    _wait(injector, injector.is_calm)
+    calm_since = time.monotonic()
+    while remaining := _live_groups():
+        _wait(injector, lambda: _live_groups() < remaining)
+    _wait(injector, lambda: fleet.has_worked_since(calm_since))
+    for worker in fleet.workers:
+        worker.liveness.stop()
+    _wait(injector, lambda: not JobRecord.objects.exclude(state="failed").exists())
     fleet.tend()
+
+
+def _live_groups() -> int:
+    return JobGroup.objects.filter(finished_at=None).count()
+
+
+def _wait(injector: Injector, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + STALLED_AFTER_SECONDS
+    injector.tend()
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(0.05)
-        fleet.tend()
+        injector.tend()
 
 
 @contextmanager
@@ -94,7 +116,3 @@ def _application_at_work(seed: int) -> Iterator[None]:
             is_over.set()
     for future in futures:
         future.result()
-
-
-def _lines_with(text: str, path: Path) -> list[str]:
-    return [line for line in path.read_text(errors="replace").splitlines() if text in line]

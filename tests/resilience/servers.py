@@ -1,45 +1,20 @@
 """What can stand between a worker and its database, and waiting on workers' heartbeats."""
 
-import secrets
-import socket
-import subprocess
-import tempfile
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
-from shutil import which
 from urllib.error import HTTPError, URLError
 from urllib.request import ProxyHandler, build_opener
 
-import psycopg
 import pytest
 from django.db import connection
 
 from django_jobgroups.models import Worker
-from example_project.localdb import account
+from tests.chaos import pgbouncer as pooling
+from tests.chaos.pgbouncer import free_port as free_port
 from tests.support.processes import database_settings
 from tests.support.waiting import eventually
 
 TIMEOUT = timedelta(seconds=2)
-
-PGBOUNCER_INI = """
-[databases]
-{info.dbname} = host={info.host} port={info.port} user={info.user} {password}
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = md5
-auth_file = users.txt
-pool_mode = transaction
-server_round_robin = 1
-server_login_retry = 0.2
-"""
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def query(sql, *parameters):
@@ -51,34 +26,15 @@ def query(sql, *parameters):
 @contextmanager
 def pgbouncer():
     """Start PgBouncer before the test's database, and give its entry for DATABASES."""
-    program = which("pgbouncer") or which("/usr/sbin/pgbouncer")
-    if not program:
+    if not pooling.PROGRAM:
         pytest.skip("PgBouncer is not installed.")
     connection.ensure_connection()
-    info, port, secret = connection.connection.info, free_port(), secrets.token_hex()
-    password = f"password={info.password}" if info.password else ""
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        account.claim_directory(folder := Path(name))
-        (folder / "users.txt").write_text(f'"{info.user}" "{secret}"')
-        (folder / "ini").write_text(PGBOUNCER_INI.format(info=info, port=port, password=password))
-        for file in folder.iterdir():
-            file.chmod(0o644)
-        entry = database_settings(HOST="127.0.0.1", PORT=port, PASSWORD=secret, OPTIONS={})
-        with subprocess.Popen([program, "ini"], cwd=folder, **account.process_options()) as process:
-            try:
-                eventually(lambda: _accepts(entry))
-                yield entry
-            finally:
-                process.kill()
+    with pooling.before(connection.connection.info) as (port, password, _):
+        yield database_settings(HOST="127.0.0.1", PORT=port, PASSWORD=password, OPTIONS={})
 
 
 def address_of(entry):
     return "postgresql://{USER}:{PASSWORD}@{HOST}:{PORT}/{NAME}".format(**entry)
-
-
-def _accepts(entry):
-    with suppress(psycopg.OperationalError), closing(psycopg.connect(address_of(entry))):
-        return True
 
 
 def health(port, host="127.0.0.1"):

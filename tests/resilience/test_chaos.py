@@ -7,9 +7,11 @@ from contextlib import suppress
 
 import pytest
 
+from tests.chaos import pgbouncer
 from tests.support.processes import ROOT
 
 
+@pytest.mark.skipif(not pgbouncer.PROGRAM, reason="PgBouncer is not installed.")
 @pytest.mark.timeout(300)
 def test_the_short_chaos_run_finds_no_violation():
     command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--short"]
@@ -24,5 +26,9 @@ def test_the_short_chaos_run_finds_no_violation():
 
     assert run.returncode == 0, report
     figures = {label: int(n.replace(",", "")) for n, label in re.findall(r"(\S+) (.+)", report)}
-    assert (figures["groups"], figures["faults"], figures["violations"]) == (60, 10, 0)
+    # Two of the faults bring a group of their own.
+    assert (figures["groups"], figures["faults"], figures["violations"]) == (92, 18, 0)
     assert figures["jobs succeeded"] > 1000
+    assert figures["jobs that set session state"] > 50
+    assert figures["jobs that timed out"] == 3
+    assert figures["programs"] >= 8

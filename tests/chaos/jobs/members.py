@@ -1,3 +1,6 @@
+"""The jobs that the groups are made of."""
+
+import logging
 import os
 import time
 from dataclasses import replace
@@ -9,7 +12,11 @@ from django.db import connection
 
 from django_jobgroups import Job, PermanentError, current_job
 from django_jobgroups.models import JobGroup
+from tests.chaos import journal, pulse
+from tests.chaos.jobs import session_state
 from tests.chaos.models import Deed, Effect, Ending
+
+logger = logging.getLogger(__name__)
 
 WRITE_EFFECT = """
     INSERT INTO chaos_effect (
@@ -35,6 +42,9 @@ class Work(Job):
         max_attempts = 4
 
     def on_before(self) -> None:
+        job = current_job()
+        journal.note("start", job_id=job.id, group_id=job.group_id)
+        pulse.note_standstill()
         # Be here when the worker is presumed dead. With no transaction for the reaper to end,
         # nothing but its token stops the job.
         if psutil.Process(os.getppid()).status() == psutil.STATUS_STOPPED:
@@ -47,6 +57,8 @@ class Work(Job):
         is_doomed = dice.random() < 0.005
         errors = dice.randint(1, 2) if dice.random() < 0.02 else 0
 
+        logger.info("Working on <%s>.", self.path)
+        session_state.look_for_leftovers()
         # The writes come before the errors, so that each error has something to roll back.
         if children:
             offspring = (replace(self, path=f"{self.path}.{n}") for n in range(children))
@@ -60,6 +72,9 @@ class Work(Job):
             raise dice.choice([Doomed, PermanentError])
         if job.attempt <= errors:
             raise ValueError("A passing error.")
+        # Last, so that the worker's own statement is the next to run under the tenant's role.
+        if dice.random() < 0.1:
+            session_state.leave(is_local=dice.random() < 0.3)
 
     def retry_delay(self, attempt: int) -> timedelta:
         return timedelta(milliseconds=50 * (attempt - 1))

@@ -1,0 +1,13 @@
+from django.dispatch import receiver
+
+from django_jobgroups.signals import worker_started
+from tests.chaos import pulse
+from tests.chaos.jobs.members import End, SlowWork, Work
+from tests.chaos.jobs.ungrouped import Keyed, Linger, Overrun, Probe
+
+__all__ = ["End", "Keyed", "Linger", "Overrun", "Probe", "SlowWork", "Work"]
+
+
+@receiver(worker_started)
+def _start_pulse(**kwargs: object) -> None:
+    pulse.start()
