@@ -1,4 +1,4 @@
-"""Every use of the private names of Django, asgiref and logging."""
+"""Every use of the private names of Django, asgiref, psycopg and the standard library."""
 
 import logging
 import sys
@@ -8,8 +8,10 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from itertools import chain
+from multiprocessing.process import BaseProcess
 from typing import IO, Any, Self
 
+import psycopg
 from asgiref.local import Local
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
 from django import db
@@ -19,6 +21,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
+from psycopg.adapt import AdaptersMap
 
 TASKS = ("django.tasks", "django_tasks")
 
@@ -52,6 +55,16 @@ def count_commit_callbacks(connection: BaseDatabaseWrapper) -> int:
 
 def drop_commit_callbacks(connection: BaseDatabaseWrapper, keep: int) -> None:
     del connection.run_on_commit[keep:]
+
+
+def restore_adapters(connection: psycopg.Connection, original: AdaptersMap) -> None:
+    """Drop the loaders and dumpers that were registered on the connection."""
+    connection._adapters = AdaptersMap(original)
+
+
+def serves_a_pool(process: BaseProcess) -> bool:
+    module = getattr(vars(process).get("_target"), "__module__", None)
+    return module in ("concurrent.futures.process", "multiprocessing.pool")
 
 
 def share_backends_between_contexts() -> None:

@@ -1,4 +1,4 @@
-"""This project: `jobworker` with default flags and settings, and jobs in a group."""
+"""This project: `jobworker` with default flags and settings, and backlogs in a group."""
 
 from django.core.management import call_command
 
@@ -16,12 +16,11 @@ class JobGroups(Contender):
 
     def install(self) -> None:
         call_command("migrate", run_syncdb=True, verbosity=0)
-        self.open_group = JobGroup.objects.create()
         self.awaited_group: JobGroup | None = None
 
     def enqueue_each(self, numbers: range) -> None:
         for number in numbers:
-            self.open_group.enqueue(NoOp(number=number))
+            NoOp(number=number).enqueue()
         self.awaited_group = None
 
     def enqueue_tasks(self, numbers: range) -> None:

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 
 from benchmarks.contenders.jobgroups import AS_TASK_BACKEND
+from benchmarks.jobs import NoOp
 from benchmarks.measure import Figure, Readings, at_least, measure
 from benchmarks.models import Product
 from benchmarks.trial import Trial, TrialFailed
+from django_jobgroups.models import JobGroup
 
 PEERS = ["pgqueuer", "procrastinate", "django-tasks-db"]
 CREATE = "ORM create()"
@@ -34,6 +36,18 @@ def single_enqueue(trial: Trial) -> Readings:
 def single_task(trial: Trial) -> Readings:
     """Single enqueue, one commit a task."""
     return single_rate(trial, trial.contender.enqueue_tasks)
+
+
+@measure(Figure("rate", "jobs/s"), baseline=CREATE, repeats=3)
+def single_member(trial: Trial) -> Readings:
+    """Single enqueue into a group."""
+    group = JobGroup.objects.create()
+
+    def enqueue(numbers: range) -> None:
+        for number in numbers:
+            group.enqueue(NoOp(number=number))
+
+    return single_rate(trial, enqueue)
 
 
 def single_rate(trial: Trial, enqueue: Callable[[range], None]) -> Readings:

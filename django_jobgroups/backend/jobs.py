@@ -34,7 +34,7 @@ class TaskJob(Job):
 
     @classmethod
     def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
-        return cls(args=through_json(args), kwargs=through_json(kwargs))
+        return cls(**through_json({"args": args, "kwargs": kwargs}))
 
     @classmethod
     def _from_schedule(cls, /, **kwargs: Any) -> Self:
@@ -137,4 +137,6 @@ def job_class_for(task: AnyTask, options: dict[str, Any]) -> type[TaskJob]:
 
 def through_json(value: Any) -> Any:
     """What Django promises for arguments and results: tuples become lists, and keys strings."""
+    if value is None or type(value) in (bool, int, str):
+        return value
     return json.loads(json.dumps(api.normalize_json(value)))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from django_jobgroups.store.types import Claim
 
-LOOKAHEAD_SECONDS = 0.015
+LOOKAHEAD_SECONDS = 0.04
 # Claims that wait much longer would be handed back.
 LONGEST_LOOKAHEAD_SECONDS = 0.08
 MAX_BATCH = 1000

@@ -7,14 +7,12 @@ from pathlib import PurePath
 from typing import Any
 
 import msgspec
-from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist
-from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model
 from django.utils.functional import Promise
 
 from django_jobgroups import compat
-from django_jobgroups.conf import conf
+from django_jobgroups.definition import instances
 from django_jobgroups.definition.round_trip import find_change
 from django_jobgroups.exceptions import InvalidArguments
 
@@ -91,7 +89,7 @@ class Trial:
 
     def dump_custom(self, value: Any) -> Any:
         if isinstance(value, Model):
-            reference = _refer_to(value)
+            reference = instances.refer_to(value)
             self.instances[msgspec.json.encode(reference)] = value
             return reference
         if isinstance(value, str | Promise | PurePath):
@@ -104,17 +102,6 @@ class Trial:
         return _load_custom(declared, stored)
 
 
-def _refer_to(instance: Model) -> dict[str, Any]:
-    if not compat.is_saved(instance):
-        raise ValueError(f"this {instance._meta.label} is not saved")
-    reference = {"model": instance._meta.label, "pk": instance._meta.pk.value_to_string(instance)}
-    # The primary, since a replica may not have the row yet when the job runs.
-    database = router.db_for_write(instance.__class__, instance=instance)
-    if instance._meta.app_label == "django_jobgroups":
-        database = conf().database
-    return reference if database == DEFAULT_DB_ALIAS else {**reference, "database": database}
-
-
 def _load_custom(declared: type, stored: Any) -> Any:
     if issubclass(declared, PurePath):
         return declared(stored)
@@ -122,16 +109,7 @@ def _load_custom(declared: type, stored: Any) -> Any:
         return stored
     if not issubclass(declared, Model):
         raise TypeError(f"a value of type {declared.__name__} cannot be stored")
-    if not isinstance(stored, dict) or not {"model", "pk"} <= stored.keys():
-        raise TypeError(f"Expected a saved {declared.__name__}")
-    model = apps.get_model(stored["model"])
-    if not issubclass(model, declared):
-        raise TypeError(f"Expected a {declared.__name__}, got a {model.__name__}")
-    rows = model._base_manager.using(stored.get("database", DEFAULT_DB_ALIAS))
-    try:
-        return rows.get(pk=model._meta.pk.to_python(stored["pk"]))
-    except ObjectDoesNotExist as error:
-        raise ValueError(f"{model._meta.label} {stored['pk']!r} no longer exists") from error
+    return instances.load(declared, stored)
 
 
 def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:

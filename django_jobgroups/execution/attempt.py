@@ -1,5 +1,6 @@
 """From a claim to an outcome: whether this worker can run the job, and then running it."""
 
+import time
 from contextvars import Context
 
 from django_jobgroups import signals
@@ -44,6 +45,10 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
             return Lost(), None
         claim.arguments, claim.metadata = details.arguments, details.metadata
         pending_error = retry_policy.pending_error(claim, details.last_error)
+        if time.monotonic() >= claim.start_by and not await runner.ask(
+            running.may_still_start, claim
+        ):
+            return UNSTARTED, None
     if field := definition.unknown_field(claim.arguments):
         reason = (
             f"{claim.name} has no field {field!r}, which the job was stored with. "

@@ -4,6 +4,7 @@ Nobody knows which job caused a crash, so a crash uses no attempt. A job that wa
 quarantined: it runs alone, in a process of its own. Only one that still crashes there fails.
 """
 
+import logging
 import random
 from datetime import timedelta
 
@@ -66,7 +67,8 @@ def without_an_attempt(
         options.atomic and database.is_serializable_conflict(error)
     )
     if is_conflict and claim.free_retries < FREE_CONFLICTS:
-        logger.debug("Job %d lost out to another transaction and will run again.", claim.id)
+        level = logging.WARNING if database.is_lock_timeout(error) else logging.DEBUG
+        logger.log(level, "Job %d lost out to another transaction and will run again.", claim.id)
         return Interrupted(
             error=ErrorReport.of(error),
             free_retries=claim.free_retries + 1,

@@ -24,6 +24,7 @@ class WorkTransaction:
 
     may_have_committed = False
     is_within_hooks = False  # Whether a hook or a receiver had a transaction open around it.
+    _is_outermost = False
     _blocks: ExitStack | None = None
 
     def __init__(self, host: Host, claim: Claim, is_atomic: bool) -> None:
@@ -37,6 +38,7 @@ class WorkTransaction:
         depths = connections.depths() if connections.may_be_in_use else connections.baseline
         if self._is_atomic or any(depths):
             self.is_within_hooks = depths != connections.baseline
+            self._is_outermost = not any(depths) and database.connection().get_autocommit()
             with ExitStack() as blocks:
                 if any(depths):
                     blocks.enter_context(Containment())
@@ -57,9 +59,14 @@ class WorkTransaction:
             raise TransactionManagementError(CAUGHT_ERROR)
         if not self._is_atomic:
             return success
-        if not finishing.succeed_in_transaction(self._claim, success.result, self._host.access):
+        self.may_have_committed = self._is_outermost
+        access = self._host.access
+        succeeded = finishing.succeed_in_transaction(
+            self._claim, success.result, access, commit=self._is_outermost
+        )
+        self.may_have_committed = succeeded
+        if not succeeded:
             raise ClaimLost
-        self.may_have_committed = True
         return Committed()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

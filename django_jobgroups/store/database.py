@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
@@ -152,10 +153,35 @@ def cursor() -> Iterator[CursorWrapper]:
                 djangos.cursor = psycopg.ClientCursor(wrapper.connection)
             yield djangos
     except Exception as error:
-        if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
-            error.add_note(f"Run `manage.py migrate --database {wrapper.alias}`.")
-        elif sqlstate(error) in CONFLICTS:
-            error.add_note(CONFLICT_NOTE)
+        _explain(error)
+        raise
+
+
+def _explain(error: Exception) -> None:
+    if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
+        error.add_note(f"Run `manage.py migrate --database {conf().database}`.")
+    elif sqlstate(error) in CONFLICTS or is_lock_timeout(error):
+        error.add_note(CONFLICT_NOTE)
+
+
+def execute_and_commit(sql: str, /, **parameters: Any) -> None:
+    """End the outermost atomic block's transaction with these statements, in one round trip.
+
+    It calls libpq itself, where the driver would hand over the GIL several times for each.
+    """
+    wrapper = connection()
+    raw: psycopg.Connection = wrapper.connection
+    try:
+        with wrapper.wrap_database_errors:
+            statements = psycopg.ClientCursor(raw).mogrify(sql, parameters)
+            has_begun = raw.pgconn.transaction_status != TransactionStatus.IDLE
+            result = raw.pgconn.exec_(f"{statements}{'; COMMIT' * has_begun}".encode())
+            if raw.closed:
+                raise psycopg.OperationalError(result.get_error_message())
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+    except Exception as error:
+        _explain(error)
         raise
 
 
@@ -213,7 +239,7 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 def is_own_conflict(error: BaseException) -> bool:
     """Whether a statement of the store's lost out to another transaction."""
-    return sqlstate(error) in CONFLICTS and CONFLICT_NOTE in getattr(error, "__notes__", ())
+    return CONFLICT_NOTE in getattr(error, "__notes__", ())
 
 
 def is_serializable_conflict(error: BaseException) -> bool:

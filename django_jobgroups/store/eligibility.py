@@ -44,7 +44,5 @@ def entry_state(run_after: str) -> str:
 
 def member_entry_state(run_after: str) -> str:
     """The state of a new member, in a query on its group's row."""
-    return f"""
-        CASE WHEN {run_after} > {NOW} THEN 'scheduled'
-             WHEN {_NEEDS_NO_RELEASE} THEN 'ready' ELSE 'held' END
-    """
+    later = "" if run_after == NOW else f"WHEN {run_after} > {NOW} THEN 'scheduled'"
+    return f"CASE {later} WHEN {_NEEDS_NO_RELEASE} THEN 'ready' ELSE 'held' END"

@@ -34,11 +34,14 @@ SET_ACCESS = """
 BORROW_ACCESS = """
     SELECT set_config('jobgroups.role', current_setting('role'), true),
            set_config('jobgroups.search_path', current_setting('search_path'), true),
-           set_config('role', %(role)s, true), set_config('search_path', %(search_path)s, true);
+           set_config('jobgroups.lock_timeout', current_setting('lock_timeout'), true),
+           set_config('role', %(role)s, true), set_config('search_path', %(search_path)s, true),
+           set_config('lock_timeout', %(lock_timeout)s, true);
 """
 RETURN_ACCESS = """;
     SELECT set_config('role', current_setting('jobgroups.role'), true),
-           set_config('search_path', current_setting('jobgroups.search_path'), true)
+           set_config('search_path', current_setting('jobgroups.search_path'), true),
+           set_config('lock_timeout', current_setting('jobgroups.lock_timeout'), true)
 """
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import psutil
 
+from django_jobgroups import compat
+
 FORGET_ENDED_ABOVE = 1000
 
 
@@ -35,16 +37,22 @@ class Programs:
 def report_new_programs(report: Callable[[int], None]) -> None:
     """The system cannot say which thread or task started a program, so Python has to."""
 
-    def reporting(start: Callable[..., None]) -> Any:
-        @wraps(start)
-        def start_and_report(self: Any, *args: Any, **kwargs: Any) -> None:
-            start(self, *args, **kwargs)
-            report(self.pid)
+    open_program, start_process = subprocess.Popen.__init__, BaseProcess.start
 
-        return start_and_report
+    @wraps(open_program)
+    def open_and_report(program: Any, *args: Any, **kwargs: Any) -> None:
+        open_program(program, *args, **kwargs)
+        report(program.pid)
 
-    subprocess.Popen.__init__ = reporting(subprocess.Popen.__init__)  # type: ignore[method-assign]
-    BaseProcess.start = reporting(BaseProcess.start)  # type: ignore[method-assign]
+    @wraps(start_process)
+    def start_and_report(process: Any) -> None:
+        may_be_shared = compat.serves_a_pool(process)  # Then it runs other jobs' calls too.
+        start_process(process)
+        if not may_be_shared:
+            report(process.pid)
+
+    subprocess.Popen.__init__ = open_and_report  # type: ignore[method-assign,assignment]
+    BaseProcess.start = start_and_report  # type: ignore[method-assign,assignment]
 
 
 def kill_descendants() -> None:

@@ -343,13 +343,12 @@ def test_nothing_can_be_added_between_the_check_and_the_cancelling(visit, monkey
 
 def test_a_running_group_is_cancelled_with_one_answer(visit):
     group, worker = open_group(*noops(6)), register_worker()
-    later = open_group(after=[group])
+    open_group(Noop(), after=[group])
     retrying = start_jobs(2, worker)
     question = visit(url_of(group)).press("cancel")
     fail(*retrying, delay=timedelta(hours=1))
     finish(start_jobs(2, worker))
     group.enqueue(Noop())
-    later.enqueue(Noop())
     group.mark_queueing_complete()
 
     question.confirm()

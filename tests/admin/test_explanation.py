@@ -13,8 +13,8 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def why(group):
-    [standing] = snapshots(JobGroup.objects.filter(pk=group.pk))
-    return explain(standing)
+    [snapshot] = snapshots(JobGroup.objects.filter(pk=group.pk))
+    return explain(snapshot)
 
 
 def test_what_keeps_a_group_from_finishing():

@@ -182,7 +182,7 @@ def test_a_page_shows_the_pipeline_running_members_and_callbacks(visit):
     page = visit(url_of(left))
 
     columns = page.response.context["pipeline"].columns
-    assert [[step.standing.group for step in column] for column in columns] == [
+    assert [[step.snapshot.group for step in column] for column in columns] == [
         [source],
         [left, right],
         [join],

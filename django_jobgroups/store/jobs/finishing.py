@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
+import psycopg
+from django import db
 
+from django_jobgroups.conf import conf
 from django_jobgroups.store import database, sessions
 from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
@@ -37,7 +40,8 @@ KEEP_RESULTS = f"""
     )
 """
 
-# Each atomic job runs this, so it is kept quick to plan.
+# Each atomic job runs this, so it is kept quick to plan. If the claim is lost it divides by zero,
+# since only an error stops the COMMIT that follows.
 SUCCEED_ALONE = f"""
     WITH done AS (
         DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s RETURNING {{columns}}
@@ -46,7 +50,7 @@ SUCCEED_ALONE = f"""
         INSERT INTO jobgroups_ledger (group_id, succeeded, first_success_at)
         SELECT group_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
     ) {{keep}}
-    SELECT FROM done
+    SELECT 1 / count(*) FROM done
 """
 
 # The token rises on the way out too, so a matching token always means "running".
@@ -103,14 +107,29 @@ def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition
     return Statement(APPLY_TRANSITIONS, {**pairs(claims), "transitions": _as_json(transitions)})
 
 
-def succeed_in_transaction(claim: Claim, result: str | None, access: sessions.Access) -> bool:
+def succeed_in_transaction(
+    claim: Claim, result: str | None, access: sessions.Access, *, commit: bool
+) -> bool:
     """Delete an atomic job's row along with its writes. False if the claim is lost."""
     results = {} if result is None else {claim.id: result}
-    sql = sessions.BORROW_ACCESS + _keeping(results, SUCCEED_ALONE) + sessions.RETURN_ACCESS
-    _, deleted, _ = database.execute_all(
-        sql, id=claim.id, token=claim.token, results=_as_json(results), **access._asdict()
-    )
-    return bool(deleted)
+    execute = database.execute_and_commit if commit else database.execute
+    try:
+        execute(
+            sessions.BORROW_ACCESS + _keeping(results, SUCCEED_ALONE) + sessions.RETURN_ACCESS,
+            id=claim.id,
+            token=claim.token,
+            results=_as_json(results),
+            # The application may have locked the row, and must not keep the thread with it.
+            lock_timeout=f"{conf().worker_timeout.total_seconds() / 3:.3f}s",
+            **access._asdict(),
+        )
+    except db.DataError as error:
+        # A deferred trigger's own division has a context.
+        cause = error.__cause__
+        if not isinstance(cause, psycopg.errors.DivisionByZero) or cause.diag.context:
+            raise
+        return False
+    return True
 
 
 def _keeping(results: Mapping[int, str], sql: str) -> str:

@@ -4,23 +4,30 @@ A reset is sent as a connection comes back, and its answer is read as the connec
 So no job waits for it twice, and it doubles as the check that the server is still there.
 """
 
+import os
 import selectors
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import psycopg
+from psycopg.adapt import AdaptersMap
 from psycopg.pq import ExecStatus, TransactionStatus
 
+from django_jobgroups import compat
 from django_jobgroups.store import sessions
 from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_seconds
 from django_jobgroups.worker.process.ownership import Ownership
 
 PING_AFTER_IDLE_SECONDS = 1.0
 CLOSE_AFTER_IDLE_SECONDS = 60.0
+
+# The default one makes four system calls for a single wait, and each hands over the GIL.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 @dataclass(slots=True)
@@ -29,9 +36,15 @@ class Pooled:
     key: Hashable  # Where it leads.
     isolation_level: Any  # As Django's wrapper notes it.
     driver_options: tuple[Any, ...]
+    adapters: AdaptersMap
     reset: bytes = b""
     idle_since: float = 0
     is_reusable: bool = True
+
+    @classmethod
+    def of(cls, connection: psycopg.Connection, key: Hashable, isolation_level: Any) -> Self:
+        adapters = AdaptersMap(connection.adapters)
+        return cls(connection, key, isolation_level, driver_options(connection), adapters)
 
 
 def driver_options(connection: psycopg.Connection) -> tuple[Any, ...]:
@@ -50,6 +63,9 @@ class ConnectionPool:
         self._ownership = ownership
         self._warn_at = 0.0
         self._idle: defaultdict[Hashable, list[Pooled]] = defaultdict(list)
+        if sys.platform != "win32":
+            # A job's forked child would share their sockets with other jobs.
+            os.register_at_fork(after_in_child=self._idle.clear)
 
     def take(self, key: Hashable) -> Pooled | None:
         """The one that was used last, so that the others can be closed in time."""
@@ -71,6 +87,7 @@ class ConnectionPool:
         if not (is_at_rest and is_as_it_was):
             connection.close()
             return
+        compat.restore_adapters(connection, pooled.adapters)
         if not pooled.reset:
             name = self._ownership.name if self._ownership.is_direct(connection) else None
             pooled.reset = sessions.reset_statement(connection, name, time_zone, role)
@@ -106,16 +123,13 @@ def _is_ready(pooled: Pooled) -> bool:
 
 
 def _succeeds(connection: psycopg.Connection) -> bool:
-    """Wait for the results of what was sent."""
-    pgconn, is_clean = connection.pgconn, True
-    pgconn.consume_input()
-    while True:
-        while pgconn.is_busy():
-            with selectors.DefaultSelector() as selector:
-                selector.register(pgconn.socket, selectors.EVENT_READ)
-                if not selector.select(answer_seconds()):
-                    return False
+    """Wait for the results of what was sent. They come together, unless one is an error."""
+    pgconn = connection.pgconn
+    with Selector() as selector:
+        selector.register(pgconn.socket, selectors.EVENT_READ)
+        while selector.select(answer_seconds()):
             pgconn.consume_input()
-        if (result := pgconn.get_result()) is None:
-            return is_clean
-        is_clean &= result.status != ExecStatus.FATAL_ERROR
+            if not pgconn.is_busy():
+                results = iter(pgconn.get_result, None)
+                return all(result.status != ExecStatus.FATAL_ERROR for result in results)
+    return False

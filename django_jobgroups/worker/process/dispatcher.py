@@ -28,6 +28,7 @@ from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedSta
 
 MAX_BACKLOG = 100
 LINGER_SECONDS = 0.004
+MAX_LINGERS = 6
 HAND_BACK_AFTER_SECONDS = 0.1
 SETTLE_WITHIN_SECONDS = 0.05
 # For a database that is away, and for rows that are locked.
@@ -110,8 +111,7 @@ class Dispatcher:
             time.sleep(RETRY_SECONDS)
 
     def _collect(self) -> None:
-        if self.pools.are_well_supplied() and not (self._allowance() or self.pools.requests):
-            time.sleep(LINGER_SECONDS)  # A turn for each job would cost as much as a quick job.
+        self._linger()
         finished = self.pools.collect(self._next_turn_at() - time.monotonic())
         self._summary.add(finished)
         self._recycling.count(len(finished))
@@ -126,6 +126,14 @@ class Dispatcher:
             self._claimer.look_again()
         while self.warnings:
             logger.warning("%s", self.warnings.popleft())
+
+    def _linger(self) -> None:
+        """A turn costs as much as several jobs, so let outcomes gather while the slots are busy."""
+        for _ in range(MAX_LINGERS):
+            is_due = self.pools.requests or self._next_turn_at() <= time.monotonic()
+            if is_due or not self.pools.are_well_supplied():
+                return
+            time.sleep(LINGER_SECONDS)
 
     def _hand_back_at(self) -> float:
         return self.pools.waiting_since() + HAND_BACK_AFTER_SECONDS
@@ -222,7 +230,8 @@ class Dispatcher:
     def _retire_if_due(self) -> None:
         status = self._shared.status
         wants_to = self._recycling.is_due(self._running()) or self.pools.are_tainted()
-        if status.command != Command.WORK or (wants_to and (status.may_retire or self._is_idle())):
+        may = wants_to and (status.may_retire or self._is_idle() or self.pools.are_crippled())
+        if may or status.command != Command.WORK:
             status.phase = max(status.phase, Phase.RETIRING)
 
     def _is_idle(self) -> bool:

@@ -38,9 +38,13 @@ class Pools:
     def are_tainted(self) -> bool:
         return self.threads.is_tainted or self.tasks.is_tainted
 
+    def are_crippled(self) -> bool:
+        """Whether stuck jobs have half the slots of a kind."""
+        return any(0 < pool.stuck >= pool.prefetch.slots / 2 for pool in self._both)
+
     def hopeless(self) -> set[int]:
-        """The jobs that cannot finish: those that are stuck, and any on a loop that one blocks."""
-        stuck = self._shared.stuck()
+        """The jobs that cannot finish: those that are stuck, and any that one holds up."""
+        stuck = self._shared.stuck() | self.threads.held_up
         blocker = self.tasks.blocker() if stuck and self.tasks.is_blocked else None
         return stuck | self.tasks.running() if blocker and blocker.id in stuck else stuck
 
@@ -60,9 +64,9 @@ class Pools:
         return min(self.threads.inbox.waiting_since(), self.tasks.inbox.waiting_since())
 
     def are_well_supplied(self) -> bool:
-        """Whether each slot has its next job waiting, and most of a batch is yet to do."""
+        """Whether each slot has its next job waiting, and half of a batch is yet to do."""
         finished = self._outbox.qsize()
-        return any(len(p.inbox) >= max(p.prefetch.slots, 2 * finished, 1) for p in self._both)
+        return any(len(p.inbox) >= max(p.prefetch.slots, finished, 1) for p in self._both)
 
     def take_back(self, waiting_since: float) -> list[Claim]:
         """Empty the inboxes in which a claim has waited since then."""

@@ -28,7 +28,7 @@ from django_jobgroups.worker.connections import (
     is_connection_error,
     socket_of,
 )
-from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled, driver_options
+from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled
 
 RETRY_CONNECTING_SECONDS = 0.1
 UNACKNOWLEDGED_MILLISECONDS = 15_000
@@ -143,9 +143,7 @@ class PooledConnections(Connections):
                 # The server may come back, or another job may give its connection back.
                 time.sleep(RETRY_CONNECTING_SECONDS)
             else:
-                pooled = Pooled(
-                    connection, key, wrapper.isolation_level, driver_options(connection)
-                )
+                pooled = Pooled.of(connection, key, wrapper.isolation_level)
                 self._pool.reached.add(key)
                 break
         self._refused = None

@@ -31,6 +31,7 @@ class TaskPool:
         self.inbox = Inbox()
         self.prefetch = Prefetch(len(slots))
         self.is_tainted = False
+        self.stuck = 0
         self.is_blocked = False
         self.ticks = 0  # Rises while the loop turns.
         self._numbers = slots
@@ -60,10 +61,12 @@ class TaskPool:
 
     def watch(self, database_is_in_doubt: bool) -> None:
         """Called from the watchdog's thread, like the next two."""
-        for slot in self._slots if len(self._free) < len(self._slots) else ():
+        slots = self._slots if len(self._free) < len(self._slots) else []
+        for slot in slots:
             slot.watch(database_is_in_doubt)
-            if slot.timer.is_stuck():
-                self.is_tainted = True
+        self.stuck = sum(slot.timer.is_stuck() for slot in slots)
+        if self.stuck:
+            self.is_tainted = True
 
     def blocker(self) -> Claim | None:
         """The job whose code the loop is running just now."""

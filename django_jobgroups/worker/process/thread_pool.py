@@ -18,6 +18,8 @@ class ThreadPool:
         self.prefetch = Prefetch(size)
         # Whether a timeout has left the process in a state that cannot be trusted.
         self.is_tainted = False
+        self.stuck = 0
+        self.held_up: set[int] = set()  # Jobs that wait for a lock which a stuck one may have.
         self._size = size
         self._report = report
         self._slots: list[ThreadSlot] = []
@@ -37,8 +39,11 @@ class ThreadPool:
         """Called from the watchdog's thread."""
         for slot in self._slots:
             slot.watch(database_is_in_doubt)
-            if slot.timer.is_stuck():
-                self.is_tainted = True
+        self.stuck = sum(slot.timer.is_stuck() for slot in self._slots)
+        if self.stuck:
+            self.is_tainted = True
+        suspects = [slot for slot in self._slots if self.stuck and slot.lock_wait.is_long()]
+        self.held_up = {slot.timer.job_id for slot in suspects}
 
     def _work(self, number: int, services: Services) -> None:
         slot = ThreadSlot(number, services)

@@ -6,6 +6,7 @@ from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
+from django_jobgroups.worker.process.lock_wait import LockWait
 from django_jobgroups.worker.process.sessions import PooledConnections
 from django_jobgroups.worker.process.slot import Services, Slot
 from django_jobgroups.worker.process.timer import ThreadTimer
@@ -21,6 +22,7 @@ class ThreadSlot(Slot):
         super().__init__(services)
         self.connections = PooledConnections(services.connections)
         self.timer = ThreadTimer(services.shared, number)
+        self.lock_wait = LockWait()
         self.was_refused_a_connection = False
         self._runner = ThreadRunner(self)
 

@@ -18,6 +18,10 @@ class SlotTimer(Timer):
         self._job_ids, self._deadlines, self._slot = shared.job_ids, shared.deadlines, slot
         self._is_armed = False
 
+    @property
+    def job_id(self) -> int:
+        return int(self._job_ids[self._slot])
+
     def occupy(self, job_id: int, now: float) -> None:
         self._deadlines[self._slot] = now + AFTERMATH_SECONDS
         self._job_ids[self._slot] = job_id

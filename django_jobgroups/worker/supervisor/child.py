@@ -41,6 +41,7 @@ class Child:
         self.may_miss_jobs = False
         self._quit_at = self._frozen_since = NEVER
         self._was_killed = False
+        self._reported: set[int] = set()
         self._patience = conf().worker_timeout.total_seconds()
         self._started_at = time.monotonic()
         with tempfile.NamedTemporaryFile(
@@ -110,6 +111,17 @@ class Child:
             shared.give(Command.QUIT)
         if now >= self._quit_at + QUIT_SECONDS:
             self.kill()
+
+    def report_stuck_jobs(self) -> None:
+        """From here, since a stuck job may hold a lock that its process's logging needs."""
+        for job_id in self.shared.stuck() - self._reported:
+            self._reported.add(job_id)
+            logger.error(
+                "Job %d is past its timeout and cannot be interrupted. It ends with process %s, "
+                "once the jobs beside it have finished.",
+                job_id,
+                self.pid,
+            )
 
     def replace_if_stalled(self) -> bool:
         """Only without its dispatcher can a process not even finish the jobs that it has."""

@@ -112,6 +112,7 @@ class Supervisor:
             if child.exit_status is not None:
                 self._see_off(child)
                 continue
+            child.report_stuck_jobs()
             child.enforce_deadlines()
             # In an outage, a process that waits to connect looks stalled.
             if self._heartbeat.may_judge_others() and child.replace_if_stalled():
