@@ -2,8 +2,10 @@
 
 import io
 import logging
+import multiprocessing.pool
 import re
 import threading
+from concurrent.futures import process
 from contextvars import Context
 
 import pytest
@@ -126,3 +128,9 @@ def test_get_or_create_takes_a_groups_options(db):
 def test_the_admin_pages_through_a_list_of_ids(admin_client):
     record = Noop().enqueue()
     assert f"#{record.pk}" in admin_client.get(JOBS).content.decode()
+
+
+def test_a_pools_processes_are_told_from_others():
+    assert compat.serves_a_pool(multiprocessing.Process(target=process._process_worker))
+    assert compat.serves_a_pool(multiprocessing.Process(target=multiprocessing.pool.worker))
+    assert not compat.serves_a_pool(multiprocessing.Process(target=print))

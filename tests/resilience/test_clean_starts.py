@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
@@ -12,14 +13,15 @@ from datetime import timedelta
 import psutil
 import pytest
 from django.core.cache import caches
-from django.db import close_old_connections, connection
+from django.db import close_old_connections, connection, connections
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
+from psycopg.types.string import TextLoader
 
 from django_jobgroups import PermanentError, Snooze, current_job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.resilience.jobs import Wait, Watched
+from tests.resilience.jobs import Wait, Watched, wait_until_none_is_left
 from tests.resilience.marks import mark, marks, path_of, wait_for
 from tests.resilience.servers import query
 from tests.resilience.test_crashes import are_gone
@@ -28,7 +30,8 @@ from tests.support.waiting import eventually
 from tests.testapp.models import note, notes
 
 STATE = """
-    SELECT pg_backend_pid(), nullif(current_setting('app.tenant', true), ''), current_user::text,
+    SELECT 1.5, pg_backend_pid(),
+           nullif(current_setting('app.tenant', true), ''), current_user::text,
            current_setting('search_path'), current_setting('TimeZone'),
            current_setting('application_name'), current_setting('app.region', true),
            to_regclass('scratch'), ARRAY (SELECT pg_listening_channels()),
@@ -53,6 +56,7 @@ class Messy(Watched):
     def perform(self):
         note(f"state {query(STATE)} {getattr(connection, 'schema_name', '')}")
         query(MESS)
+        connection.connection.adapters.register_loader("numeric", TextLoader)
         connection.schema_name = "acme"
 
 
@@ -213,6 +217,72 @@ def test_a_job_forks_as_a_management_command_does(jobworker):
     default_method = multiprocessing.get_all_start_methods()[0]
     assert notes()[:3] == [f"method {default_method}", "pool [1, 2]", "environment False here"]
     assert marks("fork") == marks("next")
+
+
+def backend_pid():
+    return query("SELECT pg_backend_pid()")[0][0]
+
+
+class Connected(Watched):
+    def work(self):
+        note(f"backend {backend_pid()}")
+        mark("connected")
+        wait_for("connected", times=2)
+
+
+class QueryInChild(Watched):
+    def work(self):
+        connections.close_all()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            note(f"backend {pool.submit(backend_pid).result()}")
+
+
+def test_a_forked_child_gets_none_of_the_workers_connections(jobworker):
+    enqueue_many([Connected(label="warm")] * 2)
+    jobworker()
+    wait_until_none_is_left()
+    QueryInChild(label="child").enqueue()
+    wait_until_none_is_left()
+    assert len(set(notes("backend"))) == 3
+
+
+shared_pools = []
+
+
+class UseSharedPool(Watched):
+    class Meta:
+        timeout = timedelta(seconds=2)
+
+    async def perform(self):
+        if not shared_pools:
+            shared_pools.append(ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+        mark(f"pool {await asyncio.wrap_future(shared_pools[0].submit(os.getpid))}")
+        if self.label == "overruns":
+            await asyncio.Event().wait()
+
+
+def test_a_timeout_spares_a_pool_that_other_jobs_use(jobworker):
+    UseSharedPool(label="overruns").enqueue()
+    jobworker()
+    wait_until_none_is_left()
+    UseSharedPool(label="next").enqueue()
+    wait_until_none_is_left()
+    assert notes() == ["failed overruns: JobTimeout"]
+
+
+class LeaveThread(Watched):
+    def work(self):
+        def outlast_the_worker():
+            threading.main_thread().join()
+            mark("thread")
+
+        threading.Thread(target=outlast_the_worker).start()
+
+
+def test_a_process_waits_for_a_thread_that_a_job_has_started(jobworker):
+    LeaveThread(label="leave").enqueue()
+    assert jobworker("--burst").wait() == 0
+    assert marks("thread") == marks("leave")
 
 
 class Together(Watched):

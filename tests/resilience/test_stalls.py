@@ -12,7 +12,7 @@ from django.dispatch import receiver
 
 from django_jobgroups import enqueue_many, signals
 from django_jobgroups.models import JobGroup, JobRecord, Worker
-from tests.resilience.jobs import Payment, Wait, Watched, wait_until_none_is_left
+from tests.resilience.jobs import AtomicWait, Payment, Wait, Watched, wait_until_none_is_left
 from tests.resilience.marks import mark, marks, wait_for
 from tests.resilience.servers import TIMEOUT, free_port, health, query
 from tests.support.transactions import Session
@@ -174,3 +174,17 @@ def test_long_jobs_keep_no_process_from_being_replaced(jobworker):
     wait_until_none_is_left()
     assert len(marks("long")) == 6
     eventually(lambda: Worker.objects.count() == 1)
+
+
+def test_an_atomic_job_whose_row_is_locked_gives_up_its_thread(jobworker):
+    record = AtomicWait(label="locked").enqueue()
+    worker = jobworker("--threads", 1, WORKER_TIMEOUT=TIMEOUT)
+    wait_for("locked")
+    with Session() as application, application.transaction():
+        application.run(lambda: JobRecord.objects.filter(pk=record.pk).update(priority=1))
+        mark("go")
+        Note(label="next").enqueue()
+        assert eventually(notes) == ["next"]
+    wait_until_none_is_left()
+    assert notes() == ["next", "wrote locked", "done locked"]
+    assert "lost out to another transaction" in worker.output

@@ -1,10 +1,12 @@
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
 
 from django_jobgroups import current_job
 from django_jobgroups.models import JobRecord
+from django_jobgroups.worker.supervisor.main import MAX_RETIRING
 from tests.resilience.jobs import CCall, Meet, Wait, Watched, wait_until_none_is_left
 from tests.resilience.marks import locked, mark, marks, wait_for
 from tests.resilience.servers import TIMEOUT, query, wait_for_heartbeats
@@ -186,3 +188,40 @@ def test_a_job_that_comes_loose_or_has_slow_hooks_cuts_no_other_short(jobworker)
     wait_until_none_is_left()
     assert sorted(notes()) == ["done beside", "done slow", *timed_out("c")]
     assert len(marks("beside")) == len(marks("hook")) == 1
+
+
+python_lock = threading.Lock()
+
+
+class UsePythonLock(Watched):
+    def work(self):
+        wait_for("locked")
+        with python_lock:
+            pass
+
+
+class KeepPythonLock(Hasty):
+    def work(self):
+        with python_lock:
+            mark("locked")
+            time.sleep(3600)
+
+
+def test_a_job_that_waits_for_a_stuck_ones_python_lock_is_handed_back(jobworker):
+    stuck = KeepPythonLock(label="stuck").enqueue()
+    UsePythonLock(label="beside").enqueue()
+    worker = jobworker(WORKER_TIMEOUT=TIMEOUT)
+    wait_until_none_is_left()
+    assert sorted(notes()) == ["done beside", *timed_out("stuck")]
+    assert f"Job {stuck.pk} is past its timeout and cannot be interrupted" in worker.output
+
+
+def test_stuck_threads_retire_a_process_however_many_others_are_retiring(jobworker):
+    worker = jobworker("--threads", 2, "--grace", 0)
+    for count in range(1, MAX_RETIRING + 2):
+        Wait(label="long").enqueue()
+        wait_for("long", times=count)
+        Sleep(label="sleep").enqueue()
+        eventually(lambda count=count: len(worker.children()) == count + 1)
+    Watched(label="next").enqueue()
+    assert eventually(notes) == ["done next"]

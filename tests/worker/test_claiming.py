@@ -120,6 +120,23 @@ class TestClaimer:
         claimer.look_again()
         assert len(claimer.claim(10)) == 1
 
+    def test_a_distant_worker_allows_for_the_claims_way_back(self, claimer, prefetch, clock):
+        Noop().enqueue()
+        prefetch.latency = 0.3
+        assert claimer.claim(1)[0].start_by == pytest.approx(clock.now + 0.3 + START_WITHIN_SECONDS)
+
+    def test_many_groups_get_one_turn_a_lap_a_page_at_a_time(self, claimer, clock):
+        claimer._fairness.page_size = 3
+        groups = [JobGroup.objects.create() for _ in range(8)]
+        for group in groups:
+            group.enqueue_many([Noop()] * 2)
+        served = []
+        for _ in range(40):
+            clock.now += 1
+            served += [claim.group_id for claim in claimer.claim(1)]
+            assert len(list(claimer._fairness.upcoming())) <= 3
+        assert served == [group.pk for group in groups] * 2
+
     def test_a_claim_says_by_when_it_must_start(self, claimer, clock):
         Noop().enqueue()
         assert claimer.claim(1)[0].start_by == clock.now + START_WITHIN_SECONDS
