@@ -1,5 +1,6 @@
 """Running jobs in a test, with real hooks and real serialisation, and no worker."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -44,7 +45,7 @@ def drain(raise_errors: bool = True, include_scheduled: bool = False) -> int:
     With ``raise_errors``, a job's error is recorded and then raised here. With
     ``include_scheduled``, later jobs and retries run too, in order of time and without waiting.
     """
-    fairness, count = Fairness(), 0
+    fairness, count = Fairness(page_size=sys.maxsize), 0
     generation = newest_id = 0
     while claim := _next_claim(fairness, include_scheduled):
         if include_scheduled and claim.id > newest_id:
