@@ -62,6 +62,11 @@ def restore_adapters(connection: psycopg.Connection, original: AdaptersMap) -> N
     connection._adapters = AdaptersMap(original)
 
 
+def sets_autocommit(steps: object) -> bool:
+    """Whether that is all which this generator of the driver's does. It sends nothing."""
+    return getattr(steps, "__name__", "") == "_set_autocommit_gen"
+
+
 def serves_a_pool(process: BaseProcess) -> bool:
     module = getattr(vars(process).get("_target"), "__module__", None)
     return module in ("concurrent.futures.process", "multiprocessing.pool")

@@ -34,6 +34,9 @@ class Prefetch:
     def room(self) -> float:
         return self.slots - sum(n * self.weight(name) for name, n in self._claimed.items())
 
+    def claimed(self) -> int:
+        return self._claimed.total()
+
     def add(self, claims: Iterable[Claim]) -> None:
         self._claimed.update([claim.name for claim in claims])
 

@@ -1,4 +1,4 @@
-"""The connections that a process's jobs share, each reset after every attempt.
+"""The connections that a process's jobs share, each reset after an attempt that did more than read.
 
 A reset is sent as a connection comes back, and its answer is read as the connection goes out again.
 So no job waits for it twice, and it doubles as the check that the server is still there.
@@ -22,6 +22,7 @@ from django_jobgroups import compat
 from django_jobgroups.store import sessions
 from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_seconds
 from django_jobgroups.worker.process.ownership import Ownership
+from django_jobgroups.worker.process.session_use import SessionUse
 
 PING_AFTER_IDLE_SECONDS = 1.0
 CLOSE_AFTER_IDLE_SECONDS = 60.0
@@ -37,19 +38,21 @@ class Pooled:
     isolation_level: Any  # As Django's wrapper notes it.
     driver_options: tuple[Any, ...]
     adapters: AdaptersMap
+    use: SessionUse
     reset: bytes = b""
     idle_since: float = 0
     is_reusable: bool = True
 
     @classmethod
     def of(cls, connection: psycopg.Connection, key: Hashable, isolation_level: Any) -> Self:
-        adapters = AdaptersMap(connection.adapters)
-        return cls(connection, key, isolation_level, driver_options(connection), adapters)
+        adapters, use = AdaptersMap(connection.adapters), SessionUse(connection)
+        return cls(connection, key, isolation_level, driver_options(connection), adapters, use)
 
 
 def driver_options(connection: psycopg.Connection) -> tuple[Any, ...]:
     """What a job may have set on the client's side, where no reset reaches."""
-    return connection.isolation_level, connection.read_only, connection.row_factory
+    factories = connection.row_factory, connection.cursor_factory
+    return connection.isolation_level, connection.read_only, *factories
 
 
 class ConnectionPool:
@@ -92,7 +95,8 @@ class ConnectionPool:
             name = self._ownership.name if self._ownership.is_direct(connection) else None
             pooled.reset = sessions.reset_statement(connection, name, time_zone, role)
         try:
-            connection.pgconn.send_query(pooled.reset)
+            if pooled.use.may_have_changed:
+                connection.pgconn.send_query(pooled.reset)
         except psycopg.Error:
             connection.close()
         else:
@@ -110,8 +114,9 @@ class ConnectionPool:
 def _is_ready(pooled: Pooled) -> bool:
     pgconn = pooled.connection.pgconn
     try:
-        if not _succeeds(pooled.connection):
+        if pooled.use.may_have_changed and not _succeeds(pooled.connection):
             return False
+        pooled.use.may_have_changed = False
         if time.monotonic() > pooled.idle_since + PING_AFTER_IDLE_SECONDS:
             pgconn.send_query(b"")
             return _succeeds(pooled.connection)

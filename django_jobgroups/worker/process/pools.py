@@ -16,6 +16,8 @@ from django_jobgroups.worker.process.task_pool import TaskPool
 from django_jobgroups.worker.process.thread_pool import ThreadPool
 from django_jobgroups.worker.shared_state import SharedState
 
+SLOTS_FOR_ONE_IDLE = 32
+
 
 class Pools:
     def __init__(self, config: WorkerConfig, shared: SharedState, pool: ConnectionPool) -> None:
@@ -64,9 +66,14 @@ class Pools:
         return min(self.threads.inbox.waiting_since(), self.tasks.inbox.waiting_since())
 
     def are_well_supplied(self) -> bool:
-        """Whether each slot has its next job waiting, and half of a batch is yet to do."""
+        """Whether half of a batch is yet to start, or nearly all of very many slots are busy."""
         finished = self._outbox.qsize()
-        return any(len(p.inbox) >= max(p.prefetch.slots, finished, 1) for p in self._both)
+        return any(
+            len(pool.inbox) >= max(pool.prefetch.slots, finished, 1)
+            or min(pool.prefetch.claimed(), pool.prefetch.slots)
+            > SLOTS_FOR_ONE_IDLE * max(finished, 4)
+            for pool in self._both
+        )
 
     def take_back(self, waiting_since: float) -> list[Claim]:
         """Empty the inboxes in which a claim has waited since then."""

@@ -24,7 +24,8 @@ from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.sessions import PooledConnections
 
 STATELESS = re.compile(r"[\s(]*(SELECT|INSERT|UPDATE|DELETE|WITH|SAVEPOINT|RELEASE|ROLLBACK)", re.I)
-STATEFUL_FUNCTIONS = ("set_config", "advisory_lock")
+# Django writes its own functions in capitals. Any other might set something.
+MAY_SET_STATE = re.compile(r"\b[a-z]\w*\(|(?i:set_config|advisory_lock)")
 
 
 class SyncThreads:
@@ -65,7 +66,7 @@ class _WatchedConnections(PooledConnections):
         self._statements += 1
         self._has_set_state |= (
             not (isinstance(sql, str) and STATELESS.match(sql))
-            or any(function in sql for function in STATEFUL_FUNCTIONS)
+            or bool(MAY_SET_STATE.search(sql))
             or bool(getattr(rest[-1]["cursor"].cursor, "name", ""))  # A server-side cursor.
         )
         return execute(sql, *rest)
