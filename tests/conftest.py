@@ -45,11 +45,12 @@ def manage(transactional_db, tmp_path):
 
 
 @pytest.fixture
-def jobworker(manage, request):
+def jobworker(manage, request, tmp_path, monkeypatch):
     """Start a real worker: `jobworker("--threads", "2", POLL_INTERVAL=timedelta(hours=1))`.
 
     It knows the jobs of tests.testapp and those of the test's own module.
     """
+    monkeypatch.setenv("TEST_MARKS", str(tmp_path))
 
     def start(*args, settings=None, env=None, program=None, **jobgroups):
         settings = {"JOBGROUPS": jobgroups, **(settings or {})}

@@ -30,7 +30,7 @@ def event_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if not (loop := _loops.get(os.getpid())):
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            loop.set_default_executor(_BlockingThreads(MAX_BLOCKING_THREADS, "blocking"))
+            loop.set_default_executor(_BlockingThreads())
             threading.Thread(target=_run, args=[loop], name=THREAD_NAME, daemon=True).start()
         return loop
 
@@ -39,6 +39,10 @@ def send_sync_calls_to(destination: Callable[[Call], None]) -> None:
     """In this context, hand each thread-sensitive ``sync_to_async`` call to the function."""
     _destination.set(destination)
     _use_router()
+
+
+def limit_blocking_connections(count: int) -> None:
+    _BlockingThreads.permits = threading.Semaphore(count)
 
 
 def run_elsewhere(call: Call) -> None:
@@ -55,14 +59,33 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
 
 
 class _BlockingThreads(ThreadPoolExecutor):
+    """A call that queries waits for one of a few permits, and keeps it until it returns."""
+
+    permits = threading.Semaphore(MAX_BLOCKING_THREADS)
+
+    def __init__(self) -> None:
+        super().__init__(MAX_BLOCKING_THREADS, "blocking", self._prepare_thread)
+        self._local = threading.local()
+
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def call_and_disconnect() -> Any:
+            self._local.has_permit = False
             try:
                 return function(*args, **kwargs)
             finally:
-                db.connections.close_all()  # Or its session would be the next job's.
+                if self._local.has_permit:
+                    db.connections.close_all()  # Or its session would be the next job's.
+                    self.permits.release()
 
         return super().submit(call_and_disconnect)
+
+    def _prepare_thread(self) -> None:
+        for wrapper in db.connections.all():
+            vars(wrapper)["connect"] = partial(self._connect, wrapper.connect)
+
+    def _connect(self, connect: Callable[[], None]) -> None:
+        self._local.has_permit = self._local.has_permit or self.permits.acquire()
+        connect()
 
 
 class _Router(Executor):

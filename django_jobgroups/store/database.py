@@ -151,10 +151,16 @@ def cursor() -> Iterator[CursorWrapper]:
             if not isinstance(djangos.cursor, psycopg.ClientCursor):  # server_side_binding is on.
                 djangos.cursor.close()
                 djangos.cursor = psycopg.ClientCursor(wrapper.connection)
+            vars(djangos)["is_jobgroups"] = True
             yield djangos
     except Exception as error:
         _explain(error)
         raise
+
+
+def is_own(djangos: CursorWrapper) -> bool:
+    """Whether it came from ``cursor()``, whose statements leave nothing in a session."""
+    return "is_jobgroups" in vars(djangos)
 
 
 def _explain(error: Exception) -> None:
@@ -239,7 +245,7 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 def is_own_conflict(error: BaseException) -> bool:
     """Whether a statement of the store's lost out to another transaction."""
-    return CONFLICT_NOTE in getattr(error, "__notes__", ())
+    return bool(sqlstate(error)) and CONFLICT_NOTE in getattr(error, "__notes__", ())
 
 
 def is_serializable_conflict(error: BaseException) -> bool:

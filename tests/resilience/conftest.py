@@ -12,9 +12,7 @@ LEAN = {"INSTALLED_APPS": ["django_jobgroups", "tests.testapp"], "ROOT_URLCONF":
 
 
 @pytest.fixture
-def jobworker(jobworker, tmp_path, monkeypatch):
-    monkeypatch.setenv("TEST_MARKS", str(tmp_path))
-
+def jobworker(jobworker):
     def start(*args, database=None, settings=None, **options):
         databases = {"DATABASES": {"default": database}} if database else {}
         return jobworker(*args, settings={**LEAN, **databases, **(settings or {})}, **options)

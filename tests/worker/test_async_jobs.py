@@ -10,7 +10,9 @@ from datetime import timedelta
 import pytest
 from asgiref.sync import sync_to_async
 from django.db import connection
+from django.db.backends.signals import connection_created
 from django.db.models import F
+from django.dispatch import receiver
 
 from django_jobgroups import Job, current_job, enqueue_many, hooks
 from django_jobgroups.execution.placement import runs_on_the_loop
@@ -20,12 +22,20 @@ from tests.resilience.marks import mark, marks, wait_for
 from tests.resilience.servers import query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
-from tests.testapp.jobs import Note
+from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import Account, Event, note, notes
+
+IS_THIS_PROCESS = "application_name = current_setting('application_name')"
 
 anote, aquery = sync_to_async(note), sync_to_async(query)
 tenant = ContextVar("tenant", default=None)
 everybody_is_here = asyncio.Event()  # It binds itself to the first loop that waits for it.
+
+
+@receiver(connection_created)
+def set_region(connection, **kwargs):
+    if "TEST_REGION" in os.environ:
+        connection.cursor().execute("SET app.region = 'earth'")
 
 
 class Async(Job):
@@ -62,11 +72,13 @@ class Gather(Async):
         tenant.set(current_job().id)
 
     async def work(self):
-        assert await Account.objects.acount() == 1
-        if len(marks(self.label)) == self.count and not everybody_is_here.is_set():
+        assert len([account async for account in Account.objects.aiterator()]) == 1
+        await Noop().aenqueue()
+        mark("queried")
+        if len(marks("queried")) == self.count and not everybody_is_here.is_set():
             everybody_is_here.set()
-            others = "SELECT FROM pg_stat_activity WHERE datname = current_database()"
-            connections = len(await aquery(f"{others} AND application_name ~ 'jobworker'"))
+            others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+            connections = len(await aquery(f"{others} AND {IS_THIS_PROCESS}"))
             await anote(f"used {threading.active_count()} {connections}")
         await everybody_is_here.wait()
         assert (tenant.get(), current_job().group.name) == (current_job().id, "all")
@@ -77,12 +89,13 @@ def test_hundreds_wait_on_one_loop_with_few_threads_and_connections(jobworker):
     with JobGroup.objects.open(name="all", on_completion_job=Note(label="completed")) as group:
         group.enqueue_many([Gather(label="gather", account=account, count=300)] * 300)
 
-    assert jobworker("--burst", "--threads", 2, "--async-jobs", 300).wait() == 0
+    flags = "--burst", "--threads", 2, "--async-jobs", 300
+    assert jobworker(*flags, env={"TEST_REGION": "1"}).wait() == 0
 
     assert (len(notes("done")), notes()[-1]) == (300, "completed")
     _, threads, connections = notes("used")[0].split()
     assert int(threads) < 15
-    assert int(connections) <= 1 + 3 + 2
+    assert int(connections) <= 3 + 2
 
 
 @pytest.mark.parametrize(("full", "other"), [(Wait, Async), (AsyncWait, Note)])
@@ -107,7 +120,7 @@ def test_a_slow_query_stops_no_other_job(jobworker):
         application.run(lambda: list(Account.objects.select_for_update()))
         Locked(label="slow").enqueue()
         jobworker("--threads", 2)
-        eventually(lambda: query("SELECT FROM pg_locks WHERE NOT granted"))
+        eventually(lambda: query("SELECT pid FROM pg_locks WHERE NOT granted"))
         enqueue_many([Async(label="quick")] * 5)
         eventually(lambda: notes() == ["done quick"] * 5)
     wait_until_none_is_left()
@@ -125,6 +138,34 @@ class Stateful(Async):
 def test_a_job_keeps_a_session_that_it_has_changed_and_passes_it_to_nobody(jobworker):
     Event.objects.bulk_create(Event(label="row") for _ in range(3))
     enqueue_many(Stateful(label=f"tenant{number}") for number in range(20))
+    assert jobworker("--burst", "--threads", 2, "--async-jobs", 20).wait() == 0
+    assert (len(notes("done")), notes("failed")) == (20, [])
+
+
+class Keep(AsyncWait):
+    async def work(self):
+        await aquery("SET app.tenant = 'acme'")
+        await super().work()
+
+
+def test_the_log_says_when_such_jobs_keep_all_threads(jobworker):
+    enqueue_many([Keep(label="keep")] * 2)
+    worker = jobworker("--threads", 1, "--async-jobs", 2)
+    eventually(lambda: "others keep all threads" in worker.output)
+    mark("go")
+    wait_until_none_is_left()
+
+
+class InThread(Async):
+    async def work(self):
+        sleepers = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        sql = f"SELECT ({sleepers} AND query ~ 'pg_sleep' AND state = 'active'), pg_sleep(0.02)"
+        [(count, _)] = await asyncio.to_thread(query, sql)
+        assert count <= 2
+
+
+def test_calls_in_other_threads_query_a_few_at_a_time(jobworker):
+    enqueue_many([InThread(label="thread")] * 20)
     assert jobworker("--burst", "--threads", 2, "--async-jobs", 20).wait() == 0
     assert (len(notes("done")), notes("failed")) == (20, [])
 

@@ -26,7 +26,7 @@ def test_the_orms_reads_leave_it_as_it_was(use):
 
 
 def prepend(execute, sql, *rest):
-    return execute(f"SET app.user = 'x'; {sql}", *rest)
+    return execute(f"SET app.actor = 'x'; {sql}", *rest)
 
 
 def read_through_a_wrapper():

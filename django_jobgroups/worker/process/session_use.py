@@ -32,7 +32,8 @@ class SessionUse:
         self.is_reading = False
         self._wait = connection.wait
         vars(connection).update(wait=self._note_exchange, jobgroups_use=self)
-        connection.cursor_factory = _judging(connection.cursor_factory)
+        cursor_class: Any = connection.cursor_factory
+        connection.cursor_factory = _judging(cursor_class)
 
     def _note_exchange(self, steps: Any, *args: Any, **kwargs: Any) -> Any:
         self.may_have_changed |= not (self.is_reading or compat.sets_autocommit(steps))

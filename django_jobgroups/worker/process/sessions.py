@@ -62,12 +62,8 @@ class PooledConnections(Connections):
         is_broken = any(pooled.connection.broken for pooled in self._taken)
         return self._refused or (Loss.BROKEN if is_broken else None)
 
-    def have_changed_additions(self) -> bool:
-        return any(
-            vars(wrapper).get(name) is not value
-            for wrapper, added in self._additions
-            for name, value in added.items()
-        )
+    def added_values(self) -> list[object]:
+        return [vars(wrapper).get(name) for wrapper, added in self._additions for name in added]
 
     def were_refused(self) -> bool:
         return self._refused is Loss.REFUSED

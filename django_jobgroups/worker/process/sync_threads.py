@@ -5,71 +5,37 @@ connection that the next may rely on, the job keeps both until its attempt ends.
 """
 
 import asyncio
-import re
 import threading
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
-
-from django import db
 
 from django_jobgroups.execution.connections import Connections, Depths, Loss
 from django_jobgroups.execution.event_loop import Call
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import is_connection_error
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
+from django_jobgroups.worker.process.kept_sessions import WatchedConnections
 from django_jobgroups.worker.process.sessions import PooledConnections
-
-STATELESS = re.compile(r"[\s(]*(SELECT|INSERT|UPDATE|DELETE|WITH|SAVEPOINT|RELEASE|ROLLBACK)", re.I)
-# Django writes its own functions in capitals. Any other might set something.
-MAY_SET_STATE = re.compile(r"\b[a-z]\w*\(|(?i:set_config|advisory_lock)")
 
 
 class SyncThreads:
     def __init__(self, count: int, pool: ConnectionPool) -> None:
         self.waiting: SimpleQueue[SyncCalls] = SimpleQueue()
+        self.kept: set[SyncCalls] = set()  # By jobs that are awaiting something else.
+        self._count = count
         for number in range(count):
             start_essential_thread(f"sync-{number + 1}", partial(self._work, pool))
 
+    def are_all_kept(self) -> bool:
+        """Whether a call waits although no thread is running one."""
+        return len(self.kept) >= self._count and not self.waiting.empty()
+
     def _work(self, pool: ConnectionPool) -> None:
-        connections = _WatchedConnections(pool)
+        connections = WatchedConnections(pool)
         while True:
             self.waiting.get().serve(connections)
-
-
-class _WatchedConnections(PooledConnections):
-    def __init__(self, pool: ConnectionPool) -> None:
-        self._statements = 0
-        self._has_set_state = False
-        super().__init__(pool)
-        for wrapper in db.connections.all():
-            wrapper.execute_wrappers.append(self._watch)
-
-    def keep_state(self) -> bool:
-        """Whether a later call could tell these connections from new ones."""
-        is_open = [wrapper for wrapper in self._wrappers if wrapper.connection is not None]
-        return (
-            self._has_set_state
-            or (bool(is_open) and not self._statements)  # Someone holds a cursor.
-            or any(w.vendor != "postgresql" or not w.autocommit for w in is_open)
-            or self.have_changed_additions()
-        )
-
-    def release(self) -> None:
-        super().release()
-        self._statements, self._has_set_state = 0, False
-
-    def _watch(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
-        self._statements += 1
-        self._has_set_state |= (
-            not (isinstance(sql, str) and STATELESS.match(sql))
-            or bool(MAY_SET_STATE.search(sql))
-            or bool(getattr(rest[-1]["cursor"].cursor, "name", ""))  # A server-side cursor.
-        )
-        return execute(sql, *rest)
 
 
 class SyncCalls(Connections):
@@ -108,17 +74,19 @@ class SyncCalls(Connections):
         self.may_be_in_use = self._is_closing = False
         self._loss = None
 
-    def serve(self, connections: _WatchedConnections) -> None:
+    def serve(self, connections: WatchedConnections) -> None:
         self.borrowed = connections
         while call := self._next_call(connections):
             call()
             self._loss = connections.loss() or self._loss
 
-    def _next_call(self, connections: _WatchedConnections) -> Call | None:
+    def _next_call(self, connections: WatchedConnections) -> Call | None:
         keeps_state = connections.may_be_in_use and connections.keep_state()
         with self._changed:
             if keeps_state:
+                self._threads.kept.add(self)
                 self._changed.wait_for(lambda: self._calls or self._is_closing)
+                self._threads.kept.discard(self)
             if self._calls:
                 return self._calls.popleft()
         connections.roll_back_to(connections.baseline)

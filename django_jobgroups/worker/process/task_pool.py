@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from django_jobgroups.claiming.prefetch import Prefetch
 from django_jobgroups.context import running_job
-from django_jobgroups.execution.event_loop import event_loop
+from django_jobgroups.execution.event_loop import event_loop, limit_blocking_connections
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.process.inbox import Inbox
@@ -38,6 +38,7 @@ class TaskPool:
         self._threads = threads
         self._report = report
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._sync_threads: SyncThreads | None = None
         self._slots: list[TaskSlot] = []
         self._free: list[TaskSlot] = []
         self._group_rows: dict[int, Future[GroupRow]] = {}  # By job id, until the job starts.
@@ -45,6 +46,7 @@ class TaskPool:
 
     def start(self, services: Services) -> None:
         self._services = services
+        limit_blocking_connections(self._threads)
 
     def in_service(self) -> int:
         return 0 if self.is_blocked else len(self._numbers)
@@ -74,11 +76,14 @@ class TaskPool:
         own = (slot.claim for slot in self._slots if slot.claim and slot.timer.task is task)
         return next(own, None) or (self._parents.get(task) if task else None)
 
+    def lacks_threads(self) -> bool:
+        return bool(self._sync_threads and self._sync_threads.are_all_kept())
+
     def running(self) -> set[int]:
         return {claim.id for slot in self._slots if (claim := slot.claim)}
 
     def _open(self) -> asyncio.AbstractEventLoop:
-        threads = SyncThreads(self._threads, self._services.connections)
+        threads = self._sync_threads = SyncThreads(self._threads, self._services.connections)
         self._slots = [TaskSlot(number, self._services, threads) for number in self._numbers]
         self._free = self._slots[::-1]
         loop = self._loop = event_loop()

@@ -18,7 +18,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.execution import event_loop
 from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
+from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, WATCH_EVERY_SECONDS
 from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.programs import kill_descendants
 from django_jobgroups.worker.shared_state import MAX_REPORT_BYTES, Command, Loop, SharedState
@@ -44,7 +44,7 @@ class Watchdog:
         self._ticks_seen = dict.fromkeys(Loop, 0)
         self._still_for = dict.fromkeys(Loop, 0.0)
         self._suspect: Claim | None = None
-        self._suspected_for = 0.0
+        self._suspected_for = self._lacked_threads_for = self._warn_at = 0.0
 
     def start(self) -> None:
         start_essential_thread("watchdog", self._run)
@@ -59,6 +59,7 @@ class Watchdog:
                 self._look_for_stall(loop, connection.ticks)
             self._look_for_stall(Loop.EVENT_LOOP, pools.tasks.ticks)
             self._look_for_blocker()
+            self._look_for_kept_threads()
             pools.watch(database_is_in_doubt=any(status.is_cut_off))
             if status.command != Command.WORK or pools.are_tainted():
                 pools.nudge()
@@ -95,6 +96,16 @@ class Watchdog:
                     f"async jobs, at:\n{_stack_of(event_loop.THREAD_NAME, limit=5)}"
                 )
             pools.nudge()
+
+    def _look_for_kept_threads(self) -> None:
+        is_lacking = self._dispatcher.pools.tasks.lacks_threads()
+        self._lacked_threads_for = (self._lacked_threads_for + WATCH_EVERY_SECONDS) * is_lacking
+        if self._lacked_threads_for > BLOCKED_AFTER_SECONDS and time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + REPEAT_WARNING_SECONDS
+            self._dispatcher.warnings.append(
+                "Async jobs are waiting to query: others keep all threads, having changed their "
+                "sessions. Raise --threads, or lower --async-jobs."
+            )
 
 
 def _stack_of(thread_name: str, limit: int | None = None) -> str:
