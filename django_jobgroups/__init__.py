@@ -1,6 +1,6 @@
 """Background jobs for Django on PostgreSQL, with job groups and lifecycle hooks."""
 
-from django_jobgroups import hooks, signals
+from django_jobgroups import controls, hooks, signals
 from django_jobgroups.context import JobContext, current_job
 from django_jobgroups.enqueueing import aenqueue_many, enqueue_many
 from django_jobgroups.exceptions import (
@@ -15,6 +15,7 @@ from django_jobgroups.exceptions import (
     WorkerCrashed,
 )
 from django_jobgroups.job import Job
+from django_jobgroups.limits import Limit
 from django_jobgroups.monitoring.queues import stats
 
 __all__ = [
@@ -25,11 +26,13 @@ __all__ = [
     "JobContext",
     "JobInterrupted",
     "JobTimeout",
+    "Limit",
     "PermanentError",
     "Snooze",
     "UnknownJob",
     "WorkerCrashed",
     "aenqueue_many",
+    "controls",
     "current_job",
     "enqueue_many",
     "hooks",

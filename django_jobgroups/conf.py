@@ -1,6 +1,5 @@
 """The ``JOBGROUPS`` setting, parsed once."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
+from django_jobgroups.limits import RateLimit
 from django_jobgroups.utils.validation import check_delay, check_period, check_queue
 
 DEFAULTS: dict[str, Any] = {
@@ -23,29 +23,6 @@ DEFAULTS: dict[str, Any] = {
     "RATE_LIMITS": {},
     "SCHEDULE": {},
 }
-SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600}
-
-
-@dataclass(frozen=True)
-class RateLimit:
-    """A token bucket that stays under ``count`` starts, plus 10%, in any window of ``seconds``."""
-
-    count: int
-    seconds: int
-
-    @property
-    def tokens_per_second(self) -> float:
-        # The 3% leave room for the varying time between a claim and its start.
-        return 0.97 * self.count / self.seconds
-
-    @property
-    def capacity(self) -> float:
-        return max(1, 0.08 * self.count)
-
-    def pause(self, tokens: float) -> float:
-        """Seconds to wait for a token or, if that is a brief time, for several to claim at once."""
-        several = min(self.capacity / 2, 0.05 * self.tokens_per_second)
-        return (max(1, several) - tokens) / self.tokens_per_second
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,9 +86,4 @@ def _check_alias(what: str, alias: object) -> None:
 
 def _parse_rate(queue: str, rate: object) -> RateLimit:
     check_queue("A queue in RATE_LIMITS", queue)
-    match = re.fullmatch(r"([1-9][0-9]{0,8})/([smh])", str(rate))
-    if not match:
-        raise ValueError(
-            f"RATE_LIMITS[{queue!r}] is {rate!r}; write a rate such as '50/s', '10/m' or '1/h'."
-        )
-    return RateLimit(int(match[1]), SECONDS_BY_UNIT[match[2]])
+    return RateLimit.parse(f"RATE_LIMITS[{queue!r}]", rate)

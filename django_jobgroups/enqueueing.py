@@ -1,7 +1,7 @@
 """From a job object to its row: options, hooks, signals and serialisation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
@@ -13,6 +13,7 @@ from django.utils import timezone
 from django_jobgroups import signals
 from django_jobgroups.definition.codec import MAX_BYTES, METADATA
 from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.limits import Limit
 from django_jobgroups.store import database
 from django_jobgroups.store.jobs import inserting
 from django_jobgroups.store.types import Claim, Draft, Placement
@@ -35,6 +36,7 @@ class EnqueueOptions(TypedDict, total=False):
     queue: str | None
     priority: int | None
     run_after: datetime | timedelta | None
+    limit: Limit | None
 
 
 def enqueue(
@@ -151,9 +153,28 @@ def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
         definition.arguments.dump(job),
         METADATA.dump(metadata) if metadata else "",
     )
+    if limit := placement.limit or (definition.has_limit and _limit_of(job)):
+        draft.limit_key, draft.limit_rate = limit.key, limit.rate
+        draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
     if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
     return draft
+
+
+def _limit_of(job: "Job") -> Limit | None:
+    method = f"{type(job).__name__}.limited_by()"
+    try:
+        return _checked(f"The value of {method}", resolve(job.limited_by()))
+    except Exception as error:
+        with suppress(AttributeError):  # The exception may be frozen.
+            error.add_note(f"This was raised by {method}, so the job was not enqueued.")
+        raise
+
+
+def _checked(what: str, limit: object) -> Limit | None:
+    if limit is None or isinstance(limit, Limit):
+        return limit
+    raise TypeError(f"{what} must be a Limit or None, not {limit!r}.")
 
 
 def place(options: EnqueueOptions) -> Placement:
@@ -162,22 +183,23 @@ def place(options: EnqueueOptions) -> Placement:
         if name == "unique_key":
             raise ValueError("unique_key is refused in bulk and for a group's jobs.")
         if name not in EnqueueOptions.__annotations__:
-            raise TypeError(f"Unknown option {name!r}; use queue, priority or run_after.")
+            raise TypeError(f"Unknown option {name!r}; use queue, priority, run_after or limit.")
     if (queue := options.get("queue")) is not None:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:
         validation.check_priority("priority", priority)
+    placement = Placement(queue, priority, limit=_checked("limit", options.get("limit")))
 
     match options.get("run_after"):
         case None:
-            return Placement(queue, priority)
+            pass
         case timedelta() as delay:
             validation.check_delay("run_after", delay)
-            return Placement(queue, priority, delay=delay.total_seconds())
+            placement.delay = delay.total_seconds()
         case datetime() as moment if timezone.is_aware(moment):
-            return Placement(queue, priority, run_at=moment)
+            placement.run_at = moment
         case datetime() as moment if not settings.USE_TZ:
-            aware = timezone.make_aware(moment, timezone.get_default_timezone())
-            return Placement(queue, priority, run_at=aware)
+            placement.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
+    return placement

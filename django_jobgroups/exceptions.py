@@ -12,12 +12,18 @@ class GroupClosed(Exception):
 
 
 class Snooze(Exception):
-    """Raise in a job to run it again later without using an attempt."""
+    """Raise in a job to run it again later without using an attempt.
 
-    def __init__(self, delay: timedelta) -> None:
+    With ``whole_key``, no other job of its limit's key starts for that long either.
+    """
+
+    whole_key = False
+
+    def __init__(self, delay: timedelta, *, whole_key: bool = False) -> None:
         check_delay("A snooze", delay)
         super().__init__(delay)
         self.delay = delay
+        self.whole_key = whole_key
 
 
 class PermanentError(Exception):

@@ -3,19 +3,24 @@
 import inspect
 import random
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
 
 from asgiref.sync import sync_to_async
 
 from django_jobgroups import enqueueing
 from django_jobgroups.definition import registry
+from django_jobgroups.limits import Limit
 from django_jobgroups.masking.reprs import is_generated, job_repr
 
 if TYPE_CHECKING:
     from django_jobgroups.models import JobRecord
 
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 DAY = 24 * 3600
 
@@ -23,6 +28,18 @@ DAY = 24 * 3600
 def default_retry_delay(attempt: int) -> timedelta:
     # The jitter spreads out jobs that failed together.
     return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
+
+
+def _unreserved(method: F) -> F:
+    """Let a field take the method's name. A dataclass would make a plain method its default."""
+
+    class OnlyOnInstances:
+        def __get__(self, job: object, owner: type) -> Any:
+            if job is None:
+                raise AttributeError(method.__name__)
+            return partial(method, job)
+
+    return cast(F, OnlyOnInstances())
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field, Field))
@@ -53,6 +70,11 @@ class Job:
         """How long to wait after the given attempt, counted from 1, has raised."""
         return default_retry_delay(attempt)
 
+    @_unreserved
+    def limited_by(self) -> Limit | None:
+        """The job's limit, unless it is enqueued with one. Called after the enqueue hooks."""
+        return None
+
     def enqueue(
         self,
         *,
@@ -60,12 +82,18 @@ class Job:
         priority: int | None = None,
         run_after: datetime | timedelta | None = None,
         unique_key: str | None = None,
+        limit: Limit | None = None,
     ) -> "JobRecord":
         """Store the job, as part of the caller's transaction."""
         from django_jobgroups.models import JobRecord  # This module loads before the apps do.
 
         row = enqueueing.enqueue(
-            self, queue=queue, priority=priority, run_after=run_after, unique_key=unique_key
+            self,
+            queue=queue,
+            priority=priority,
+            run_after=run_after,
+            unique_key=unique_key,
+            limit=limit,
         )
         return JobRecord.from_row(row)
 
@@ -76,9 +104,10 @@ class Job:
         priority: int | None = None,
         run_after: datetime | timedelta | None = None,
         unique_key: str | None = None,
+        limit: Limit | None = None,
     ) -> "JobRecord":
         return await sync_to_async(self.enqueue)(
-            queue=queue, priority=priority, run_after=run_after, unique_key=unique_key
+            queue=queue, priority=priority, run_after=run_after, unique_key=unique_key, limit=limit
         )
 
     def on_enqueue(self) -> Any:
@@ -100,7 +129,10 @@ class Job:
         """Called when the job has failed for good."""
 
 
-RESERVED_NAMES = {"Meta", "_definition", *(name for name in vars(Job) if not name.startswith("_"))}
+RESERVED_NAMES = {
+    *("Meta", "_definition"),
+    *(name for name, value in vars(Job).items() if callable(value) and not name.startswith("_")),
+}
 
 
 def _keep_masked_repr(job_class: type[Job]) -> None:

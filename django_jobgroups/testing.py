@@ -20,10 +20,10 @@ from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.job import Job
 from django_jobgroups.models import JobRecord, Result
 from django_jobgroups.models.settling import settle_fully
-from django_jobgroups.store import sessions
+from django_jobgroups.store import controls, sessions
 from django_jobgroups.store.groups import ledger
 from django_jobgroups.store.jobs import claiming, lanes, promoting
-from django_jobgroups.store.types import UNGROUPED, WAITING_STATES, Claim, Lane
+from django_jobgroups.store.types import WAITING_STATES, Claim
 from django_jobgroups.utils.validation import MAX_DELAY
 
 if TYPE_CHECKING:
@@ -89,10 +89,10 @@ def run(job: Job) -> Any:
     Return the result of a ``keep_result`` job. The job does not stay in the queue.
     """
     record = job.enqueue()
-    lane = Lane(record.queue, record.priority, UNGROUPED, record.pk, record.name)
-    [claim] = claiming.claim([(lane, 1)], None, quarantined=False)
-    outcome, error = _run_claim(claim)
+    outcome, error = _run_claim(claiming.claim_regardless(record.pk))
     record.delete()
+    if isinstance(outcome, Snoozed) and outcome.whole_key:
+        controls.end_snoozes()
     # Returning from a snooze would pass for a success.
     if error is not None and isinstance(outcome, (*ERRORS, Snoozed)):
         raise error
@@ -108,12 +108,15 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
         for quarantined in (False, True):
             fairness.replace(lanes.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
-                claims = claiming.claim([(lane, 1)], None, quarantined=quarantined)
+                claims = claiming.claim(
+                    [(lane, 1)], None, quarantined=quarantined, heeds_rates=False
+                )
                 fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
         if not (include_scheduled and promoting.promote(ahead=2 * MAX_DELAY, size=1)[0]):
             return None
+        controls.end_snoozes()
 
 
 def _run_claim(claim: Claim) -> Ending:

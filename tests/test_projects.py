@@ -158,7 +158,7 @@ def test_another_kind_of_database_is_named(monkeypatch):
         ({"RATE_LIMITS": ["50/s"]}, "RATE_LIMITS must be a dict"),
         *[
             ({"RATE_LIMITS": {"mail": rate}}, f"RATE_LIMITS['mail'] is {rate!r}")
-            for rate in ("50", "0/s", "5/d", "1.5/s", 50)
+            for rate in ("50", "0/s", "5/w", "1.5/s", 50)
         ],
         ([], "the setting must be a dict"),
     ],

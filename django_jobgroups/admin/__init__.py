@@ -1,14 +1,16 @@
-"""The admin's pages for groups, jobs, and the overview of queues and workers."""
+"""The admin's pages for groups, jobs, pauses and limits, and the overview of queues and workers."""
 
 from django.contrib import admin
 
+from django_jobgroups.admin.controls import ControlsAdmin
 from django_jobgroups.admin.groups import JobGroupAdmin
 from django_jobgroups.admin.jobs import JobRecordAdmin
 from django_jobgroups.admin.overview import OverviewAdmin
-from django_jobgroups.models import JobGroup, JobRecord, Worker
+from django_jobgroups.models import JobGroup, JobRecord, Pause, Worker
 
-__all__ = ["JobGroupAdmin", "JobRecordAdmin", "OverviewAdmin"]
+__all__ = ["ControlsAdmin", "JobGroupAdmin", "JobRecordAdmin", "OverviewAdmin"]
 
 admin.site.register(JobGroup, JobGroupAdmin)
 admin.site.register(JobRecord, JobRecordAdmin)
 admin.site.register(Worker, OverviewAdmin)
+admin.site.register(Pause, ControlsAdmin)

@@ -13,11 +13,12 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import reverse
+from django.urls import URLPattern, reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
+from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.utils.validation import storable
 
@@ -62,6 +63,46 @@ class ReadOnlyAdmin(ModelAdmin):
             **context,
         }
         return TemplateResponse(request, f"admin/django_jobgroups/{template}", context)
+
+    def write_history(
+        self, request: HttpRequest, entries: Iterable[tuple[object, object, str]], flag: int
+    ) -> None:
+        """Add an entry for each id, label and message."""
+        content_type = get_content_type_for_model(self.model)
+        LogEntry.objects.bulk_create(
+            LogEntry(
+                user_id=request.user.pk,
+                content_type_id=content_type.pk,
+                object_id=None if pk is None else str(pk),
+                object_repr=str(label)[:200],
+                action_flag=flag,
+                change_message=message,
+            )
+            for pk, label, message in entries
+        )
+
+
+class PageAdmin(ReadOnlyAdmin):
+    """One page, in the place of its model's list."""
+
+    def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
+        raise NotImplementedError
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, "view", JobRecord) or self.may(request, "view", JobGroup)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        return [url for url in super().get_urls() if str(url.name).endswith("_changelist")]
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return self.show(request, **(extra_context or {}))
 
 
 class OperatorAdmin(ReadOnlyAdmin):
@@ -148,23 +189,6 @@ class OperatorAdmin(ReadOnlyAdmin):
         object_id = object_id_in(request)
         back = self.url("change", object_id) if object_id else request.get_full_path()
         return self.render(request, "confirm.html", original=context["title"], back=back, **context)
-
-    def write_history(
-        self, request: HttpRequest, entries: Iterable[tuple[object, object, str]], flag: int
-    ) -> None:
-        """Add an entry for each id, label and message."""
-        content_type = get_content_type_for_model(self.model)
-        LogEntry.objects.bulk_create(
-            LogEntry(
-                user_id=request.user.pk,
-                content_type_id=content_type.pk,
-                object_id=None if pk is None else str(pk),
-                object_repr=str(label)[:200],
-                action_flag=flag,
-                change_message=message,
-            )
-            for pk, label, message in entries
-        )
 
     def write_bulk_history(
         self, request: HttpRequest, sample: Sequence[Any], label: str, message: str, flag: int

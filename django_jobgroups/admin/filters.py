@@ -11,6 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.monitoring import limits
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.status import Status, having_failures, having_status
 from django_jobgroups.store.reports import queue_counts
@@ -78,7 +79,13 @@ class StateFilter(ColumnFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
-        return [(value, capfirst(label)) for value, label in JobRecord.State.choices]
+        labels = {**dict(JobRecord.State.choices), JobRecord.State.HELD.value: _("held back")}
+        return [(value, capfirst(label)) for value, label in labels.items()]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if self.value() == JobRecord.State.HELD:
+            return queryset.filter(limits.being_held())
+        return super().queryset(request, queryset)
 
 
 class QueueFilter(ColumnFilter):
@@ -102,6 +109,13 @@ class ErrorFilter(ColumnFilter):
 
     title = _("exception type")
     parameter_name = "error_type"
+
+
+class KeyFilter(ColumnFilter):
+    """Appears when a link from a key has chosen it."""
+
+    title = _("key")
+    parameter_name = "limit_key"
 
 
 class GroupFilter(admin.SimpleListFilter):

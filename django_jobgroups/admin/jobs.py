@@ -20,7 +20,7 @@ from django_jobgroups.admin.base import OperatorAdmin
 from django_jobgroups.admin.display import badge, relative
 from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring import formatting, limits
 from django_jobgroups.monitoring.failures import if_small
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.masking import Masker
@@ -36,6 +36,7 @@ FILTERS = (
     filters.NameFilter,
     filters.GroupFilter,
     filters.ErrorFilter,
+    filters.KeyFilter,
 )
 
 
@@ -142,6 +143,8 @@ class JobRecordAdmin(OperatorAdmin):
         arguments, metadata = masker.fields(obj.arguments), masker.fields(obj.metadata)
         earlier = [e for e in obj.errors or () if e["traceback"] != obj.last_error]
         groups = JobGroup.objects.in_bulk({obj.group_id, obj.ended_group_id} - {None})
+        obstacles = "; ".join(limits.obstacles_of(obj))
+        is_held_back = obstacles and obj.state == JobRecord.State.READY
         buttons = [
             ("retry", _("Retry"), obj.state == JobRecord.State.FAILED),
             ("run_now", _("Run now"), obj.state == JobRecord.State.SCHEDULED),
@@ -149,7 +152,11 @@ class JobRecordAdmin(OperatorAdmin):
         ]
         return {
             "job": obj,
-            "badge": self.status(obj),
+            "badge": badge("held", _("held back")) if is_held_back else self.status(obj),
+            "obstacles": obstacles,
+            "limit_numbers": limits.describe_numbers(
+                obj.limit_concurrency, obj.limit_rate, obj.limit_ordered
+            ),
             "group": groups.get(obj.group_id),
             "ended_group": groups.get(obj.ended_group_id),
             "arguments": list(arguments.items()),

@@ -3,36 +3,25 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_jobgroups.admin.base import ReadOnlyAdmin
+from django_jobgroups.admin.base import PageAdmin
 from django_jobgroups.admin.running import running_jobs
-from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.models import JobRecord
+from django_jobgroups.monitoring import formatting, limits
 from django_jobgroups.monitoring.queues import QueueStats, figures_as_text, stats, unserved
 from django_jobgroups.schedule import entries
+from django_jobgroups.store.types import Scope
 
 RUNNING_SHOWN = 100
+PAUSES_SHOWN = 10
 
 
-class OverviewAdmin(ReadOnlyAdmin):
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.may(request, "view", JobRecord) or self.may(request, "view", JobGroup)
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def get_urls(self) -> list[URLPattern]:
-        return [url for url in super().get_urls() if str(url.name).endswith("_changelist")]
-
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+class OverviewAdmin(PageAdmin):
+    def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
+        pauses = limits.pauses().exclude(scope=Scope.SNOOZE)
         current = stats()
         queues = current["queues"]
         running = running_jobs(JobRecord.objects.all(), RUNNING_SHOWN)
@@ -51,7 +40,9 @@ class OverviewAdmin(ReadOnlyAdmin):
             more_running=running["more_running"],
             schedules=entries.upcoming(),
             may_view_jobs=self.may(request, "view", JobRecord),
-            **(extra_context or {}),
+            pauses=[capfirst(limits.describe_pause(pause)) for pause in pauses[:PAUSES_SHOWN]],
+            more_pauses=pauses[PAUSES_SHOWN:].count(),
+            **context,
         )
 
 

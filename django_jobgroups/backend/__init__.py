@@ -1,6 +1,7 @@
 """The ``django.tasks`` backend. It is built at import time, before any model can be imported."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
@@ -16,6 +17,7 @@ from django_jobgroups.backend.results import altered, result_from
 from django_jobgroups.definition import registry
 from django_jobgroups.definition.options import Options
 from django_jobgroups.job import Job
+from django_jobgroups.limits import Limit
 from django_jobgroups.store.reports import task_state
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
@@ -37,6 +39,7 @@ class JobGroupsTask(AnyTask):
     timeout: timedelta | None = None
     atomic: bool | None = None
     at_most_once: bool | None = None
+    limited_by: Callable[..., Limit | None] | None = None
 
 
 class JobGroupsBackend(api.BaseTaskBackend):
@@ -61,6 +64,10 @@ class JobGroupsBackend(api.BaseTaskBackend):
 
     def validate_task(self, task: AnyTask) -> None:
         super().validate_task(task)
+        if (limited_by := getattr(task, "limited_by", None)) is not None and not callable(
+            limited_by
+        ):
+            raise api.InvalidTask("limited_by must be a function of the task's arguments.")
         self.job_class(task)  # Django calls this for each @task, which registers it.
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:

@@ -16,6 +16,7 @@ from django_jobgroups.context import current_job
 from django_jobgroups.definition import registry
 from django_jobgroups.execution.outcomes import ErrorReport
 from django_jobgroups.job import Job
+from django_jobgroups.limits import Limit
 from django_jobgroups.store import database
 from django_jobgroups.store.reports import task_state
 
@@ -41,6 +42,10 @@ class TaskJob(Job):
         context = [None] if cls.task.takes_context else []
         inspect.signature(cls.task.func).bind(*context, **kwargs)
         return cls._calling(**kwargs)
+
+    def limited_by(self) -> Limit | None:
+        function = getattr(self.task, "limited_by", None)
+        return function(*self.args, **self.kwargs) if function else None
 
     def on_enqueue(self) -> None:
         self.token = result_ids.new_token()

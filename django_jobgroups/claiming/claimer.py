@@ -3,16 +3,17 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
 
 from django_jobgroups.claiming.capacity import Capacity
-from django_jobgroups.claiming.fairness import Fairness
+from django_jobgroups.claiming.giving_way import GivingWay
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
-from django_jobgroups.conf import conf
-from django_jobgroups.store.jobs import claiming, lanes
-from django_jobgroups.store.jobs.claiming import Portion
+from django_jobgroups.claiming.surveyor import Surveyor
+from django_jobgroups.limits import RateLimit
+from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs.lanes import Portion
 from django_jobgroups.store.types import UNGROUPED, Claim, Lane
 
 LANES_AT_ONCE = 250
@@ -38,48 +39,43 @@ class Claimer:
         quarantined: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._queues = queues
+        self.surveyor = Surveyor(queues, quarantined, clock)
+        self._fairness = self.surveyor.fairness
         self._worker_id = worker_id
         self._capacity = capacity
         self._quarantined = quarantined
         self._clock = clock
-        self._fairness = Fairness()
-        self._throttled_until: dict[str, float] = {}
-        self._only_news: Lane | None = None
-        self._may_overtake = False
-        self._survey_wanted = True
-        self._survey_allowed_at = 0.0
-        self._survey_due_at = 0.0
+        self._throttled_until: dict[str, tuple[float, RateLimit]] = {}
+        self._serves_all_queues = not queues
+        self._giving_way = GivingWay()
+        self._overtaken_in_survey = 0  # The last one after which overtaking found nothing.
 
-    def look_again(self, lane: Lane | None = None) -> None:
-        """There may be new jobs, in this lane alone if one is given. Any thread may call this."""
-        if lane and lane.queue not in (self._queues or [lane.queue]):
-            return
-        if lane and self.is_exhausted():
-            self._only_news = lane
-        else:
-            self._survey_wanted = True
-
-    def knows_of_jobs(self) -> bool:
-        return bool(self._fairness)
-
-    def is_exhausted(self) -> bool:
-        return not (self._fairness or self._survey_wanted or self._only_news)
+    def free(self, keys: Collection[str]) -> None:
+        """A job of each of these keys has ended."""
+        self.surveyor.free(keys)
+        if not self._serves_all_queues:
+            self._giving_way.note_freed(keys, self._clock())
 
     def next_chance(self) -> float:
         """When claiming is next worth trying."""
-        if self._only_news or self._fairness.needs_page():
-            return 0
         if self._upcoming(1) or self._overtaking():
             return 0
-        return min([self._next_survey(), *self._throttled_until.values()])
+        throttles = (until for until, _ in self._throttled_until.values())
+        return min([self.surveyor.next_refresh(), *throttles, *self._giving_way.until.values()])
 
     def claim(self, at_most: int) -> list[Claim]:
-        self._refresh_lanes()
+        self.surveyor.refresh()
+        now, rates = self._clock(), self.surveyor.queue_rates
+        self._throttled_until = {
+            queue: (until, rate)
+            for queue, (until, rate) in self._throttled_until.items()
+            if until > now and rate == rates.get(queue)
+        }
+        self._giving_way.expire(now)
         at_most = min(at_most, MAX_BATCH)
-        start_by = self._clock() + self._capacity.threads.latency + START_WITHIN_SECONDS
+        start_by = now + self._capacity.threads.latency + START_WITHIN_SECONDS
         if portions := self._plan(at_most):
-            if portions[0][0].queue in conf().rate_limits:
+            if portions[0][0].queue in rates:
                 claims, portions = self._claim_limited(portions[0])
             else:
                 claims = claiming.claim(portions, self._worker_id, quarantined=self._quarantined)
@@ -90,69 +86,36 @@ class Claimer:
             claim.start_by, claim.worker_id = start_by, self._worker_id
         return claims
 
-    def _refresh_lanes(self) -> None:
-        if wanted := self._fairness.needs_page():
-            (priority, queue, _), after, until = wanted
-            size = self._fairness.page_size
-            page = lanes.page(queue, priority, after, until, size, quarantined=self._quarantined)
-            if self._fairness.turn_page(wanted[0], page):
-                self._survey_wanted, self._survey_allowed_at = True, 0
-        now = self._clock()
-        lane, self._only_news = self._only_news, None
-        if now >= self._next_survey():
-            self._survey()
-        elif lane and not self._fairness:
-            self._fairness.replace([lane])
-        self._throttled_until = {q: t for q, t in self._throttled_until.items() if t > now}
-
-    def _next_survey(self) -> float:
-        return max(self._survey_allowed_at, 0 if self._survey_wanted else self._survey_due_at)
-
-    def _survey(self) -> None:
-        started_at = self._clock()
-        self._survey_wanted, self._survey_due_at = False, 0  # Still due if the query fails.
-        found = lanes.survey(
-            self._queues,
-            quarantined=self._quarantined,
-            page_size=self._fairness.page_size,
-            without_groups=[(key.queue, key.priority) for key in self._fairness.in_laps()],
-        )
-        is_long = len(found) >= self._fairness.page_size
-        self._fairness.replace(found, lanes.newest_group_id() if is_long else 0)
-        self._may_overtake = True
-        now = self._clock()
-        poll_interval = conf().poll_interval.total_seconds()
-        self._survey_due_at = now + poll_interval
-        # Many lanes or dead index entries make a survey slow. Spend little time on those.
-        self._survey_allowed_at = now + min(poll_interval, 3 * (now - started_at - 0.005))
-
     def _upcoming(self, count: int) -> list[Lane]:
         """The lanes whose turn it is, among those whose next job has room."""
         with_room, for_job = self._capacity.with_room(), self._capacity.for_job
 
         def may_go(lane: Lane) -> bool:
-            return lane.queue not in self._throttled_until and for_job(lane.job_name) in with_room
+            waits = lane.queue in self._throttled_until or lane.key in self._giving_way.until
+            return not waits and for_job(lane.job_name) in with_room
 
         return list(islice(self._fairness.upcoming(may_go), count))
 
     def _plan(self, at_most: int) -> list[Portion]:
         """Share the room among the lanes whose turn it is. A rate-limited one goes alone."""
-        upcoming, limited = self._upcoming(LANES_AT_ONCE), conf().rate_limits
+        upcoming, limited = self._upcoming(LANES_AT_ONCE), self.surveyor.queue_rates
         if not upcoming:
             return []
         prefetch = self._capacity.for_job(upcoming[0].job_name)
         room = prefetch.room()
         if upcoming[0].queue in limited:
-            return [(upcoming[0], min(int(room), at_most))]
+            size = int(room / prefetch.weight(upcoming[0].job_name))
+            return [(upcoming[0], min(size, _growth_limit(upcoming[0], prefetch), at_most))]
         unlimited = takewhile(lambda lane: lane.queue not in limited, upcoming)
-        sharers = [lane for lane in unlimited if self._capacity.for_job(lane.job_name) is prefetch]
+        alike = (lane for lane in unlimited if self._capacity.for_job(lane.job_name) is prefetch)
+        sharers = _one_for_each_key(alike)
         portions: list[Portion] = []
         for position, lane in enumerate(sharers):
             weight = prefetch.weight(lane.job_name)
             if weight > room or not at_most:
                 break
             size = max(1, int(min(room / weight, at_most) / (len(sharers) - position)))
-            size = min(size, max(2 * prefetch.slots, GROWTH * lane.last_size))
+            size = min(size, _growth_limit(lane, prefetch))
             portions.append((lane, size))
             room -= size * weight
             at_most -= size
@@ -161,35 +124,36 @@ class Claimer:
     def _claim_limited(self, portion: Portion) -> tuple[list[Claim], list[Portion]]:
         """Return the claims, and the portion as far as the queue's tokens covered it."""
         lane, size = portion
-        limit = conf().rate_limits[lane.queue]
+        limit = self.surveyor.queue_rates[lane.queue]
         claims, tokens = claiming.claim_within(
             limit, portion, self._worker_id, quarantined=self._quarantined
         )
         if (tokens_left := tokens - len(claims)) < 1:
-            self._throttled_until[lane.queue] = self._clock() + limit.pause(tokens_left)
+            self._throttled_until[lane.queue] = self._clock() + limit.pause(tokens_left), limit
         return claims, [(lane, min(size, math.floor(tokens)))] if tokens >= 1 else []
 
     def _advance(self, portions: list[Portion], claims: list[Claim]) -> list[Claim]:
         """Move each lane past what it gave, and return the claims in running order."""
         by_lane = defaultdict(list)
         for claim in claims:
-            by_lane[claim.queue, claim.group_id or UNGROUPED].append(claim)
+            by_lane[claim.queue, claim.limit_key or claim.group_id or UNGROUPED].append(claim)
         in_order = []
         for lane, size in portions:
-            given = sorted(by_lane[lane.queue, lane.group_id], key=attrgetter("id"))
+            given = sorted(by_lane[lane.queue, lane.id], key=attrgetter("id"))
             if given:
                 lane.next_id, lane.last_size = given[-1].id + 1, len(given)
                 lane.job_name = max({claim.name for claim in given}, key=self._capacity.share_of)
-            self._fairness.served(lane, is_empty=len(given) < size)
+            self.surveyor.served(lane, size, len(given))
             in_order += given
         return in_order
 
     def _overtaking(self) -> tuple[Prefetch, list[Lane]] | None:
         """The kind of slot that is free, and the lanes whose heads wait for the other kind."""
-        with_room, limited = self._capacity.with_room(), conf().rate_limits
-        if not (self._may_overtake and self._capacity.task_names and len(with_room) == 1):
+        with_room, limited = self._capacity.with_room(), self.surveyor.queue_rates
+        is_worth_it = self._overtaken_in_survey < self.surveyor.surveys
+        if not (is_worth_it and self._capacity.task_names and len(with_room) == 1):
             return None
-        waiting = self._fairness.upcoming(lambda lane: lane.queue not in limited)
+        waiting = self._fairness.upcoming(lambda lane: not lane.key and lane.queue not in limited)
         found = list(islice(waiting, OVERTAKE_LANES))
         return (with_room[0], found) if found else None
 
@@ -207,5 +171,18 @@ class Claimer:
             are_wanted=prefetch is self._capacity.tasks,
             within=OVERTAKE_IDS,
         )
-        self._may_overtake = bool(claims)
+        if not claims:
+            self._overtaken_in_survey = self.surveyor.surveys
         return sorted(claims, key=attrgetter("id"))
+
+
+def _growth_limit(lane: Lane, prefetch: Prefetch) -> int:
+    return max(2 * prefetch.slots, GROWTH * lane.last_size)
+
+
+def _one_for_each_key(lanes: Iterable[Lane]) -> list[Lane]:
+    """A key may have lanes in several queues, which one statement would not count together."""
+    firsts: dict[str | int, Lane] = {}
+    for lane in lanes:
+        firsts.setdefault(lane.key or len(firsts), lane)
+    return list(firsts.values())

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 
 from django_jobgroups.store.types import Claim
 
-LOOKAHEAD_SECONDS = 0.04
+LOOKAHEAD_SECONDS = 0.015
+# For jobs this quick, a claim costs more than the wait does.
+QUICK_SECONDS, QUICK_LOOKAHEAD_SECONDS = 0.01, 0.04
 # Claims that wait much longer would be handed back.
 LONGEST_LOOKAHEAD_SECONDS = 0.08
 MAX_BATCH = 1000
@@ -28,7 +30,8 @@ class Prefetch:
             return 1
         total, count = self._totals[name]
         seconds = total / count
-        lookahead = min(LOOKAHEAD_SECONDS + self.latency, LONGEST_LOOKAHEAD_SECONDS)
+        nearby = QUICK_LOOKAHEAD_SECONDS if seconds < QUICK_SECONDS else LOOKAHEAD_SECONDS
+        lookahead = min(nearby + self.latency, LONGEST_LOOKAHEAD_SECONDS)
         return max(self._lightest, seconds / (seconds + lookahead))
 
     def room(self) -> float:

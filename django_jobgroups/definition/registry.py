@@ -32,6 +32,10 @@ class Definition:
             if name not in field_names and not name.startswith("_")
         }
         self.hooks = collect_hooks(job_class)
+        # A field or an attribute of that name is no limit.
+        self.has_limit = "limited_by" not in field_names and inspect.isroutine(
+            getattr(job_class, "limited_by", None)
+        )
         self.arguments = Codec(job_class.__name__, job_class)
         self.timeout_seconds = self.options.timeout.total_seconds()
         self.is_async = any(

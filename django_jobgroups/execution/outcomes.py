@@ -86,9 +86,12 @@ class Snoozed(Outcome, frozen=True):
     in_words = "snoozed"
 
     delay: timedelta
+    whole_key: bool = False
 
     def transition(self) -> Transition:
-        return _reported_back(None, delay=self.delay)
+        transition = _reported_back(None, delay=self.delay)
+        transition.pauses_key = bool(self.whole_key)
+        return transition
 
 
 class Postponed(Outcome, frozen=True):

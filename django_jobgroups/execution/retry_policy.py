@@ -54,7 +54,7 @@ def without_an_attempt(
     if claim.interruption:  # A hook's exception must not wipe out the pending error.
         return None
     if isinstance(error, Snooze):
-        return Snoozed(error.delay)
+        return Snoozed(error.delay, error.whole_key)
     if options.at_most_once:
         return None
     if loss is Loss.REFUSED:
@@ -81,7 +81,13 @@ def out_of_its_group(error: BaseException) -> BaseException:
     """A TaskGroup wraps what its tasks raise, even if all of it only asks for another turn."""
     leaves = _leaves_of(error)
     if all(isinstance(leaf, Stopping | Snooze) for leaf in leaves):
-        return max(leaves, key=lambda leaf: getattr(leaf, "delay", timedelta.max))
+        return max(
+            leaves,
+            key=lambda leaf: (
+                getattr(leaf, "whole_key", False),
+                getattr(leaf, "delay", timedelta.max),
+            ),
+        )
     return error
 
 

@@ -1,4 +1,5 @@
 from django_jobgroups.models import restoring  # noqa: F401
+from django_jobgroups.models.controls import KeyBucket, Override, Pause
 from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.progress import Progress
@@ -17,7 +18,10 @@ __all__ = [
     "Callback",
     "JobGroup",
     "JobRecord",
+    "KeyBucket",
     "LedgerEntry",
+    "Override",
+    "Pause",
     "Progress",
     "Result",
     "ScheduleSlot",

@@ -109,6 +109,18 @@ def loose_group_key(**options: Any) -> Any:
     )
 
 
+class LimitColumns(models.Model):
+    """A job's ``Limit``. All are NULL without one, which takes no room."""
+
+    limit_key = models.TextField(null=True, blank=True, db_collation="C")  # noqa: DJ001
+    limit_concurrency = models.IntegerField(null=True, blank=True)
+    limit_rate = models.TextField(null=True, blank=True)  # noqa: DJ001
+    limit_ordered = models.BooleanField(null=True, blank=True)
+
+    class Meta:
+        abstract = True
+
+
 class StoredJob(Table):
     """The columns that a job's kept result takes over from it."""
 

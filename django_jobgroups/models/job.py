@@ -9,6 +9,7 @@ from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models.base import (
+    LimitColumns,
     PinnedQuerySet,
     StoredJob,
     Table,
@@ -75,7 +76,7 @@ def retry_members(selection: str, group_id: int | None) -> int | None:
 JobRecordManager = models.Manager.from_queryset(JobRecordQuerySet)
 
 
-class JobRecord(StoredJob):
+class JobRecord(StoredJob, LimitColumns):
     class State(models.TextChoices):
         READY = JobState.READY.value, _("runnable")
         RUNNING = JobState.RUNNING.value, _("running")
@@ -96,6 +97,8 @@ class JobRecord(StoredJob):
     # Lost connections and conflicts in a row, which use no attempt.
     free_retries = models.SmallIntegerField(db_default=0)
     quarantined = models.BooleanField(db_default=False)
+    # Out of the claims' way while its class is paused.
+    parked = models.BooleanField(db_default=False)
     interruption = models.TextField(db_default="", blank=True)
     unknown_since = models.DateTimeField(null=True, blank=True)
 
@@ -115,8 +118,26 @@ class JobRecord(StoredJob):
         indexes = [
             models.Index(
                 *("quarantined", "queue", "priority", Coalesce("group", 0), "id"),
-                name="jobgroups_job_ready",
-                condition=Q(state="ready"),
+                name="jobgroups_job_lanes",
+                condition=Q(state="ready", parked=False, limit_key__isnull=True),
+            ),
+            models.Index(
+                name="jobgroups_job_key_lanes",
+                fields=["quarantined", "queue", "priority", "limit_key", "id"],
+                condition=Q(state="ready", parked=False, limit_key__isnull=False),
+            ),
+            models.Index(
+                *("limit_key", F("id") + 0),
+                name="jobgroups_job_key_order",
+                condition=Q(limit_key__isnull=False),
+            ),
+            models.Index(
+                name="jobgroups_job_key_running",
+                fields=["limit_key", "worker_id"],
+                condition=Q(state="running", limit_key__isnull=False),
+            ),
+            models.Index(
+                name="jobgroups_job_parked", fields=["name", "id"], condition=Q(parked=True)
             ),
             # With a plain id in it, stale statistics could send lookups by id through this index.
             models.Index(

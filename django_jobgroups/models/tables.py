@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.definition import registry
-from django_jobgroups.models.base import StoredJob, Table, loose_group_key
+from django_jobgroups.models.base import LimitColumns, StoredJob, Table, loose_group_key
 
 
 class LedgerEntry(Table):
@@ -42,7 +42,7 @@ class Stage(Table):
         db_table = "jobgroups_stage"
 
 
-class Callback(Table):
+class Callback(Table, LimitColumns):
     """A serialised job, to be enqueued if its group ends in the state ``event``."""
 
     group = models.ForeignKey("JobGroup", models.CASCADE, related_name="callbacks")

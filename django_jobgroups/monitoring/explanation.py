@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_jobgroups.models import JobGroup
+from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring.limits import obstacles_of
 from django_jobgroups.monitoring.status import Snapshot, Status
 from django_jobgroups.store.reports import inspection
 
@@ -39,6 +40,11 @@ def _obstacles(snapshot: Snapshot) -> Iterator[str]:
         ) % formatting.some_of(queues)
     elif work := _work_left(snapshot):
         yield work
+    if snapshot.status == Status.ACTIVE:
+        ids = inspection.limited_members(group.pk, 2 * formatting.NAMES_SHOWN)
+        members = JobRecord.objects.filter(pk__in=ids).defer("arguments", "metadata", "errors")
+        found = (text for member in members.order_by("pk") for text in obstacles_of(member))
+        yield from list(dict.fromkeys(found))[: formatting.NAMES_SHOWN]
 
 
 def _gates(snapshot: Snapshot) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """May this job start? Every statement that asks takes its answer from here.
 
-A job may start when it is due and its group, if it has one, is open. The state ``ready`` says that
-this held when the row was last written, and keeps all other jobs out of the index that claims read.
-That may be out of date at once, so a claim asks ``may_start`` again, and settling mends the state.
-A rate limit is no part of this: the claim takes its tokens.
+A job may start when it is due, its group, if it has one, is open, and no pause covers it. The state
+``ready`` says that the first two held when the row was last written, and keeps all other jobs out
+of the indexes that claims read. That may be out of date at once, so claims ask again, and settling
+mends the state. Limits are no part of this: the claim counts a key's jobs and takes tokens.
 """
 
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.types import Scope
 
 # Conditions on a group's row.
 GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting)"
@@ -14,7 +15,9 @@ GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting)"
 _NEEDS_NO_RELEASE = f"({GROUP_IS_OPEN} AND max_concurrency IS NULL)"
 
 # Conditions on a job's row.
-IS_CLAIMABLE = "state = 'ready' AND quarantined = %(quarantined)s"
+IS_IN_A_LANE = "state = 'ready' AND NOT parked"
+IS_CLAIMABLE = f"{IS_IN_A_LANE} AND limit_key IS NULL AND quarantined = %(quarantined)s"
+IS_CLAIMABLE_BY_KEY = f"{IS_IN_A_LANE} AND limit_key IS NOT NULL AND quarantined = %(quarantined)s"
 IS_DUE = f"state = 'scheduled' AND run_after <= {NOW}"
 
 # The state of a row named ``job`` that has become due.
@@ -27,9 +30,53 @@ DUE_STATE = f"""
 # The same for a job that may be moving to another group, which settling then releases it in.
 RETRIED_STATE = "CASE WHEN group_id IS NULL THEN 'ready' ELSE 'held' END"
 
+# A condition on a pause's row.
+IS_IN_FORCE = f"(until > {NOW}) IS NOT FALSE"
 
-def may_start(group_id: str) -> str:
-    """Whether a due job may start now, given an expression for its group's id or NULL."""
+
+def _paused(scope: Scope) -> str:
+    return f"ARRAY (SELECT target FROM jobgroups_pause WHERE scope = '{scope}' AND {IS_IN_FORCE})"
+
+
+PAUSED_NAMES = _paused(Scope.JOB)
+
+
+def name_is_paused(name: str) -> str:
+    return f"({name} = ANY ({PAUSED_NAMES}))"
+
+
+def queue_is_paused(queue: str) -> str:
+    return f"({queue} = ANY ({_paused(Scope.QUEUE)}))"
+
+
+def key_is_paused(key: str) -> str:
+    """Looked up one by one, since there may be very many."""
+    return f"""((
+        SELECT true FROM jobgroups_pause
+        WHERE scope IN ('{Scope.KEY}', '{Scope.SNOOZE}') AND target = {key} AND {IS_IN_FORCE}
+        LIMIT 1
+    ) IS NOT NULL)"""
+
+
+def oldest_of_key(key: str) -> str:
+    """The id of the job that an ordered one of this key would have to be, or wait for."""
+    return f"""(
+        SELECT id FROM jobgroups_job WHERE limit_key BETWEEN {key} AND {key}
+        ORDER BY limit_key, id + 0 LIMIT 1
+    )"""
+
+
+def may_start(job: str) -> str:
+    """Whether a due job may start now, given the name of its row."""
+    return f"""(
+        {group_is_open(f"{job}.group_id")} AND NOT {queue_is_paused(f"{job}.queue")}
+        AND NOT {name_is_paused(f"{job}.name")}
+        AND ({job}.limit_key IS NULL OR NOT {key_is_paused(f"{job}.limit_key")})
+    )"""
+
+
+def group_is_open(group_id: str) -> str:
+    """Given an expression for a group's id, or NULL for a job that has none."""
     return f"""(
         {group_id} IS NULL OR (SELECT {GROUP_IS_OPEN} FROM jobgroups_group WHERE id = {group_id})
     )"""

@@ -2,8 +2,12 @@
 
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
+
+from django_jobgroups.limits import Limit
 
 UNGROUPED = 0
 
@@ -35,6 +39,15 @@ class Interruption(StrEnum):
     CRASHED = "crashed"
 
 
+class Scope(StrEnum):
+    """What a pause or an override applies to."""
+
+    QUEUE = "queue"
+    KEY = "key"
+    JOB = "job"
+    SNOOZE = "snooze"  # A key that one of its jobs has paused.
+
+
 class Identity(msgspec.Struct):
     """A worker process's row, and the name that its transactions carry."""
 
@@ -50,6 +63,10 @@ class Draft(msgspec.Struct, gc=False):
     priority: int
     arguments: str
     metadata: str
+    limit_key: str | None = None
+    limit_concurrency: int | None = None
+    limit_rate: str | None = None
+    limit_ordered: bool | None = None
 
 
 class Placement(msgspec.Struct):
@@ -59,18 +76,47 @@ class Placement(msgspec.Struct):
     priority: int | None = None
     run_at: datetime | None = None
     delay: float = 0
+    limit: Limit | None = None
+
+
+class LaneKind(StrEnum):
+    PLAIN = "plain"
+    GROUP = "group"
+    KEY = "key"
+
+
+class TrackKey(NamedTuple):
+    """Lanes that take turns among themselves, and one turn together."""
+
+    priority: int
+    queue: str
+    kind: LaneKind
+
+
+_track_key = lru_cache(maxsize=1024)(TrackKey)
+
+LaneId = int | str
 
 
 class Lane(msgspec.Struct, gc=False):
-    """The ready jobs of one queue, priority and group."""
+    """The ready jobs of one queue and priority that have one key, or no key and one group."""
 
     queue: str
     priority: int
     group_id: int
     next_id: int
-    # Guesses at the jobs to come: the slowest class in the last claim, and that claim's size.
-    job_name: str
+    job_name: str  # A guess at the jobs to come: the slowest class in the last claim.
+    key: str | None = None
     last_size: int = 0
+
+    @property
+    def id(self) -> LaneId:
+        return self.key or self.group_id
+
+    @property
+    def track(self) -> TrackKey:
+        kind = LaneKind.KEY if self.key else LaneKind.GROUP if self.group_id else LaneKind.PLAIN
+        return _track_key(self.priority, self.queue, kind)
 
 
 class Claim(msgspec.Struct, gc=False):
@@ -94,6 +140,7 @@ class Claim(msgspec.Struct, gc=False):
     enqueued_at: float = 0
     run_after: float = 0
     started_at: float = 0
+    limit_key: str | None = None
     # Filled in by the worker.
     worker_id: int | None = None
     start_by: float = float("inf")
@@ -108,6 +155,7 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     traceback: str | None = None
     uses_attempt: bool = False
     keeps_unique_key: bool = False
+    pauses_key: bool = False
     is_unknown: bool | None = None
     crashes: int | None = None
     free_retries: int | None = None

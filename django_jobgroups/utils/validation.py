@@ -22,6 +22,8 @@ def check_queue(what: str, value: str) -> None:
     if "," in value or value != value.strip():
         # Otherwise --queues could not name it.
         raise ValueError(f"{what} must have no comma and no space at either end: {value!r}.")
+    if "*" in value:
+        raise ValueError(f"{what} is one exact name, and takes no wildcard: {value!r}.")
 
 
 def check_integer(what: str, value: object, lowest: int, highest: int = 2**31 - 1) -> None:

@@ -7,6 +7,7 @@ from django.contrib.admin.models import LogEntry
 
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
+CONTROLS = "/admin/django_jobgroups/pause/"
 OVERVIEW = "/admin/django_jobgroups/worker/"
 
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
-from django_jobgroups import enqueue_many
+from django_jobgroups import Limit, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.store import database
 from django_jobgroups.store.groups import members, settling
-from django_jobgroups.store.jobs import claiming, finishing, lanes
+from django_jobgroups.store.jobs import claiming, finishing, keys, lanes
 from django_jobgroups.store.types import Transition
 from tests.testapp.jobs import Noop
 
@@ -70,18 +70,21 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         JobGroup.objects.create().enqueue_many([Noop()] * 2000)
         group = JobGroup.objects.create()
         group.enqueue_many([Noop()] * 2000)
+        for key, options in [("later", {"run_after": timedelta(days=1)}), ("now", {})] * 2:
+            enqueue_many([Noop()] * 1000, limit=Limit(key, concurrency=10), **options)
+        enqueue_many([Noop()] * 1000, limit=Limit("in order", ordered=True, rate="1/s"))
         if statistics == "fresh":
             cursor.execute("ANALYZE jobgroups_job")
-        cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_ready'")
-        assert cursor.fetchone()[0].endswith("WHERE (state = 'ready'::text)")
+        cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_lanes'")
+        assert cursor.fetchone()[0].endswith("(state = 'ready'::text))")
 
     assert reads(lanes.survey, None, quarantined=False) == (
-        {"jobgroups_job_ready"},
-        pytest.approx(3, abs=2),
+        {"jobgroups_job_lanes", "jobgroups_job_key_lanes"},
+        pytest.approx(6, abs=2),
     )
     portions = [(lanes.survey(None, quarantined=False)[1], 10)]
     assert reads(claiming.claim, portions, None, quarantined=False) == (
-        {"jobgroups_job_ready", "Tid Scan"},
+        {"jobgroups_job_lanes", "Tid Scan"},
         20,
     )
     claims = claiming.claim(portions, None, quarantined=False)
@@ -96,3 +99,9 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
     indexes, rows = reads(settling._next_steps, [group.pk])
     assert indexes == {"jobgroups_job_members"}
     assert rows < 5
+
+    keyed = [(lane, 20) for lane in lanes.survey(None, quarantined=False) if lane.key]
+    indexes, rows = reads(keys.heads, [lane for lane, _ in keyed], quarantined=False)
+    assert indexes == {f"jobgroups_job_key_{name}" for name in ("lanes", "order", "running")}
+    assert rows < 10
+    assert len(claiming.claim(keyed, None, quarantined=False)) == 11

@@ -7,7 +7,7 @@ from django.db import connection
 from django.db.models import F
 
 from django_jobgroups import Job, enqueue_many
-from django_jobgroups.conf import RateLimit
+from django_jobgroups.limits import RateLimit
 from django_jobgroups.models import Bucket, JobGroup, JobRecord
 from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain

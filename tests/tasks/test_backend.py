@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.utils import timezone
 
-from django_jobgroups import JobTimeout, enqueue_many
+from django_jobgroups import JobTimeout, Limit, controls, enqueue_many
 from django_jobgroups.backend import JobGroupsBackend, api, as_job
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain, enqueued, run
@@ -198,3 +198,15 @@ def test_an_error_that_a_task_enqueued_receiver_caught_undoes_only_that(connect)
         examples.record.enqueue("ran")
     drain()
     assert notes() == ["ran"]
+
+
+@pytest.mark.skipif(django.VERSION[:2] == (6, 0), reason="@task passes no options on")
+def test_a_task_can_have_a_limit_and_be_paused():
+    original = import_module("tests.tasks.with_options").reindex
+    original.enqueue(1, True)
+    as_job(original, 1).enqueue(limit=Limit("given"))
+    assert sorted(JobRecord.objects.values_list("limit_key", flat=True)) == ["given", "tenant:1"]
+    controls.pause(job=original)
+    assert drain() == 0
+    controls.resume(job=original)
+    assert drain() == 2

@@ -7,10 +7,11 @@ from unittest.mock import Mock
 import pytest
 from django.db.models.functions import Now
 
-from django_jobgroups import enqueue_many
+from django_jobgroups import Limit, enqueue_many
 from django_jobgroups.claiming.capacity import Capacity
 from django_jobgroups.claiming.claimer import START_WITHIN_SECONDS, Claimer
 from django_jobgroups.claiming.fairness import Fairness
+from django_jobgroups.claiming.giving_way import GIVE_WAY_SECONDS
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
 from django_jobgroups.models import Bucket, JobGroup, Worker
@@ -22,6 +23,7 @@ from django_jobgroups.worker.process.slot import Services
 from django_jobgroups.worker.process.thread_slot import ThreadSlot
 from django_jobgroups.worker.shared_state import SharedState
 from django_jobgroups.worker.supervisor.heartbeat import Heartbeat
+from tests.groups.shortcuts import finish
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import notes
@@ -82,7 +84,7 @@ class TestPrefetch:
         prefetch.add(self.claims(3))
         assert prefetch.room() == 1
         prefetch.learn([("job", 10)])
-        assert prefetch.room() == pytest.approx(1, abs=0.01)
+        assert prefetch.room() == pytest.approx(1, abs=0.02)
         prefetch.remove(self.claims(3))
         assert prefetch.room() == 4
 
@@ -117,7 +119,7 @@ class TestClaimer:
         clock.now += 1
         assert len(claimer.claim(10)) == 1
         Noop().enqueue()
-        claimer.look_again()
+        claimer.surveyor.look_again()
         assert len(claimer.claim(10)) == 1
 
     def test_a_distant_worker_allows_for_the_claims_way_back(self, claimer, prefetch, clock):
@@ -136,6 +138,17 @@ class TestClaimer:
             served += [claim.group_id for claim in claimer.claim(1)]
             assert len(list(claimer._fairness.upcoming())) <= 3
         assert served == [group.pk for group in groups] * 2
+
+    def test_a_worker_of_some_queues_gives_up_a_keys_slot_now_and_then(self, prefetch, clock):
+        claimer = Claimer(["default"], None, Capacity(prefetch), clock=clock)
+        enqueue_many([Noop()] * 9, limit=Limit("a", concurrency=1))
+        claims, counts = claimer.claim(1), []
+        for seconds in (0, 0.5, 0.5, GIVE_WAY_SECONDS, 0.5):
+            clock.now += seconds
+            finish(claims)
+            claimer.free({claim.limit_key for claim in claims})
+            counts.append(len(claims := claimer.claim(1)))
+        assert counts == [1, 1, 0, 1, 1]
 
     def test_a_claim_says_by_when_it_must_start(self, claimer, clock):
         Noop().enqueue()

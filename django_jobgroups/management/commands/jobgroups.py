@@ -11,9 +11,9 @@ from rich.console import Console, RenderableType
 
 from django_jobgroups import compat, stats
 from django_jobgroups.management.commands.jobworker import positive, seconds
-from django_jobgroups.management.terminal import documents, text, watch
+from django_jobgroups.management.terminal import controls, documents, text, watch
 from django_jobgroups.models import JobGroup
-from django_jobgroups.monitoring import group_actions
+from django_jobgroups.monitoring import group_actions, limits
 from django_jobgroups.monitoring.failures import failures_by_kind
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.pipeline import pipeline_of
@@ -26,24 +26,28 @@ UNLIMITED_WIDTH = 10_000
 
 
 class Command(BaseCommand):
-    help = "Shows and steers job groups, and shows the queues."
+    help = "Shows and steers job groups, queues and keys."
     # A project's warnings would be repeated at every poll of stats.
     requires_system_checks = ()
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         commands = parser.add_subparsers(dest="command", required=True)
 
+        def subcommand(name: str, help: str) -> ArgumentParser:
+            subparser = commands.add_parser(name, help=help, description=help)
+            # Django's own options work after the subcommand too.
+            for option in ("--settings", "--pythonpath"):
+                subparser.add_argument(option, default=SUPPRESS, help=SUPPRESS)
+            for option in ("--traceback", "--no-color", "--force-color"):
+                subparser.add_argument(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
+            return subparser
+
         def command(name: str, help: str, *, ids: int | str = 0, json: bool = False) -> Any:
-            add = commands.add_parser(name, help=help, description=help).add_argument
+            add = subcommand(name, help).add_argument
             if ids:
                 add("ids", nargs=ids, metavar="ID")
             if json:
                 add("--json", action="store_true", help="Print JSON.")
-            # Django's own options work after the subcommand too.
-            for option in ("--settings", "--pythonpath"):
-                add(option, default=SUPPRESS, help=SUPPRESS)
-            for option in ("--traceback", "--no-color", "--force-color"):
-                add(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
             return add
 
         add = command("list", "List groups, newest first.", json=True)
@@ -76,6 +80,10 @@ class Command(BaseCommand):
         add = command("stats", "Count each queue's jobs and list the live workers.", json=True)
         add("--exact", action="store_true", help="Never estimate, however long it takes.")
 
+        add = command("limits", "List pauses, overrides and the busiest keys.", json=True)
+        add("--key", type=storable, default="", help="Count this key, exactly, for the busiest.")
+        controls.add_orders(subcommand)
+
     def handle(self, command: str, **options: Any) -> None:
         is_terminal = self.stdout.isatty() or options["force_color"]
         self.console = Console(
@@ -86,7 +94,10 @@ class Command(BaseCommand):
         )
         try:
             alias = database.connection().alias
-            getattr(self, f"handle_{command}")(**options)
+            if command in controls.ORDERS:
+                self._write_line(controls.give_order(command, options))
+            else:
+                getattr(self, f"handle_{command}")(**options)
         except ImproperlyConfigured as error:
             raise CommandError(error) from error
         except db.OperationalError as error:
@@ -156,7 +167,14 @@ class Command(BaseCommand):
         if json:
             self._print_json(current)
         else:
-            self._print(text.queues_and_workers(current))
+            self._print([*controls.pause_warnings(), *text.queues_and_workers(current)])
+
+    def handle_limits(self, key: str, json: bool, **options: Any) -> None:
+        keys = limits.busiest_keys(key)
+        if json:
+            self._print_json(controls.as_document(keys))
+        else:
+            self._print(controls.as_text(keys))
 
     def _apply(
         self, ids: list[str], order: Callable[[JobGroup], group_actions.ActionResult]

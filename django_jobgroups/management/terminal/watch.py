@@ -53,7 +53,7 @@ def watch(group_ids: Collection[int], timeout: float | None, show: Show) -> None
             if stage.status == Status.CANCELLED:
                 raise _stop(stage, EXIT_CANCELLED)
         for stage in stages:
-            if stage.is_held_by_failures:
+            if stage.is_held_by_failures or _is_behind_failures(stage):
                 raise _stop(stage, EXIT_HELD)
         if time.monotonic() >= deadline:
             raise _stop(unfinished[0], EXIT_TIMED_OUT)
@@ -91,6 +91,11 @@ def log_lines(write: Callable[[str], object], as_json: bool) -> Show:
                     write(text.printable(f"{int(stage.progress.percent):3}% {_sentence(stage)}"))
 
     return show
+
+
+def _is_behind_failures(stage: Snapshot) -> bool:
+    is_closed = stage.status == Status.ACTIVE and stage.group.queueing_complete
+    return is_closed and inspection.is_behind_failures(stage.group.pk)
 
 
 def _sentence(stage: Snapshot) -> str:

@@ -12,6 +12,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import GROUP_IS_OPEN, entry_state
 from django_jobgroups.store.groups import ledger, members
+from django_jobgroups.store.jobs.inserting import LIMIT_COLUMNS
 from django_jobgroups.store.types import GroupState
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -22,8 +23,12 @@ MEMBERS_AT_ONCE = 5000
 THESE = "id = ANY (%(ids)s::bigint[])"
 
 LOCK = f"""
-    SELECT id, state = 'active' AND waiting, state = 'active' AND failure_policy = 'cancel'
-    FROM jobgroups_group WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
+    SELECT id, state = 'active' AND waiting, state = 'active' AND failure_policy = 'cancel',
+           CASE WHEN max_concurrency IS NOT NULL THEN (
+               SELECT true FROM (SELECT limit_key {members.in_state("ready", "g.id")}) AS ready
+               WHERE limit_key IS NOT NULL LIMIT 1
+           ) END
+    FROM jobgroups_group AS g WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
 """
 
 # An earlier stage that is ending right now yields no state. It may have missed this stage, so this
@@ -86,9 +91,10 @@ END = f"""
     enqueued AS (
         INSERT INTO jobgroups_job (
             name, queue, priority, arguments, metadata, run_after, state, ended_group_id
+            {LIMIT_COLUMNS}
         )
         SELECT name, queue, priority, arguments, metadata, run_after,
-               {entry_state("run_after")}, group_id
+               {entry_state("run_after")}, group_id {LIMIT_COLUMNS}
         FROM callback WHERE (group_id, event) IN (SELECT id, state FROM ended)
     ),
     later AS (
@@ -119,14 +125,16 @@ def settle_batch(group_ids: Collection[int]) -> Settlement:
     settlement = Settlement()
     with database.own_transaction():
         rows = database.execute(LOCK, ids=database.array(group_ids))
-        locked = [group_id for group_id, _, _ in rows]
+        locked = [group_id for group_id, *_ in rows]
         if locked:
             # First, so that every later statement sees the changes behind the folded rows.
             ledger.fold(locked)
-            for group_id in (group_id for group_id, is_waiting, _ in rows if is_waiting):
+            for group_id in (group_id for group_id, is_waiting, *_ in rows if is_waiting):
                 _follow_earlier_stages(group_id, settlement)
-            if strict := [group_id for group_id, _, is_strict in rows if is_strict]:
+            if strict := [group_id for group_id, _, is_strict, _ in rows if is_strict]:
                 database.execute(CANCEL_ON_FAILURE, ids=database.array(strict))
+            for group_id in (group_id for group_id, *_, has_keys in rows if has_keys):
+                members.take_back(group_id, MEMBERS_AT_ONCE)
             _take_steps(locked, settlement)
             ledger.touch((settlement.unfinished | settlement.contended).intersection(locked))
         if skipped := set(group_ids).difference(locked):
@@ -184,9 +192,10 @@ def _next_steps(group_ids: Collection[int]) -> list[Step]:
 
 
 def _move_members(step: Step, share: int) -> int:
-    if step.action == "release":
-        return members.release(step.group_id, min(share, step.free_slots or share))
-    return (members.hold if step.action == "hold" else members.discard)(step.group_id, share)
+    if step.action == "release" and step.free_slots:
+        return members.release_in_order(step.group_id, min(share, step.free_slots))
+    moves = {"release": members.release, "hold": members.hold, "discard": members.discard}
+    return moves[step.action](step.group_id, share)
 
 
 def _end(group_ids: list[int], settlement: Settlement) -> None:

@@ -1,40 +1,28 @@
 """Claiming ready jobs from their lanes."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from itertools import starmap
+from typing import Any
 
-import msgspec
-
-from django_jobgroups.conf import RateLimit
+from django_jobgroups.limits import RateLimit
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import IS_CLAIMABLE, may_start
-from django_jobgroups.store.jobs.lanes import GROUP
-from django_jobgroups.store.types import UNGROUPED, Claim, Lane
+from django_jobgroups.store.eligibility import group_is_open, name_is_paused, queue_is_paused
+from django_jobgroups.store.jobs import keys
+from django_jobgroups.store.jobs.lanes import GIVEN_LANES, Portion, as_json, jobs_in
+from django_jobgroups.store.types import UNGROUPED, Claim, LaneKind
 
 # Larger jobs fetch their own arguments when they start, which bounds a batch in bytes.
 MAX_INLINE_BYTES = 8192
 
-
 IS_SMALL = f"octet_length(arguments) + octet_length(metadata) <= {MAX_INLINE_BYTES}"
 
-# BETWEEN, unlike =, keeps the group in ORDER BY, so that the primary key cannot serve the scan.
-CLAIM = f"""
-    WITH picked AS MATERIALIZED (
-        SELECT job.ctid
-        FROM json_to_recordset(%(portions)s) AS lane (
-            queue text, priority smallint, group_id bigint, next_id bigint, size integer
-        ), LATERAL (
-            SELECT ctid FROM jobgroups_job
-            WHERE {IS_CLAIMABLE} AND queue = lane.queue AND priority = lane.priority
-              AND {GROUP} BETWEEN lane.group_id AND lane.group_id AND id >= lane.next_id {{filter}}
-            ORDER BY {GROUP}, id LIMIT {{size}}
-            FOR UPDATE SKIP LOCKED
-        ) AS job
-        WHERE {may_start(f"nullif(lane.group_id, {UNGROUPED})")}
-          AND (%(worker_id)s IS NULL OR EXISTS (
-               SELECT FROM jobgroups_worker WHERE id = %(worker_id)s))
-    ) {{spend}}
+WORKER_IS_ALIVE = """(
+    %(worker_id)s IS NULL OR EXISTS (SELECT FROM jobgroups_worker WHERE id = %(worker_id)s)
+)"""
+
+TAKE_PICKED = f"""
     UPDATE jobgroups_job
     SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s, started_at = {NOW}
     WHERE ctid = ANY (ARRAY (SELECT ctid FROM picked))
@@ -42,19 +30,11 @@ CLAIM = f"""
               free_retries, interruption, CASE WHEN {IS_SMALL} THEN arguments END,
               CASE WHEN {IS_SMALL} THEN metadata END, errors IS NOT NULL,
               date_part('epoch', enqueued_at), date_part('epoch', run_after),
-              (SELECT date_part('epoch', {NOW}))
+              (SELECT date_part('epoch', {NOW})), limit_key
 """
 
-UNLIMITED_CLAIM = CLAIM.format(size="lane.size", spend="", filter="")
-
-CLAIM_BY_NAME = CLAIM.format(
-    size="lane.size",
-    spend="",
-    filter="AND id < lane.next_id + %(within)s AND (name = ANY (%(names)s)) = %(are_wanted)s",
-)
-
-# The first statement locks the queue's bucket, so workers take their tokens one after another.
-LIMITED_CLAIM = """
+# It locks the queue's bucket, so workers take their tokens one after another.
+FILL_BUCKET = """
     INSERT INTO jobgroups_bucket AS bucket (queue, tokens, filled_at)
     VALUES (%(queue)s, 1, clock_timestamp())
     ON CONFLICT (queue) DO UPDATE SET filled_at = clock_timestamp(), tokens = least(
@@ -63,30 +43,33 @@ LIMITED_CLAIM = """
         + %(rate)s * greatest(0, extract(epoch FROM clock_timestamp() - bucket.filled_at))
     )
     RETURNING tokens;
-""" + CLAIM.format(
-    size="""least(
-        lane.size, (SELECT floor(tokens) FROM jobgroups_bucket WHERE queue = %(queue)s)
-    )""",
-    spend=""", spent AS (
-        UPDATE jobgroups_bucket SET tokens = tokens - (SELECT count(*) FROM picked)
-        WHERE queue = %(queue)s
-    )""",
-    filter="",
-)
+"""
+WITHIN_TOKENS = """least(
+    lane.size, (SELECT floor(tokens)::integer FROM jobgroups_bucket WHERE queue = %(queue)s)
+)"""
+SPEND_TOKENS = """
+    UPDATE jobgroups_bucket SET tokens = tokens - (SELECT count(*) FROM picked)
+    WHERE queue = %(queue)s
+"""
 
-Portion = tuple[Lane, int]
+BY_NAME = "AND id < lane.next_id + %(within)s AND (name = ANY (%(names)s)) = %(are_wanted)s"
 
 
-def claim(portions: Sequence[Portion], worker_id: int | None, *, quarantined: bool) -> list[Claim]:
-    """Claim up to each portion's size from its lane."""
-    rows = database.execute(
-        UNLIMITED_CLAIM,
-        database.DURABLE,
-        portions=_as_json(portions),
-        worker_id=worker_id,
-        quarantined=quarantined,
-    )
-    return list(starmap(Claim, rows))
+def claim(
+    portions: Sequence[Portion],
+    worker_id: int | None,
+    *,
+    quarantined: bool,
+    heeds_rates: bool = True,
+) -> list[Claim]:
+    """Claim up to each portion's size from its lane. No two may have the same key."""
+    claims: list[Claim] = []
+    for has_key in (False, True):
+        if own := [portion for portion in portions if bool(portion[0].key) == has_key]:
+            sql = _statement(has_key, heeds_rates=heeds_rates)
+            rows = database.execute(sql, database.DURABLE, **_given(own, worker_id, quarantined))
+            claims += starmap(Claim, rows)
+    return claims
 
 
 def claim_by_name(
@@ -100,11 +83,9 @@ def claim_by_name(
 ) -> list[Claim]:
     """Claim only the jobs with these names, or only the others, among each lane's next ids."""
     rows = database.execute(
-        CLAIM_BY_NAME,
+        _statement(False, condition=BY_NAME),
         database.DURABLE,
-        portions=_as_json(portions),
-        worker_id=worker_id,
-        quarantined=quarantined,
+        **_given(portions, worker_id, quarantined),
         names=sorted(names),
         are_wanted=are_wanted,
         within=within,
@@ -115,13 +96,11 @@ def claim_by_name(
 def claim_within(
     limit: RateLimit, portion: Portion, worker_id: int | None, *, quarantined: bool
 ) -> tuple[list[Claim], float]:
-    """Claim what the rate limit allows. Also return the tokens that were there beforehand."""
-    [[(tokens,)], rows] = database.execute_all(
-        LIMITED_CLAIM,
+    """Claim what the queue's rate allows. Also return the tokens that were there beforehand."""
+    [(tokens,)], *_, rows = database.execute_all(
+        FILL_BUCKET + _statement(bool(portion[0].key), has_queue_rate=True),
         database.DURABLE,
-        portions=_as_json([portion]),
-        worker_id=worker_id,
-        quarantined=quarantined,
+        **_given([portion], worker_id, quarantined),
         queue=portion[0].queue,
         capacity=limit.capacity,
         rate=limit.tokens_per_second,
@@ -129,6 +108,47 @@ def claim_within(
     return list(starmap(Claim, rows)), tokens
 
 
-def _as_json(portions: Sequence[Portion]) -> str:
-    records = [{**msgspec.structs.asdict(lane), "size": size} for lane, size in portions]
-    return msgspec.json.encode(records).decode()
+def claim_regardless(job_id: int) -> Claim:
+    """For a test that runs one job, whatever its limit or a pause says."""
+    picked = "WITH picked AS (SELECT ctid FROM jobgroups_job WHERE id = %(id)s)"
+    return Claim(*database.execute(picked + TAKE_PICKED, id=job_id, worker_id=None)[0])
+
+
+def _given(portions: Sequence[Portion], worker_id: int | None, quarantined: bool) -> dict[str, Any]:
+    return {"portions": as_json(portions), "worker_id": worker_id, "quarantined": quarantined}
+
+
+@cache
+def _statement(
+    has_key: bool, *, has_queue_rate: bool = False, heeds_rates: bool = True, condition: str = ""
+) -> str:
+    size = WITHIN_TOKENS if has_queue_rate else "lane.size"
+    picks = _picks_by_key(size, heeds_rates) if has_key else _picks_by_group(size, condition)
+    return f"""
+        {keys.LOCK if has_key else ""}
+        WITH picked AS MATERIALIZED ({picks} AND {WORKER_IS_ALIVE})
+        {f", spent_by_keys AS ({keys.SPEND})" if has_key else ""}
+        {f", spent_by_queue AS ({SPEND_TOKENS})" if has_queue_rate else ""}
+        {TAKE_PICKED}
+    """
+
+
+def _picks_by_group(size: str, condition: str) -> str:
+    jobs = jobs_in(LaneKind.GROUP, f"AND NOT {name_is_paused('name')} {condition}")
+    return f"""
+        SELECT job.ctid
+        FROM {GIVEN_LANES}, LATERAL (SELECT ctid {jobs} LIMIT {size} FOR UPDATE SKIP LOCKED) AS job
+        WHERE {group_is_open(f"nullif(lane.group_id, {UNGROUPED})")}
+          AND NOT {queue_is_paused("lane.queue")}
+    """
+
+
+def _picks_by_key(size: str, heeds_rates: bool) -> str:
+    return f"""
+        SELECT locked.ctid, lane.key, job.rate, job.debt, job.read_at
+        FROM {GIVEN_LANES}, LATERAL ({keys.next_jobs(size, heeds_rates=heeds_rates)}) AS job,
+             LATERAL (
+                 SELECT ctid FROM jobgroups_job WHERE ctid = job.row_id FOR UPDATE SKIP LOCKED
+             ) AS locked
+        WHERE job.may_start AND {keys.IS_LOCKED} AND {keys.IS_NOT_PAUSED}
+    """

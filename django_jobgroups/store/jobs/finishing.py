@@ -12,7 +12,7 @@ from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
-from django_jobgroups.store.types import Claim, Transition
+from django_jobgroups.store.types import Claim, Scope, Transition
 
 ERRORS_KEPT = 20
 
@@ -90,7 +90,12 @@ APPLY_TRANSITIONS = f"""
         WHERE ctid = ANY (ARRAY (
             SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR NO KEY UPDATE SKIP LOCKED
         ))
-        RETURNING group_id, state
+        RETURNING id, group_id, state, limit_key, run_after
+    ),
+    paused AS (
+        INSERT INTO jobgroups_pause (scope, target, until)
+        SELECT '{Scope.SNOOZE}', limit_key, run_after FROM changed
+        WHERE limit_key IS NOT NULL AND state = 'scheduled' AND id = ANY (%(pausing)s::bigint[])
     ),
     counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")})
     SELECT count(*) FROM changed
@@ -104,7 +109,9 @@ def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement
 
 def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
     """Changes each job as the transition under its id says, and returns their number."""
-    return Statement(APPLY_TRANSITIONS, {**pairs(claims), "transitions": _as_json(transitions)})
+    pausing = database.array(job_id for job_id, each in transitions.items() if each.pauses_key)
+    given = {"transitions": _as_json(transitions), "pausing": pausing}
+    return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
 
 
 def succeed_in_transaction(

@@ -13,6 +13,9 @@ from django_jobgroups.store.wakeups import Topic, wake
 
 COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
 VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
+# Left out where there is no limit, as each parameter slows a single enqueue.
+LIMIT_COLUMNS = ", limit_key, limit_concurrency, limit_rate, limit_ordered"
+LIMIT_VALUES = ", %(limit_key)s, %(limit_concurrency)s, %(limit_rate)s, %(limit_ordered)s"
 
 # What the database decides about a new job. The rest of its row is the draft and the defaults.
 DECIDED = "id, state, group_id, run_after, enqueued_at, true AS is_new"
@@ -20,8 +23,8 @@ DECIDED = "id, state, group_id, run_after, enqueued_at, true AS is_new"
 ENTRY = f"SELECT {{run_after}} AS run_after, {entry_state('{run_after}')} AS entry_state"
 
 INSERT = f"""
-    INSERT INTO jobgroups_job ({COLUMNS}, unique_key)
-    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s) {{on_conflict}}
+    INSERT INTO jobgroups_job ({COLUMNS}, unique_key {{limit_columns}})
+    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s {{limit_values}}) {{on_conflict}}
     RETURNING {DECIDED}
 """
 
@@ -56,9 +59,13 @@ IS_IN_EARLIER_STAGE = """
 INSERT_MEMBER = f"""
     WITH admission AS ({{admission}}),
     counted AS (INSERT INTO jobgroups_ledger (group_id, added) SELECT id, 1 FROM admission)
-    INSERT INTO jobgroups_job ({COLUMNS}, group_id)
-    SELECT {VALUES}, run_after, entry_state, id FROM admission
+    INSERT INTO jobgroups_job ({COLUMNS}, group_id {{limit_columns}})
+    SELECT {VALUES}, run_after, entry_state, id {{limit_values}} FROM admission
     RETURNING {DECIDED}
+"""
+
+COPY = f"""
+    COPY jobgroups_job ({", ".join(Draft.__struct_fields__)}, run_after, state, group_id) FROM STDIN
 """
 
 
@@ -71,6 +78,7 @@ def insert(
         run_after=run_after,
         state=entry_state(run_after),
         on_conflict="ON CONFLICT DO NOTHING" if unique_key else "",
+        **_limit_parts(draft),
     )
     prelude = database.READ_COMMITTED if unique_key else database.BARE
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
@@ -97,15 +105,21 @@ def insert_member(
 ) -> dict[str, Any]:
     admission, parameters = _admission(placement, group_id, caller)
     values = msgspec.structs.asdict(draft)
-    sql = INSERT_MEMBER.format(admission=admission)
+    sql = INSERT_MEMBER.format(admission=admission, **_limit_parts(draft))
     rows = database.execute_named(sql, database.READ_COMMITTED, **values, **parameters)
     if not rows:
         raise _refusal(group_id)
     return _announced({**values, **rows[0]})
 
 
+def _limit_parts(draft: Draft) -> dict[str, str]:
+    columns, values = (LIMIT_COLUMNS, LIMIT_VALUES) if draft.limit_key else ("", "")
+    return {"limit_columns": columns, "limit_values": values}
+
+
 def _announced(row: dict[str, Any]) -> dict[str, Any]:
-    lane = Lane(row["queue"], row["priority"], row["group_id"] or UNGROUPED, row["id"], row["name"])
+    group_id = UNGROUPED if row["limit_key"] else row["group_id"] or UNGROUPED
+    lane = Lane(row["queue"], row["priority"], group_id, row["id"], row["name"], row["limit_key"])
     wake(Topic.for_state(row["state"]), lane)
     return row
 
@@ -131,7 +145,7 @@ class BulkWriter:
         shared = (self._run_after, self._state, self._group_id)
         with (
             database.cursor() as cursor,
-            cursor.copy(f"COPY jobgroups_job ({COLUMNS}, group_id) FROM STDIN") as copy,
+            cursor.copy(COPY) as copy,
         ):
             for draft in drafts:
                 copy.write_row(msgspec.structs.astuple(draft) + shared)

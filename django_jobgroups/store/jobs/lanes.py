@@ -1,98 +1,218 @@
 """Finding the lanes that have ready jobs.
 
-The ready jobs of one queue, priority and group form a lane: a range of the partial index, in order
-of id. A worker surveys the lanes now and then, and claims from where it left off in each. That way
-it seldom walks over the dead index entries that finished jobs leave behind.
+The ready jobs of one queue and priority form a lane for each key, and those with no key one for
+each group. A lane is a range of a partial index, in order of id. A worker surveys the lanes now and
+then, and claims from where it left off in each. That way it seldom walks over the dead index
+entries that finished jobs leave behind.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import starmap
+from typing import Any, NamedTuple
 
 import msgspec
 
 from django_jobgroups.store import database
-from django_jobgroups.store.eligibility import IS_CLAIMABLE
-from django_jobgroups.store.types import UNGROUPED, Lane
+from django_jobgroups.store.eligibility import (
+    IS_CLAIMABLE,
+    IS_CLAIMABLE_BY_KEY,
+    PAUSED_NAMES,
+    queue_is_paused,
+)
+from django_jobgroups.store.types import UNGROUPED, Lane, LaneId, LaneKind, Scope, TrackKey
 
-GROUP = f"coalesce(group_id, {UNGROUPED})"
-PAST_ALL_GROUPS = 2**63 - 1
+Portion = tuple[Lane, int]
 
-NAMED_QUEUES = "SELECT unnest(%(queues)s::text[])"
 
-ALL_QUEUES = f"""
-    (SELECT queue FROM jobgroups_job WHERE {IS_CLAIMABLE} ORDER BY queue LIMIT 1)
-    UNION ALL
-    SELECT (SELECT queue FROM jobgroups_job WHERE {IS_CLAIMABLE} AND queue > served.name
-            ORDER BY queue LIMIT 1)
-    FROM served WHERE served.name IS NOT NULL
+class Index(NamedTuple):
+    """In SQL, how one of the two indexes of ready jobs is laid out."""
+
+    condition: str
+    lane_id: str
+    lowest_id: str
+    highest_id: str
+    given_id: str  # That of ``lane``.
+    as_lane: str  # The group and the key, from ``lane_id``.
+
+
+INDEXES = {
+    LaneKind.GROUP: Index(
+        IS_CLAIMABLE,
+        f"coalesce(group_id, {UNGROUPED})",
+        "0::bigint",
+        str(2**63 - 1),
+        "lane.group_id",
+        "lane_id, next_id, job_name, NULL::text",
+    ),
+    LaneKind.KEY: Index(
+        IS_CLAIMABLE_BY_KEY,
+        "limit_key",
+        "''::text COLLATE \"C\"",
+        "repeat(chr(1114111), 2)",
+        "lane.key",
+        f"{UNGROUPED}::bigint, next_id, job_name, lane_id",
+    ),
+}
+
+GIVEN_LANES = """json_to_recordset(%(portions)s) AS lane (
+    position integer, queue text, priority smallint, group_id bigint, key text, next_id bigint,
+    size integer
+)"""
+
+CONTROLS = f"""
+    SELECT {PAUSED_NAMES}, ARRAY (
+        SELECT ARRAY [target, rate] FROM jobgroups_override WHERE scope = '{Scope.QUEUE}'
+    )
 """
 
-# Skips from the head of each lane to the head of the next, and after a page to the next priority.
-SURVEY = f"""
-    WITH RECURSIVE served (name) AS ({{queues}}),
-    lane (queue, priority, group_id, next_id, job_name, groups_listed) AS (
-        SELECT name COLLATE "C", (-32768)::smallint, 0::bigint, NULL::bigint, NULL::text, 0
-        FROM served WHERE name IS NOT NULL
-        UNION ALL
-        SELECT head.*, CASE
-            WHEN %(without_groups)s::jsonb ? (head.priority || ' ' || head.queue) THEN %(page_size)s
-            WHEN head.priority = lane.priority THEN lane.groups_listed + 1
-            ELSE (head.group_id <> {UNGROUPED})::integer END
-        FROM lane, LATERAL (
-            SELECT queue::text, priority, {GROUP} AS group_id, id, name::text FROM jobgroups_job
-            WHERE {IS_CLAIMABLE} AND queue = lane.queue AND (priority, {GROUP}) > (
-                lane.priority,
-                CASE WHEN lane.groups_listed < %(page_size)s THEN lane.group_id
-                     ELSE {PAST_ALL_GROUPS} END
-            )
-            ORDER BY priority, {GROUP}, id LIMIT 1
-        ) AS head
-    )
-    SELECT queue, priority, group_id, next_id, job_name FROM lane WHERE next_id IS NOT NULL
-"""
-
-PAGE = f"""
-    WITH RECURSIVE lane (group_id, next_id, job_name) AS (
-        SELECT %(after)s::bigint, NULL::bigint, NULL::text
-        UNION ALL
-        SELECT head.* FROM lane, LATERAL (
-            SELECT {GROUP}, id, name::text FROM jobgroups_job
-            WHERE {IS_CLAIMABLE} AND queue = %(queue)s AND priority = %(priority)s
-              AND {GROUP} > lane.group_id AND {GROUP} <= %(until)s
-            ORDER BY {GROUP}, id LIMIT 1
-        ) AS head
-    )
-    SELECT * FROM lane WHERE next_id IS NOT NULL LIMIT %(size)s
+LAST_IDS = """
+    SELECT (SELECT coalesce(max(id), 0) FROM jobgroups_group), coalesce((
+        SELECT limit_key FROM jobgroups_job WHERE limit_key IS NOT NULL
+        ORDER BY limit_key DESC, id + 0 DESC LIMIT 1
+    ), '')
 """
 
 
-def survey(
-    queues: Sequence[str] | None,
-    *,
-    quarantined: bool,
-    page_size: int = 2**31 - 1,
-    without_groups: Sequence[tuple[str, int]] = (),
-) -> list[Lane]:
-    """At most a page of groups for each queue and priority, and at most one for those given."""
-    skipped = {f"{priority} {queue}": True for queue, priority in without_groups}
-    rows = database.execute(
-        SURVEY.format(queues=NAMED_QUEUES if queues else ALL_QUEUES),
-        queues=list(queues or ()),
-        quarantined=quarantined,
-        page_size=page_size,
-        without_groups=msgspec.json.encode(skipped).decode(),
-    )
+class Survey(NamedTuple):
+    lanes: list[Lane]
+    paused_names: list[str]
+    queue_rates: dict[str, str]  # Those that override the settings.
+
+
+def jobs_in(kind: LaneKind, condition: str = "") -> str:
+    """The end of a query for the next jobs of ``lane``."""
+    index = INDEXES[kind]
+    # BETWEEN, unlike =, keeps the lane in ORDER BY, so that the primary key cannot serve the scan.
+    return f"""
+        FROM jobgroups_job
+        WHERE {index.condition} AND queue = lane.queue AND priority = lane.priority {condition}
+          AND {index.lane_id} BETWEEN {index.given_id} AND {index.given_id} AND id >= lane.next_id
+        ORDER BY {index.lane_id}, id
+    """
+
+
+def as_json(portions: Sequence[Portion]) -> str:
+    """The parameter of ``GIVEN_LANES``."""
+    records = [
+        {**msgspec.structs.asdict(lane), "position": position, "size": size}
+        for position, (lane, size) in enumerate(portions)
+    ]
+    return msgspec.json.encode(records).decode()
+
+
+def survey(queues: Sequence[str] | None, *, quarantined: bool) -> list[Lane]:
+    """All lanes of the queues that are not paused."""
+    rows = database.execute(_survey_sql(bool(queues)), **_choice(queues, quarantined, 2**31 - 1))
     return list(starmap(Lane, rows))
 
 
+def survey_pages(
+    queues: Sequence[str] | None,
+    size: int,
+    without: Sequence[TrackKey] = (),
+    *,
+    quarantined: bool,
+    prelude: database.Prelude = database.PLANNED,
+) -> Survey:
+    """At most a page of each track's lanes, and at most one lane of the tracks given."""
+    rows, [(paused_names, queue_rates)] = database.execute_all(
+        f"{_survey_sql(bool(queues))}; {CONTROLS}",
+        prelude,
+        **_choice(queues, quarantined, size, without),
+    )
+    return Survey(list(starmap(Lane, rows)), paused_names, dict(queue_rates))
+
+
 def page(
-    queue: str, priority: int, after: int, until: int, size: int, *, quarantined: bool
+    track: TrackKey,
+    after: LaneId,
+    until: LaneId,
+    size: int,
+    *,
+    quarantined: bool,
+    prelude: database.Prelude = database.PLANNED,
 ) -> list[Lane]:
-    """The next lanes of one queue and priority, within a range of groups."""
+    """The next lanes of a track, within a range of groups or keys."""
+    index = INDEXES[track.kind]
+    sql = f"""
+        WITH RECURSIVE lane (lane_id, next_id, job_name) AS (
+            SELECT greatest(%(after)s, {index.lowest_id}), NULL::bigint, NULL::text
+            UNION ALL
+            SELECT head.* FROM lane, LATERAL (
+                SELECT {index.lane_id}, id, name::text FROM jobgroups_job
+                WHERE {index.condition} AND queue = %(queue)s AND priority = %(priority)s
+                  AND {index.lane_id} > lane.lane_id AND {index.lane_id} <= %(until)s
+                ORDER BY {index.lane_id}, id LIMIT 1
+            ) AS head
+        )
+        SELECT {index.as_lane} FROM lane
+        WHERE next_id IS NOT NULL AND NOT {queue_is_paused("%(queue)s")} LIMIT %(size)s
+    """
     bounds = {"after": after, "until": until, "size": size}
-    rows = database.execute(PAGE, queue=queue, priority=priority, quarantined=quarantined, **bounds)
-    return [Lane(queue, priority, *row) for row in rows]
+    rows = database.execute(
+        sql, prelude, queue=track.queue, priority=track.priority, quarantined=quarantined, **bounds
+    )
+    return [Lane(track.queue, track.priority, *row) for row in rows]
 
 
-def newest_group_id() -> int:
-    return int(database.execute("SELECT max(id) FROM jobgroups_group")[0][0] or 0)
+def last_ids() -> dict[LaneKind, LaneId]:
+    """Those that a lap which begins now has to reach."""
+    [(group_id, key)] = database.execute(LAST_IDS)
+    return {LaneKind.GROUP: group_id, LaneKind.KEY: key}
+
+
+def _choice(
+    queues: Sequence[str] | None, quarantined: bool, size: int, without: Sequence[TrackKey] = ()
+) -> dict[str, Any]:
+    skipped = {f"{track.kind} {track.priority} {track.queue}": True for track in without}
+    return {
+        "queues": list(queues or ()),
+        "quarantined": quarantined,
+        "page_size": size,
+        "skipped": msgspec.json.encode(skipped).decode(),
+    }
+
+
+@cache
+def _survey_sql(has_named_queues: bool) -> str:
+    return " UNION ALL ".join(f"({_skip_scan(kind, has_named_queues)})" for kind in INDEXES)
+
+
+def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
+    """From the head of each lane to the head of the next, and after a page to the next priority."""
+    index = INDEXES[kind]
+    all_queues = f"""
+        (SELECT queue FROM jobgroups_job WHERE {index.condition} ORDER BY queue LIMIT 1)
+        UNION ALL
+        SELECT (SELECT queue FROM jobgroups_job WHERE {index.condition} AND queue > served.name
+                ORDER BY queue LIMIT 1)
+        FROM served WHERE served.name IS NOT NULL
+    """
+    return f"""
+        WITH RECURSIVE served (name) AS (
+            {"SELECT unnest(%(queues)s::text[])" if has_named_queues else all_queues}
+        ),
+        lane (queue, priority, lane_id, next_id, job_name, listed) AS (
+            SELECT name COLLATE "C", (-32768)::smallint, {index.lowest_id}, NULL::bigint,
+                   NULL::text, 0
+            FROM served WHERE name IS NOT NULL AND NOT {queue_is_paused("served.name")}
+            UNION ALL
+            SELECT head.*, CASE
+                WHEN %(skipped)s::jsonb ? ('{kind} ' || head.priority || ' ' || head.queue)
+                THEN %(page_size)s
+                WHEN head.priority = lane.priority THEN lane.listed + 1
+                ELSE (head.lane_id <> {index.lowest_id})::integer END
+            FROM lane, LATERAL (
+                SELECT queue::text, priority, {index.lane_id} AS lane_id, id, name::text
+                FROM jobgroups_job
+                WHERE {index.condition} AND queue = lane.queue AND (priority, {index.lane_id}) > (
+                    lane.priority,
+                    CASE WHEN lane.listed < %(page_size)s THEN lane.lane_id
+                         ELSE {index.highest_id} END
+                )
+                ORDER BY priority, {index.lane_id}, id LIMIT 1
+            ) AS head
+        )
+        SELECT queue, priority, {index.as_lane} FROM lane WHERE next_id IS NOT NULL
+    """

@@ -6,6 +6,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.jobs.parking import UNPARK
 from django_jobgroups.store.wakeups import Topic, wake
 
 CHUNK = 2000
@@ -30,8 +31,13 @@ PROMOTE = f"""
 
 
 def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, float | None]:
-    """Promote a chunk of due jobs. Return their number, and the seconds until the next is due."""
-    [(count, next_due)] = database.execute(PROMOTE, ahead=ahead, size=size)
-    if count:
+    """Promote a chunk of due jobs, and of parked ones whose pause is over.
+
+    Return their number, and the seconds until the next job is due.
+    """
+    [(unparked,)], [(count, next_due)] = database.execute_all(
+        f"{UNPARK}; {PROMOTE}", ahead=ahead, size=size
+    )
+    if count or unparked:
         wake(Topic.CLAIM)
-    return count, next_due
+    return count + unparked, next_due

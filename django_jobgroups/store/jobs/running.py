@@ -25,7 +25,7 @@ CLAIMED = """
 
 STILL_CLAIMED = f"SELECT id FROM jobgroups_job WHERE {CLAIMED}"
 
-STARTABLE = f"SELECT id FROM jobgroups_job AS job WHERE {CLAIMED} AND {may_start('job.group_id')}"
+STARTABLE = f"SELECT id FROM jobgroups_job AS job WHERE {CLAIMED} AND {may_start('job')}"
 
 MARK_STARTED = f"""
     UPDATE jobgroups_job SET interruption = '{Interruption.STARTED}'

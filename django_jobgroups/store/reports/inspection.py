@@ -7,12 +7,16 @@ from typing import Literal, NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import may_start, oldest_of_key
 from django_jobgroups.store.groups import members
-from django_jobgroups.store.reports.queue_counts import READY_QUEUES
+from django_jobgroups.store.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
+from django_jobgroups.store.types import WAITING_STATES
 
 MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
 RUNNING_LISTED = 2000
+
+GATES = "id, queue, name, limit_key, NULL::bigint AS group_id"
 
 
 def _first(columns: str, state: str) -> str:
@@ -27,12 +31,13 @@ UNSERVED_QUEUES = f"""
         SELECT queue FROM ready_queue WHERE queue > '' AND (
             SELECT true FROM generate_series(-100, 100) AS level, LATERAL (
                 SELECT FROM jobgroups_job
-                WHERE state = 'ready' AND quarantined = ready_queue.quarantined
+                WHERE {HAS_NO_KEY} AND quarantined = ready_queue.quarantined
                   AND queue = ready_queue.queue AND priority = level
                   AND coalesce(group_id, 0) BETWEEN %(id)s AND %(id)s
                 ORDER BY coalesce(group_id, 0), id LIMIT 1
             ) AS member LIMIT 1
         )
+        UNION {_first("queue", "ready")}
         UNION {_first("queue", "running")}
         UNION {_first("queue", "scheduled")}
         UNION {_first("queue", "held")}
@@ -49,6 +54,20 @@ ACTIVITY = f"""
            EXISTS {_first("id", "ready")} OR EXISTS {_first("id", "held")},
            (SELECT CASE WHEN count(*) < %(limit)s THEN min(run_after) END
             FROM {_first("run_after", "scheduled")} AS member)
+"""
+
+LIMITED_MEMBERS = f"""
+    SELECT min(id) FROM ({_first(GATES, "ready")} UNION ALL {_first(GATES, "held")}) AS member
+    WHERE limit_key IS NOT NULL OR NOT {may_start("member")}
+    GROUP BY queue, name, limit_key ORDER BY 1 LIMIT %(kinds)s
+"""
+
+ORDER = "limit_key, limit_ordered"
+IS_BEHIND_FAILURES = f"""
+    SELECT bool_and(limit_ordered IS TRUE AND (
+        SELECT state = 'failed' FROM jobgroups_job WHERE id = {oldest_of_key("member.limit_key")}
+    )) AND count(*) < %(limit)s
+    FROM ({" UNION ALL ".join(_first(ORDER, s) for s in ("running", *WAITING_STATES))}) AS member
 """
 
 FAILURE_KINDS = f"""
@@ -117,6 +136,22 @@ def activity(group_id: int) -> Activity:
     return Activity(
         *database.execute(ACTIVITY, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)[0]
     )
+
+
+def limited_members(group_id: int, kinds: int) -> list[int]:
+    """The ids of a few waiting members that have a key or are paused, no two alike."""
+    rows = database.execute(
+        LIMITED_MEMBERS, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT, kinds=kinds
+    )
+    return [job_id for (job_id,) in rows]
+
+
+def is_behind_failures(group_id: int) -> bool:
+    """Whether each pending member is ordered behind a failed job. False for very many."""
+    rows = database.execute(
+        IS_BEHIND_FAILURES, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT
+    )
+    return bool(rows[0][0])
 
 
 def backlog(group_ids: Collection[int]) -> Backlog:

@@ -10,23 +10,30 @@ from typing import NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import IS_DUE, may_start
+from django_jobgroups.store.eligibility import IS_DUE, IS_IN_A_LANE, may_start
 from django_jobgroups.store.groups.members import FIRST_TO_RUN
+from django_jobgroups.store.reports import keys
+from django_jobgroups.store.types import Scope
 
 EXACT_UP_TO = 20_000
 SAMPLE_PAGES = 4000
 
 MEMBERS_ORDER = f"ORDER BY group_id, {FIRST_TO_RUN}"
-COLUMNS = "state, queue, name, group_id, run_after"
+COLUMNS = """
+    state, queue, name, group_id, run_after, parked, limit_key,
+    num_nonnulls(limit_concurrency, limit_rate, limit_ordered) > 0 AS has_numbers
+"""
+
+HAS_NO_KEY = f"{IS_IN_A_LANE} AND limit_key IS NULL"
 
 # Skips through the ready index from one queue to the next.
-READY_QUEUES = """
+READY_QUEUES = f"""
     ready_queue (quarantined, queue) AS (
         VALUES (false, '' COLLATE "C"), (true, '')
         UNION ALL
         SELECT quarantined, (
             SELECT queue FROM jobgroups_job
-            WHERE state = 'ready' AND quarantined = ready_queue.quarantined
+            WHERE {HAS_NO_KEY} AND quarantined = ready_queue.quarantined
               AND queue > ready_queue.queue
             ORDER BY queue LIMIT 1
         )
@@ -40,13 +47,19 @@ def _first(condition: str, order: str) -> str:
 
 
 FIRST_READY = _first(
-    "state = 'ready' AND quarantined = ready_queue.quarantined AND queue = ready_queue.queue",
+    f"{HAS_NO_KEY} AND quarantined = ready_queue.quarantined AND queue = ready_queue.queue",
     "ORDER BY priority, coalesce(group_id, 0), id",
+)
+
+FIRST_WITH_KEYS = _first(
+    f"{IS_IN_A_LANE} AND limit_key IS NOT NULL", "ORDER BY quarantined, queue, priority"
 )
 
 FIRST_OF_EACH_PART = f"""
     WITH RECURSIVE {READY_QUEUES}
     SELECT ready.* FROM ready_queue, LATERAL {FIRST_READY} AS ready
+    UNION ALL {FIRST_WITH_KEYS}
+    UNION ALL {_first("parked AND state = 'ready'", "ORDER BY name, id")}
     UNION ALL {_first(IS_DUE, "ORDER BY run_after")}
     UNION ALL {_first(f"state = 'scheduled' AND run_after > {NOW}", "ORDER BY run_after")}
     UNION ALL {_first("state = 'running'", MEMBERS_ORDER)}
@@ -59,22 +72,33 @@ SAMPLE = f"SELECT {COLUMNS} FROM jobgroups_job TABLESAMPLE SYSTEM (%(percent)s) 
 
 # Only a worker promotes a due job. It must count as runnable before that, or an autoscaler that
 # has stopped the last worker would never start one again.
+# Jobs that a key limits count as held here, and those that could start are counted apart.
 TALLY = f"""
     SELECT part, queue, CASE
-        WHEN part NOT IN ('ready', 'due') THEN part
-        WHEN {may_start("gate")} THEN 'runnable'
+        WHEN part NOT IN ('ready', 'keyed', 'parked', 'due') THEN part
+        WHEN part = 'keyed' AND (has_numbers OR (
+            SELECT true FROM jobgroups_override WHERE scope = '{Scope.KEY}' AND target = limit_key
+        )) THEN 'held'
+        WHEN {may_start("counted")} THEN 'runnable'
         ELSE 'held' END,
         sum(jobs)::bigint, extract(epoch FROM {NOW} - min(oldest))::float
     FROM (
-        SELECT CASE WHEN {IS_DUE} THEN 'due' ELSE state END AS part, queue,
-               CASE WHEN {IS_DUE} THEN group_id END AS gate,
+        SELECT CASE WHEN {IS_DUE} THEN 'due' WHEN state <> 'ready' THEN state
+                    WHEN parked THEN 'parked' WHEN limit_key IS NULL THEN 'ready'
+                    ELSE 'keyed' END AS part,
+               queue, name, has_numbers,
+               CASE WHEN NOT has_numbers OR {IS_DUE} THEN limit_key END AS limit_key,
+               CASE WHEN {IS_DUE} THEN group_id END AS group_id,
                count(*) AS jobs, min(run_after) AS oldest
-        FROM ({{jobs}}) AS job GROUP BY 1, 2, 3
+        FROM ({{jobs}}) AS job GROUP BY 1, 2, 3, 4, 5, 6
     ) AS counted
     GROUP BY 1, 2, 3
 """
 
-FIGURES_BY_PART = {"ready": ["runnable"], "due": ["runnable", "held"]}
+FIGURES_BY_PART = {
+    "keyed": ["held"],
+    **{part: ["runnable", "held"] for part in ("due", "parked", "startable")},
+}
 
 
 class Cell(NamedTuple):
@@ -99,15 +123,41 @@ class QueueCounts:
     estimated_scans: set[tuple[str, str | None]]
 
     def estimated_figures(self, queue: str) -> set[str]:
+        # A queue's ready jobs are held only while they are paused.
+        ready = [cell.figure for cell in self.tallies if cell.scan == ("ready", queue)]
         return {
             figure
             for part, only_queue in self.estimated_scans
             if only_queue in (None, queue)
-            for figure in FIGURES_BY_PART.get(part, [part])
+            for figure in {**FIGURES_BY_PART, "ready": ready}.get(part, [part])
         }
 
 
 def take(*, exact: bool) -> QueueCounts:
+    counts = _count_parts(exact)
+    if any(cell.part == "keyed" for cell in counts.tallies):
+        _add_startable(counts, exact)
+    return counts
+
+
+def _add_startable(counts: QueueCounts, exact: bool) -> None:
+    tallies, nothing = counts.tallies, Tally(0, 0)
+    unlimited = Counter[str]()
+    for queue, is_limited, jobs, age, is_cut_short in keys.startable(exact=exact):
+        if is_limited:
+            held = tallies.get(cell := Cell("keyed", queue, "held"), nothing)
+            tallies[cell] = held._replace(jobs=max(0, held.jobs - jobs))
+            known = tallies.get(cell := Cell("startable", queue, "runnable"), nothing)
+            tallies[cell] = Tally(known.jobs + jobs, max(known.oldest_age, age))
+        else:  # A small queue's may have been missed behind a large one's.
+            unlimited[queue] += jobs
+            known = tallies.get(cell := Cell("keyed", queue, "runnable"), nothing)
+            tallies[cell] = Tally(max(known.jobs, unlimited[queue]), max(known.oldest_age, age))
+        if is_cut_short if is_limited else ("keyed", None) in counts.estimated_scans:
+            counts.estimated_scans.add(("startable", queue))
+
+
+def _count_parts(exact: bool) -> QueueCounts:
     tallies = _tally(FIRST_OF_EACH_PART, limit=None if exact else EXACT_UP_TO + 1)
     scanned = Counter[tuple[str, str | None]]()
     for cell, tally in tallies.items():
@@ -116,7 +166,7 @@ def take(*, exact: bool) -> QueueCounts:
     if exact or not cut_short:
         return QueueCounts(tallies, set())
 
-    share = _share_of_table(SAMPLE_PAGES)
+    share = share_of_table(SAMPLE_PAGES)
     for cell, sampled in _tally(SAMPLE, percent=100 * share).items():
         if cell.scan in cut_short:
             seen = tallies.get(cell, sampled)
@@ -133,7 +183,7 @@ def queues_and_names() -> list[tuple[str, str]]:
         f"SELECT queue, name FROM (({FIRST_OF_EACH_PART}) UNION ALL {SAMPLE}) AS job GROUP BY 1, 2",
         database.REPORT,
         limit=1000,
-        percent=100 * _share_of_table(500),
+        percent=100 * share_of_table(500),
     )
 
 
@@ -154,7 +204,7 @@ def _tally(jobs: str, **parameters: object) -> dict[Cell, Tally]:
     return {Cell(*row[:3]): Tally(*row[3:]) for row in rows}
 
 
-def _share_of_table(pages: int) -> float:
+def share_of_table(pages: int) -> float:
     [(size,)] = database.execute(
         "SELECT pg_relation_size('jobgroups_job') / current_setting('block_size')::integer",
         database.REPORT,

@@ -11,7 +11,7 @@ from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.tables import Stage
-from django_jobgroups.store import database
+from django_jobgroups.store import controls, database
 from django_jobgroups.store.groups import changes
 from django_jobgroups.store.jobs import results
 from django_jobgroups.utils.logs import logger
@@ -42,7 +42,7 @@ class Pruner:
             logger.exception("Could not prune ended groups.")
             go_on_from = None
         self._pruned_up_to = go_on_from or 0
-        if results.drop_older_than(keep) or go_on_from is not None:
+        if results.drop_older_than(keep) | controls.drop_expired() or go_on_from is not None:
             self.hurry()
             return 0
         return float("inf")

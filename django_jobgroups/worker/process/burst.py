@@ -2,7 +2,7 @@
 
 import time
 
-from django_jobgroups.claiming.claimer import Claimer
+from django_jobgroups.claiming.surveyor import Surveyor
 from django_jobgroups.store import workers
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.maintenance.loop import Maintenance
@@ -16,11 +16,11 @@ class Burst:
     """It is over when a survey that followed a full round of maintenance has found nothing."""
 
     def __init__(
-        self, config: WorkerConfig, worker_id: int, claimer: Claimer, maintenance: Maintenance
+        self, config: WorkerConfig, worker_id: int, surveyor: Surveyor, maintenance: Maintenance
     ) -> None:
         self._waits_for_siblings = not config.quarantine
         self._worker_id = worker_id
-        self._claimer = claimer
+        self._surveyor = surveyor
         self._maintenance = maintenance
         self._last_busy_at = time.monotonic()
         self._round: int | None = None
@@ -34,13 +34,13 @@ class Burst:
     def is_over(self) -> bool:
         """Ask again and again while the process has no job."""
         now = time.monotonic()
-        if not self._claimer.is_exhausted() or now < self._look_at:
+        if not self._surveyor.is_exhausted() or now < self._look_at:
             return False
         if self._round is None:
             self._round = self._maintenance.request_round()
         elif self._maintenance.has_caught_up(self._round) and not self._has_surveyed:
             self._has_surveyed = True
-            self._claimer.look_again()
+            self._surveyor.look_again()
         elif self._has_surveyed:
             is_patient = now < self._last_busy_at + PATIENCE_SECONDS
             if (

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from threading import Event
 
 from django_jobgroups import signals
 from django_jobgroups.claiming.claimer import Claimer
@@ -13,7 +14,7 @@ from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import UNSTARTED, Report
 from django_jobgroups.store import sessions, workers
 from django_jobgroups.store.types import Claim
-from django_jobgroups.store.wakeups import Topic, Wakeup
+from django_jobgroups.store.wakeups import Topic, Wakeup, wake
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import OwnConnection
@@ -54,14 +55,17 @@ class Dispatcher:
         self._shared = shared
         self._database = OwnConnection("dispatcher")
         self._claimer = Claimer(config.queues, worker_id, self.pools.capacity, config.quarantine)
+        self._surveyor = self._claimer.surveyor
         self._completer = Completer()
         self._maintenance = Maintenance(on_new_jobs=lambda: self._wake(Wakeup(Topic.CLAIM)))
-        self._burst = Burst(config, worker_id, self._claimer, self._maintenance)
+        self._burst = Burst(config, worker_id, self._surveyor, self._maintenance)
         self._recycling = Recycling(config)
         self._summary = Summary()
+        self._listening = Event()
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
         self._settling_is_due = self._is_behind = False
+        self._has_freed_keys = self._others_may_claim = False
         self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
 
     def run(self) -> None:
@@ -90,14 +94,14 @@ class Dispatcher:
         self.pools.start(access)
         self._maintenance.start()
         if alias := conf().listen_database:
-            start_listener(alias, self._wake)
+            start_listener(alias, self._wake, self._listening)
         self._shared.status.phase = Phase.WORKING
 
     def _wake(self, wakeup: Wakeup) -> None:
         if wakeup.topic == Topic.MAINTENANCE:
             self._maintenance.wake()
         else:
-            self._claimer.look_again(wakeup.lane)
+            self._surveyor.look_again(wakeup.lane)
             self.pools.nudge()
 
     def _take_turn(self, *steps: Callable[[], None]) -> None:
@@ -123,7 +127,7 @@ class Dispatcher:
         patience = 0 if self._is_retiring() else HAND_BACK_AFTER_SECONDS
         if unstarted := self.pools.take_back(waiting_since=time.monotonic() - patience):
             self._let_go([(claim, UNSTARTED) for claim in unstarted])
-            self._claimer.look_again()
+            self._surveyor.look_again()
         while self.warnings:
             logger.warning("%s", self.warnings.popleft())
 
@@ -142,6 +146,11 @@ class Dispatcher:
         self._completer.add(reports)
         for claim, _ in reports:
             self._claimed.pop(claim.id, None)
+        if keys := {claim.limit_key for claim, _ in reports if claim.limit_key}:
+            self._claimer.free(keys)
+            self._has_freed_keys = True
+            # The key's next job may be one that this process will not take.
+            self._others_may_claim |= bool(self.queues) or self._is_retiring()
 
     def _next_turn_at(self) -> float:
         now = time.monotonic()
@@ -165,21 +174,26 @@ class Dispatcher:
 
     def _complete(self) -> None:
         self._completer.flush()
+        if self._others_may_claim:
+            self._others_may_claim = False
+            wake(Topic.CLAIM)
         if self._completer.written:
             self._completer.written = 0
             self._follow_up_on_finishes()
 
     def _follow_up_on_finishes(self) -> None:
-        """They may have freed a group's slots, or ended it."""
-        if not self._claimer.knows_of_jobs():
-            self._claimer.look_again()
+        """They may have enqueued jobs, freed a group's or a key's slots, or ended a group."""
+        may_be_unannounced = self._has_freed_keys or not self._listening.is_set()
+        if may_be_unannounced and not self._surveyor.knows_of_jobs():
+            self._has_freed_keys = False
+            self._surveyor.look_again()
         self._maintenance.wake(within=SETTLE_WITHIN_SECONDS)
         self._settling_is_due = True
         self._hurry_settling()
 
     def _hurry_settling(self) -> None:
         """With nothing else to claim, the next job may be waiting for a group to settle."""
-        if self._settling_is_due and not self._claimer.knows_of_jobs():
+        if self._settling_is_due and not self._surveyor.knows_of_jobs():
             self._settling_is_due = False
             self._maintenance.wake()
 

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from threading import Event
 
 import psycopg
 from django import db
@@ -25,11 +26,11 @@ DEAF = (
 )
 
 
-def start_listener(alias: str, handle: Callable[[Wakeup], None]) -> None:
-    start_essential_thread("listener", lambda: _run(alias, handle))
+def start_listener(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None:
+    start_essential_thread("listener", lambda: _run(alias, handle, listening))
 
 
-def _run(alias: str, handle: Callable[[Wakeup], None]) -> None:
+def _run(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None:
     was_listening = True
     while True:
         try:
@@ -38,10 +39,12 @@ def _run(alias: str, handle: Callable[[Wakeup], None]) -> None:
                 if _can_hear(wrapper):
                     wakeups.listen(wrapper)
                     was_listening = True
+                    listening.set()
                     _relay(wrapper.connection, handle)
             logger.warning(DEAF, alias)
             time.sleep(PROBE_AGAIN_AFTER_SECONDS)
         except (db.Error, psycopg.Error) as error:
+            listening.clear()
             if was_listening:
                 logger.warning("Not listening for new jobs, only polling: %s", error)
             was_listening = False

@@ -1,5 +1,6 @@
 """A process's two kinds of slot, as the dispatcher sees them: claims go in, outcomes come out."""
 
+import sys
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
@@ -18,6 +19,11 @@ from django_jobgroups.worker.shared_state import SharedState
 
 SLOTS_FOR_ONE_IDLE = 32
 
+# Many times in a turn, the dispatcher waits this long for the GIL behind each job that computes.
+# Quick jobs keep Python's own interval, as the switching would slow them down.
+SWITCH_SECONDS = 0.0005
+QUICK_JOBS_A_SLOT = 25
+
 
 class Pools:
     def __init__(self, config: WorkerConfig, shared: SharedState, pool: ConnectionPool) -> None:
@@ -29,6 +35,7 @@ class Pools:
         self._both = self.threads, self.tasks
         self._shared = shared
         self._connections = pool
+        self._usual_switch_seconds = sys.getswitchinterval()
         self._placed: tuple[int, ...] = ()
         self._started_as_task: set[int] = set()
 
@@ -58,6 +65,10 @@ class Pools:
                     self._started_as_task.update([claim.id for claim in own])
                 pool.prefetch.add(own)
                 pool.submit(own)
+        are_quick = any(
+            p.prefetch.claimed() > QUICK_JOBS_A_SLOT * p.prefetch.slots for p in self._both
+        )
+        sys.setswitchinterval(self._usual_switch_seconds if are_quick else SWITCH_SECONDS)
 
     def unstarted(self) -> int:
         return len(self.threads.inbox) + len(self.tasks.inbox)

@@ -1,0 +1,131 @@
+"""Keeping a worker's picture of the lanes and the controls up to date."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from django_jobgroups.claiming.fairness import Fairness
+from django_jobgroups.claiming.waiting_keys import WaitingKeys
+from django_jobgroups.conf import conf
+from django_jobgroups.limits import RateLimit
+from django_jobgroups.store.jobs import lanes, parking
+from django_jobgroups.store.types import Lane
+
+
+class Surveyor:
+    def __init__(
+        self, queues: Sequence[str], quarantined: bool, clock: Callable[[], float]
+    ) -> None:
+        self.fairness = Fairness()
+        self.queue_rates: Mapping[str, RateLimit] = conf().rate_limits
+        self.surveys = 0
+        self._queues = queues
+        self._quarantined = quarantined
+        self._clock = clock
+        self._waiting = WaitingKeys(quarantined, clock)
+        self._keys_go_freely = False  # Whether no lane of a key has lately been kept back.
+        self._paused_names: set[str] = set()
+        self._only_news: Lane | None = None
+        self._survey_wanted = True
+        self._survey_allowed_at = 0.0
+        self._survey_due_at = 0.0
+
+    def look_again(self, lane: Lane | None = None) -> None:
+        """There may be new jobs, in this lane alone if one is given. Any thread may call this."""
+        if lane and lane.queue not in (self._queues or [lane.queue]):
+            return
+        if lane and self._is_idle() and not self._paused_names:
+            self._only_news = lane
+        else:
+            self._survey_wanted = True
+
+    def free(self, keys: Iterable[str]) -> None:
+        """A job of each of these keys has ended."""
+        for lane in self._waiting.take(keys):
+            self.fairness.add(lane)
+
+    def served(self, lane: Lane, asked: int, given: int) -> None:
+        is_short = given < asked
+        stays = self.fairness.served(lane, is_empty=is_short, gave_jobs=given > 0)
+        if lane.key and not given:
+            self._keys_go_freely = False
+        if lane.key and is_short and stays:
+            self._waiting.add(lane, gave_jobs=given > 0)
+
+    def knows_of_jobs(self) -> bool:
+        return bool(self.fairness) or self._waiting.has_unchecked()
+
+    def is_exhausted(self) -> bool:
+        return self._is_idle() and self._waiting.next_chance() == float("inf")
+
+    def next_refresh(self) -> float:
+        if self._only_news or self.fairness.needs_page():
+            return 0
+        return min(self._next_survey(), self._waiting.next_chance())
+
+    def refresh(self) -> None:
+        self._turn_page()
+        lane, self._only_news = self._only_news, None
+        if self._clock() >= self._next_survey():
+            self._survey()
+            return
+        for found in [*self._waiting.take_due(), *([lane] if lane else [])]:
+            self.fairness.add(found)
+
+    def _is_idle(self) -> bool:
+        return not (self.fairness or self._survey_wanted or self._only_news)
+
+    def _next_survey(self) -> float:
+        return max(self._survey_allowed_at, 0 if self._survey_wanted else self._survey_due_at)
+
+    def _turn_page(self) -> None:
+        if not (wanted := self.fairness.needs_page()):
+            return
+        started_at = self._clock()
+        page = lanes.page(*wanted, self.fairness.page_size, quarantined=self._quarantined)
+        needs_another_lap = self.fairness.turn_page(wanted[0], page)
+        self._remove_waiting(page)
+        self._rest_after(started_at)
+        if needs_another_lap:
+            self._survey_wanted, self._survey_allowed_at = True, 0
+        self._park(page)
+
+    def _survey(self) -> None:
+        started_at, fairness = self._clock(), self.fairness
+        self._survey_wanted, self._survey_due_at = False, 0  # Still due if a query fails.
+        in_laps = fairness.in_laps()
+        found, paused_names, rates = lanes.survey_pages(
+            self._queues, fairness.page_size, in_laps, quarantined=self._quarantined
+        )
+        found = [lane for lane in found if lane.track not in in_laps] if in_laps else found
+        fairness.replace(found, lanes.last_ids() if len(found) >= fairness.page_size else None)
+        self._paused_names = set(paused_names)
+        overrides = {queue: RateLimit.parse("rate", rate) for queue, rate in rates.items()}
+        self.queue_rates = {**conf().rate_limits, **overrides}
+        self._waiting.forget()
+        self._remove_waiting(found)
+        self.surveys += 1
+        self._survey_due_at = self._clock() + conf().poll_interval.total_seconds()
+        self._rest_after(started_at)
+        self._park(found)
+
+    def _rest_after(self, started_at: float) -> None:
+        """Many lanes or dead index entries make a survey slow. Spend little time on those."""
+        now = self._clock()
+        rest = max(0, self._survey_allowed_at - now) + 3 * (now - started_at - 0.005)
+        self._survey_allowed_at = now + min(conf().poll_interval.total_seconds(), rest)
+
+    def _remove_waiting(self, found: list[Lane]) -> None:
+        keyed = [lane for lane in found if lane.key and lane.job_name not in self._paused_names]
+        # For a whole page that is likely to start, the check would cost a third of the claim.
+        if keyed and not (self._keys_go_freely and len(keyed) >= self.fairness.page_size):
+            kept = self._waiting.keep_back(keyed)
+            self._keys_go_freely = not kept
+            for lane in kept:
+                self.fairness.remove(lane)
+
+    def _park(self, found: list[Lane]) -> None:
+        """A lane that is headed by a paused job is left alone until that is out of its way."""
+        paused = [lane for lane in found if lane.job_name in self._paused_names]
+        if paused and parking.park(paused, quarantined=self._quarantined):
+            self._survey_wanted = True
+            for lane in paused:
+                self.fairness.remove(lane)

@@ -1,0 +1,94 @@
+"""Writing pauses and overrides, and dropping what has run out."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
+from django_jobgroups.store.eligibility import IS_IN_FORCE
+from django_jobgroups.store.types import Scope
+from django_jobgroups.store.wakeups import Topic, wake
+
+CHUNK = 5000
+
+PAUSE = f"""
+    INSERT INTO jobgroups_pause (scope, target, until, reason, set_by)
+    SELECT %(scope)s, unnest(%(targets)s::text[]), {NOW} + %(duration)s::interval,
+           %(reason)s, %(by)s
+    ON CONFLICT (scope, target) WHERE NOT scope = '{Scope.SNOOZE}' DO UPDATE
+    SET (until, reason, set_by, set_at) = (excluded.until, excluded.reason, excluded.set_by, {NOW})
+"""
+
+RESUME = f"""
+    DELETE FROM jobgroups_pause
+    WHERE scope = ANY (%(scopes)s::text[]) AND target = ANY (%(targets)s::text[])
+    RETURNING {IS_IN_FORCE}
+"""
+
+OVERRIDE = f"""
+    INSERT INTO jobgroups_override (scope, target, concurrency, rate, reason, set_by)
+    VALUES (%(scope)s, %(target)s, %(concurrency)s, %(rate)s, %(reason)s, %(by)s)
+    ON CONFLICT (scope, target) DO UPDATE SET (concurrency, rate, reason, set_by, set_at) = (
+        excluded.concurrency, excluded.rate, excluded.reason, excluded.set_by, {NOW}
+    )
+"""
+
+CLEAR_OVERRIDE = """
+    DELETE FROM jobgroups_override WHERE scope = %(scope)s AND target = %(target)s RETURNING id
+"""
+
+DROP_EXPIRED = f"""
+    WITH dropped AS (
+        DELETE FROM {{table}} WHERE ctid = ANY (ARRAY (
+            SELECT ctid FROM {{table}} WHERE until <= {NOW} LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING 1
+    )
+    SELECT count(*) FROM dropped
+"""
+
+
+def pause(
+    scope: Scope, targets: Sequence[str], duration: timedelta | None, reason: str, by: str
+) -> None:
+    values = {"duration": duration, "reason": reason, "by": by}
+    database.execute(PAUSE, scope=str(scope), targets=targets, **values)
+    _announce()
+
+
+def resume(scope: Scope, targets: Sequence[str]) -> bool:
+    scopes = [scope, Scope.SNOOZE] if scope == Scope.KEY else [scope]
+    rows = database.execute(RESUME, scopes=list(map(str, scopes)), targets=targets)
+    _announce()
+    return any(was_in_force for (was_in_force,) in rows)
+
+
+def override(
+    scope: Scope, target: str, concurrency: int | None, rate: str | None, reason: str, by: str
+) -> None:
+    values = {"concurrency": concurrency, "rate": rate, "reason": reason, "by": by}
+    database.execute(OVERRIDE, scope=str(scope), target=target, **values)
+    _announce()
+
+
+def clear_override(scope: Scope, target: str) -> bool:
+    rows = database.execute(CLEAR_OVERRIDE, scope=str(scope), target=target)
+    _announce()
+    return bool(rows)
+
+
+def end_snoozes() -> None:
+    """For tests, which skip the waits."""
+    database.execute(f"DELETE FROM jobgroups_pause WHERE scope = '{Scope.SNOOZE}'")
+
+
+def drop_expired() -> bool:
+    """Drop a chunk of the pauses and the keys' buckets. Return whether there may be more."""
+    tables = "jobgroups_pause", "jobgroups_key_bucket"
+    sql = ";".join(DROP_EXPIRED.format(table=table) for table in tables)
+    return any(count == CHUNK for [(count,)] in database.execute_all(sql))
+
+
+def _announce() -> None:
+    wake(Topic.CLAIM)
+    wake(Topic.MAINTENANCE)

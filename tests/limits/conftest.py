@@ -1,0 +1,1 @@
+from tests.resilience.conftest import jobworker, route  # noqa: F401
