@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from django.dispatch import receiver
 
 from benchmarks import tally
 from benchmarks.models import Product
-from django_jobgroups import Job, PermanentError, signals
+from django_jobgroups import Job, Limit, PermanentError, signals
 
 
 class NoOp(Job):
@@ -49,6 +50,22 @@ class Call(Job):
         tally.no_op(self.product.number)
         await asyncio.sleep(1)
         await Product.objects.filter(pk=self.product.pk).aexists()
+
+
+class OfKey(NoOp):
+    key: int
+
+    def limited_by(self) -> Limit:
+        return Limit(f"endpoint:{self.key}", ordered=True)
+
+
+class Compute(Job):
+    seconds: float
+
+    def perform(self) -> None:
+        until = time.thread_time() + self.seconds
+        while time.thread_time() < until:
+            sum(range(1000))
 
 
 class Raise(NoOp):

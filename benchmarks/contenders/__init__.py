@@ -16,6 +16,7 @@ CLASSES = {
     "procrastinate": "procrastinate:Procrastinate",
     "django-tasks-db": "tasks_db:TasksDb",
     "dbos": "dbos:Dbos",
+    "dbos partitions": "dbos:DbosPartitions",
     "celery": "celery:CeleryOnRedis",
 }
 

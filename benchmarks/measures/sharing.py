@@ -52,6 +52,10 @@ def max_concurrency(trial: Trial) -> Readings:
     numbers = trial.numbers(SLOTS * trial.scaled(50, minimum=10))
     with JobGroup.objects.open(max_concurrency=SLOTS) as group:
         group.enqueue_many(Sleep(number=number, seconds=0.1) for number in numbers)
+    return slots_busy(trial, numbers)
+
+
+def slots_busy(trial: Trial, numbers: range) -> Readings:
     trial.wait_for_runs(numbers)
     starts = sorted(trial.tally.start_times(numbers))
     ends = sorted(trial.tally.ends[number] for number in numbers)
@@ -71,8 +75,12 @@ def rate_limit(trial: Trial) -> Readings:
     numbers = trial.numbers(RATE_LIMIT * trial.scaled(6, minimum=2))
     with JobGroup.objects.open() as group:
         group.enqueue_many((NoOp(number=number) for number in numbers), queue="throttled")
+    return shares_of_rate(trial, numbers, RATE_LIMIT)
+
+
+def shares_of_rate(trial: Trial, numbers: range, limit: int) -> Readings:
     trial.wait_for_runs(numbers)
     starts = sorted(trial.tally.start_times(numbers))
     busiest = max(bisect_left(starts, start + 1) - index for index, start in enumerate(starts))
     rate = (len(starts) - 1) / (starts[-1] - starts[0])
-    return {"busiest second": 100 * busiest / RATE_LIMIT, "rate": 100 * rate / RATE_LIMIT}
+    return {"busiest second": 100 * busiest / limit, "rate": 100 * rate / limit}
