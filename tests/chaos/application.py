@@ -5,15 +5,23 @@ from contextlib import suppress
 from random import Random
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.chaos.jobs import End, SlowWork, Work
-from tests.chaos.models import Deed, Effect, Pause
+from tests.chaos.jobs import Call, End, SlowWork, Work
+from tests.chaos.jobs.limited import limit_of
+from tests.chaos.models import NO_GROUP, Deed, Effect, Pause
 
 POLICIES = ["hold", "cancel", "continue"]
+
+# So many groups in a row share their keys, which keeps each key's backlog short.
+GROUPS_PER_KEY = 10
+# Each kind of key, with the number of its jobs that come at once outside the groups.
+BURSTS = {"turns": 5, "tenant": 25, "quota": 20, "ordered": 12, "snoozing": 6}
+
+AWAITS_RETRY = Q(state="failed", group=None, error_type__endswith=".PermanentError")
 
 
 def create_group(seed: int, number: int) -> None:
@@ -36,8 +44,32 @@ def create_group(seed: int, number: int) -> None:
         )
         jobs = (kind(path=f"{name}/{n}", lane=queue) for n in range(dice.randint(0, 62)))
         Deed.objects.create(group_id=group.pk, enqueued=group.enqueue_many(jobs, queue=queue))
+        # With the group, so that no ordered job is older than one of an earlier stage.
+        if max_concurrency or dice.random() < 0.3:
+            kinds = ["ordered"] * 4 if max_concurrency else []
+            _add_calls(group, name, number, kinds + dice.choices(list(BURSTS), k=6))
         if number % 10:  # The others stay open for latecomers.
             group.mark_queueing_complete()
+    if number % 2 == 0:
+        burst = list(BURSTS)[number // 2 % len(BURSTS)]
+        _add_calls(None, f"{name}-alone", number, [burst] * BURSTS[burst])
+
+
+@transaction.atomic
+def _add_calls(group: JobGroup | None, name: str, number: int, kinds: list[str]) -> None:
+    """A key's jobs are spread over queues and priorities, and so over several lanes."""
+    dice = Random(f"{name}/calls")
+    for n, kind in enumerate(kinds):
+        queue = "limited" if dice.random() < 0.2 else "default"
+        snoozes = kind == "snoozing" and dice.random() < 0.3
+        job = Call(path=f"{name}/call-{n}", lane=queue, snoozes=snoozes)
+        limit = limit_of(kind, number // GROUPS_PER_KEY)
+        priority = dice.choice([0, 2, 2])  # Priority 1 marks a slow claim.
+        if group:
+            group.enqueue(job, queue=queue, priority=priority, limit=limit)
+        else:
+            job.enqueue(queue=queue, priority=priority, limit=limit)
+    Deed.objects.create(group_id=group.pk if group else NO_GROUP, enqueued=len(kinds))
 
 
 def add_latecomers(dice: Random) -> None:
@@ -66,6 +98,7 @@ def operate(dice: Random) -> None:
     failed = JobRecord.objects.filter(state="failed")
     for group in active.filter(failure_policy="hold", pk__in=failed.values("group")):
         _mend(group) if dice.random() < 0.5 else _discard_failed(group)
+    JobRecord.objects.filter(AWAITS_RETRY).retry()
     time.sleep(0.2)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import connection
 
 from django_jobgroups.conf import conf
-from tests.chaos import journal, logs
+from tests.chaos import audit_limits, journal, logs
 from tests.chaos.liveness import LONGEST_WAIT_SECONDS
 
 START_WITHIN_SECONDS = 0.25
@@ -39,20 +39,26 @@ STAGES = """
     JOIN tally AS earlier ON earlier.id = earlier_id JOIN tally AS later ON later.id = later_id
 """
 
-# Each start in a pause, and how late it was without the standstills of its own process and of this
-# one, which runs the relay.
-STARTS_IN_PAUSES = f"""
-    SELECT start.job_id, extract(epoch FROM start.at - since - (
-        SELECT coalesce(sum(upper(span) - lower(span)), '0') FROM unnest((
-            SELECT range_agg(tstzrange(at - seconds * interval '1 s', at))
-                   * tstzmultirange(tstzrange(since, start.at))
-            FROM chaos_note WHERE kind = 'standstill' AND pid IN (start.pid, {os.getpid()})
-        )) AS span
-    ))::float AS seconds
-    FROM chaos_note AS start JOIN chaos_pause USING (group_id)
+
+def _with_lateness(starts: str) -> str:
+    """Take off the standstills of each start's process and of this one, which runs the relay."""
+    return f"""
+        SELECT start.job_id, extract(epoch FROM start.at - since - (
+            SELECT coalesce(sum(upper(span) - lower(span)), '0') FROM unnest((
+                SELECT range_agg(tstzrange(at - seconds * interval '1 s', at))
+                       * tstzmultirange(tstzrange(since, start.at))
+                FROM chaos_note WHERE kind = 'standstill' AND pid IN (start.pid, {os.getpid()})
+            )) AS span
+        ))::float AS seconds
+        FROM ({starts}) AS start OFFSET 0
+    """
+
+
+STARTS_IN_BLOCKS = _with_lateness("""
+    SELECT chaos_note.*, since FROM chaos_note JOIN chaos_pause USING (group_id)
     WHERE kind = 'start' AND at > since AND at < coalesce(until, 'infinity')
-    OFFSET 0
-"""
+""")
+STARTS_IN_PAUSES = _with_lateness(audit_limits.STARTS_IN_PAUSES)
 
 VIOLATIONS = {
     "an effect happened twice": "SELECT path FROM chaos_effect GROUP BY path HAVING count(*) > 1",
@@ -101,6 +107,9 @@ VIOLATIONS = {
         WHERE claimed_at > since AND claimed_at < coalesce(until, 'infinity')
     """,
     "a member of a blocked or cancelled group started late": f"""
+        SELECT * FROM ({STARTS_IN_BLOCKS}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
+    """,
+    "a paused job started late": f"""
         SELECT * FROM ({STARTS_IN_PAUSES}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
     """,
     "more members ran at once than max_concurrency": """
@@ -130,6 +139,7 @@ VIOLATIONS = {
         SELECT job_id, text FROM chaos_note WHERE kind = 'state found'
     """,
     "a fault waited in vain": "SELECT text FROM chaos_note WHERE kind = 'in vain'",
+    **audit_limits.VIOLATIONS,
 }
 
 FIGURES = {
@@ -153,6 +163,8 @@ FIGURES = {
     "transactions that locked rows": "count(*) FROM chaos_note WHERE kind = 'locks'",
     "probes": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'probe'",
     "ms at most for a probe": "1000 * max(seconds) FROM chaos_note WHERE kind = 'probe'",
+    **audit_limits.FIGURES,
+    "ms at most from a block to a start": f"1000 * max(seconds) FROM ({STARTS_IN_BLOCKS}) AS s",
     "ms at most from a pause to a start": f"1000 * max(seconds) FROM ({STARTS_IN_PAUSES}) AS s",
 }
 

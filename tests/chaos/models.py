@@ -3,6 +3,8 @@
 from django.db import models
 from django.db.models.functions import Now
 
+NO_GROUP = 0
+
 
 class Record(models.Model):
     group_id = models.BigIntegerField(db_index=True)
@@ -51,11 +53,47 @@ class Pause(Record):
     until = models.DateTimeField(null=True)
 
 
+class Control(models.Model):
+    """A time in which a pause or an override certainly held."""
+
+    scope = models.TextField()  # As pause() names its target, or "override".
+    target = models.TextField()
+    concurrency = models.IntegerField(null=True)
+    rate = models.TextField(null=True)  # noqa: DJ001
+    since = models.DateTimeField(null=True)
+    until = models.DateTimeField(null=True)
+    is_set = models.BooleanField()  # It has yet to be lifted.
+
+    def __str__(self) -> str:
+        return f"{self.scope} {self.target}"
+
+
+class Run(models.Model):
+    """A claim, whatever came of it."""
+
+    job_id = models.BigIntegerField(db_index=True)
+    group_id = models.BigIntegerField(null=True)
+    name = models.TextField()
+    queue = models.TextField()
+    key = models.TextField(null=True, db_index=True)  # noqa: DJ001
+    concurrency = models.IntegerField(null=True)
+    rate = models.TextField(null=True)  # noqa: DJ001
+    is_ordered = models.BooleanField()
+    asked_at = models.DateTimeField(db_index=True)
+    claimed_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+    has_failed = models.BooleanField(null=True)
+    snoozed_until = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"A run of job {self.job_id}"
+
+
 class Note(models.Model):
     """A line of the journal."""
 
     kind = models.TextField(db_index=True)
-    at = models.DateTimeField()
+    at = models.DateTimeField(db_index=True)
     pid = models.IntegerField()
     group_id = models.BigIntegerField(null=True)
     job_id = models.BigIntegerField(null=True)

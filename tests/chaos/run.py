@@ -10,10 +10,11 @@ from random import Random
 from threading import Event
 
 from django import db
+from django.db.models import Q
 
 from django_jobgroups.models import JobGroup, JobRecord
 from example_project.localdb import Cluster
-from tests.chaos import application, journal, pulse
+from tests.chaos import application, controlling, journal, pulse, runs
 from tests.chaos.audit import audit
 from tests.chaos.faults import KINDS, claims
 from tests.chaos.faults.injector import Injector
@@ -30,6 +31,7 @@ def run(cluster: Cluster, *, seed: int, groups: int, rounds: int) -> int:
     started_at = time.monotonic()
     stalls = []
     claims.prepare()
+    runs.prepare()
     pulse.start()
     with (
         open_routes(cluster) as routes,
@@ -76,7 +78,8 @@ def _wind_down(injector: Injector, fleet: Fleet) -> None:
     _wait(injector, lambda: fleet.has_worked_since(calm_since))
     for worker in fleet.workers:
         worker.liveness.stop()
-    _wait(injector, lambda: not JobRecord.objects.exclude(state="failed").exists())
+    unfinished = JobRecord.objects.filter(~Q(state="failed") | application.AWAITS_RETRY)
+    _wait(injector, lambda: not unfinished.exists())
     fleet.tend()
 
 
@@ -108,7 +111,12 @@ def _application_at_work(seed: int) -> Iterator[None]:
         db.connection.close()
 
     with ThreadPoolExecutor() as threads:
-        steps = (application.operate, application.add_latecomers)
+        steps = (
+            application.operate,
+            application.add_latecomers,
+            controlling.pause_something,
+            controlling.override_something,
+        )
         futures = [threads.submit(repeat, partial(step, Random(seed))) for step in steps]
         try:
             yield

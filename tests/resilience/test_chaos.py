@@ -27,8 +27,17 @@ def test_the_short_chaos_run_finds_no_violation():
     assert run.returncode == 0, report
     figures = {label: int(n.replace(",", "")) for n, label in re.findall(r"(\S+) (.+)", report)}
     # Two of the faults bring a group of their own.
-    assert (figures["groups"], figures["faults"], figures["violations"]) == (92, 18, 0)
+    assert (figures["groups"], figures["faults"], figures["violations"]) == (92, 21, 0)
     assert figures["jobs succeeded"] > 1000
     assert figures["jobs that set session state"] > 50
     assert figures["jobs that timed out"] == 3
     assert figures["programs"] >= 8
+    assert figures["jobs with a key"] > figures["jobs with a key and no group"] > 500
+    assert min(figures[f"jobs with a key's {limit}"] for limit in ("concurrency", "rate")) > 150
+    assert figures["ordered jobs"] > 100
+    assert figures["ordered jobs under max_concurrency"] > 0
+    assert figures["ordered jobs that failed"] > 0
+    assert figures["snoozes of a whole key"] > 5
+    # One of each is a fault's.
+    assert min(figures[f"pauses of a {scope}"] for scope in ("queue", "key", "class")) > 1
+    assert figures["claims under an override"] > 10

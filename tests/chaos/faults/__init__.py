@@ -22,4 +22,7 @@ KINDS: list[Fault] = [
     locks.lock_rows,
     claims.block_during_claim,
     claims.cancel_during_claim,
+    claims.pause_queue_during_claim,
+    claims.pause_key_during_claim,
+    claims.pause_class_during_claim,
 ]

@@ -1,16 +1,17 @@
-"""A block or a cancel that commits while a member's claim is on its way.
+"""A block, a cancel or a pause that commits while a job's claim is on its way.
 
-The claim saw an open group, so only a second look before the start can keep the promise.
+The claim saw nothing in its way, so only a second look before the start can keep the promise.
 """
 
 from django.db import connection, transaction
 
+from django_jobgroups import Limit
 from django_jobgroups.models import JobGroup
-from tests.chaos import application
+from tests.chaos import application, controlling
 from tests.chaos.faults.steps import Scene, Steps, until
 from tests.chaos.fleet import Worker
-from tests.chaos.jobs import End, Work
-from tests.chaos.models import Deed
+from tests.chaos.jobs import End, LoneCall, Work
+from tests.chaos.models import NO_GROUP, Deed
 
 SLOW_PRIORITY = 1
 LOCK_CLASS = 2
@@ -19,7 +20,7 @@ CLAIM_SECONDS = 1
 # The lock shows other sessions that the claim is under way.
 CREATE_TRIGGER = f"""
     CREATE FUNCTION delay_claim() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        PERFORM pg_advisory_xact_lock_shared({LOCK_CLASS}, NEW.group_id::integer);
+        PERFORM pg_advisory_xact_lock_shared({LOCK_CLASS}, NEW.id::integer);
         PERFORM pg_sleep_until(statement_timestamp() + interval '{CLAIM_SECONDS} s');
         RETURN NULL;
     END $$;
@@ -59,13 +60,38 @@ def _interrupt_claim(scene: Scene, worker: Worker, cause: str) -> Steps:
         job = group.enqueue(member, queue=worker.own_queue, priority=SLOW_PRIORITY)
         Deed.objects.create(group_id=group.pk, enqueued=1)
         group.mark_queueing_complete()
-    yield from until("a member is claimed", lambda: _is_claimed(group.pk, job.pk))
+    yield from until("a member is claimed", lambda: _is_claimed(job.pk))
     application.interrupt(group, cause)
     yield CLAIM_SECONDS + 0.5
     if cause == "block":
         application.unblock(group)
 
 
-def _is_claimed(group_id: int, job_id: int) -> bool:
+def pause_queue_during_claim(scene: Scene, worker: Worker) -> Steps:
+    yield from _pause_during_claim(scene, worker, "queue")
+
+
+def pause_key_during_claim(scene: Scene, worker: Worker) -> Steps:
+    yield from _pause_during_claim(scene, worker, "key")
+
+
+def pause_class_during_claim(scene: Scene, worker: Worker) -> Steps:
+    yield from _pause_during_claim(scene, worker, "job")
+
+
+def _pause_during_claim(scene: Scene, worker: Worker, scope: str) -> Steps:
+    key, queue = f"fault:{scene.dice.getrandbits(64)}", worker.own_queue
+    with transaction.atomic():
+        call = LoneCall(path=key, lane=queue)
+        job = call.enqueue(queue=queue, priority=SLOW_PRIORITY, limit=Limit(key))
+        Deed.objects.create(group_id=NO_GROUP, enqueued=1)
+    yield from until("a job is claimed", lambda: _is_claimed(job.pk))
+    target = {"queue": queue, "key": key, "job": job.name}[scope]
+    controlling.pause(scope, target)
+    yield CLAIM_SECONDS + 0.5
+    controlling.lift(scope, target)
+
+
+def _is_claimed(job_id: int) -> bool:
     with connection.cursor() as cursor:
-        return bool(cursor.execute(IS_CLAIMED, [group_id, job_id]).fetchone()[0])
+        return bool(cursor.execute(IS_CLAIMED, [job_id, job_id]).fetchone()[0])

@@ -2,10 +2,11 @@ from django.dispatch import receiver
 
 from django_jobgroups.signals import worker_started
 from tests.chaos import pulse
+from tests.chaos.jobs.limited import Call, LoneCall
 from tests.chaos.jobs.members import End, SlowWork, Work
 from tests.chaos.jobs.ungrouped import Keyed, Linger, Overrun, Probe
 
-__all__ = ["End", "Keyed", "Linger", "Overrun", "Probe", "SlowWork", "Work"]
+__all__ = ["Call", "End", "Keyed", "Linger", "LoneCall", "Overrun", "Probe", "SlowWork", "Work"]
 
 
 @receiver(worker_started)

@@ -57,8 +57,7 @@ class Work(Job):
         is_doomed = dice.random() < 0.005
         errors = dice.randint(1, 2) if dice.random() < 0.02 else 0
 
-        logger.info("Working on <%s>.", self.path)
-        session_state.look_for_leftovers()
+        self.announce()
         # The writes come before the errors, so that each error has something to roll back.
         if children:
             offspring = (replace(self, path=f"{self.path}.{n}") for n in range(children))
@@ -75,6 +74,10 @@ class Work(Job):
         # Last, so that the worker's own statement is the next to run under the tenant's role.
         if dice.random() < 0.1:
             session_state.leave(is_local=dice.random() < 0.3)
+
+    def announce(self) -> None:
+        logger.info("Working on <%s>.", self.path)
+        session_state.look_for_leftovers()
 
     def retry_delay(self, attempt: int) -> timedelta:
         return timedelta(milliseconds=50 * (attempt - 1))

@@ -1,0 +1,36 @@
+"""A record of every claim and its end, kept by triggers so that it commits with them."""
+
+from django.db import connection
+
+# A job's session may have another role and search path. Only a snooze delays a job for free.
+CREATE_TRIGGERS = """
+    CREATE FUNCTION record_run() RETURNS trigger LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = public AS $$ BEGIN
+        IF OLD.state = 'running' THEN
+            UPDATE chaos_run SET ended_at = clock_timestamp(), has_failed = NEW.state = 'failed',
+                snoozed_until = CASE WHEN NEW.state = 'scheduled' AND NEW.attempts = OLD.attempts
+                                      AND NEW.free_retries <= OLD.free_retries
+                                      AND NEW.crashes <= OLD.crashes THEN NEW.run_after END
+            WHERE job_id = OLD.id AND ended_at IS NULL;
+        END IF;
+        IF NEW.state = 'running' THEN
+            INSERT INTO chaos_run (
+                job_id, group_id, name, queue, key, concurrency, rate, is_ordered,
+                asked_at, claimed_at
+            ) VALUES (
+                NEW.id, NEW.group_id, NEW.name, NEW.queue, NEW.limit_key, NEW.limit_concurrency,
+                NEW.limit_rate, NEW.limit_ordered IS TRUE, NEW.started_at, clock_timestamp()
+            );
+        END IF;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER record_change AFTER UPDATE ON jobgroups_job FOR EACH ROW
+    WHEN (NEW.claim <> OLD.claim) EXECUTE FUNCTION record_run();
+    CREATE TRIGGER record_success AFTER DELETE ON jobgroups_job FOR EACH ROW
+    WHEN (OLD.state = 'running') EXECUTE FUNCTION record_run()
+"""
+
+
+def prepare() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(CREATE_TRIGGERS)
