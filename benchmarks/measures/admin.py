@@ -15,6 +15,7 @@ from django_jobgroups import stats
 
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
+LIMITS = "/admin/django_jobgroups/pause/"
 FIGURES = [
     "group list",
     "group page",
@@ -22,6 +23,7 @@ FIGURES = [
     "job page",
     "confirmation",
     "overview",
+    "limits",
     "stats()",
 ]
 LOOKS = 3
@@ -45,12 +47,14 @@ LOAD_STAGES = """
 LOAD_JOBS = """
     INSERT INTO jobgroups_job (
         name, queue, priority, group_id, state, arguments, metadata, run_after, error_type,
-        last_error
+        last_error, limit_key, limit_concurrency
     )
     SELECT %(name)s, %(queue)s, 0, {group}, {state}, json_build_object('number', n), '',
            now() + interval '1 day' * ({state} = 'scheduled')::integer,
            CASE WHEN {state} = 'failed' THEN 'builtins.Error' || n %% 3 ELSE '' END,
-           CASE WHEN {state} = 'failed' THEN repeat('a traceback ', 80) ELSE '' END
+           CASE WHEN {state} = 'failed' THEN repeat('a traceback ', 80) ELSE '' END,
+           CASE WHEN %(name)s = 'Sync' THEN 'tenant:' || n %% 500 END,
+           CASE WHEN %(name)s = 'Sync' THEN 5 END
     FROM generate_series(1, %(jobs)s) AS n
 """
 LOAD_LEDGER = """
@@ -107,7 +111,8 @@ def load(trial: Trial, groups: int) -> None:
     trial.database.execute(LOAD_STAGES)
     for jobs, name, queue, group, state in [
         (20_000, "OldestJob", "mail", "NULL", "'ready'"),
-        (380_000, "ImportRows", "imports", "1", "'ready'"),
+        (280_000, "ImportRows", "imports", "1", "'ready'"),
+        (100_000, "Sync", "imports", "1", "'ready'"),
         (100_000, "ImportRows", "imports", "2", "'failed'"),
         (200_000, "LinkRows", "imports", "3", "'held'"),
         (100_000, "LinkRows", "imports", "4", "'failed'"),
@@ -148,8 +153,24 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
 
     group_queries = ["", f"p={groups // 50}", "state=held", "state=waiting", "q=import-77", "o=1"]
     job_queries = [
-        *("", "p=2", "state=ready", "state=failed", "state=running", "group=1", "group=77"),
-        *("group=none", "queue=mail", "queue=unused", "name=OldestJob", "q=oldest"),
+        *(
+            "",
+            "p=2",
+            "state=ready",
+            "state=failed",
+            "state=held",
+            "state=running",
+            "group=1",
+            "group=77",
+        ),
+        *(
+            "group=none",
+            "queue=mail",
+            "queue=unused",
+            "limit_key=tenant:1",
+            "name=OldestJob",
+            "q=oldest",
+        ),
         "group=2&state=failed&error_type=builtins.Error1",
     ]
     return {
@@ -166,6 +187,7 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
             ask(f"{JOBS}?group=1", "delete_selected"),
         ],
         "overview": get("/admin/django_jobgroups/worker/"),
+        "limits": get(LIMITS, f"{LIMITS}?key=tenant:1"),
         "stats()": [partial(stats)],
     }
 
