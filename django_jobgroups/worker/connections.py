@@ -43,7 +43,8 @@ def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
 
 def is_connection_error(error: BaseException) -> bool:
     cause = error.__cause__ if isinstance(error, db.Error) else error  # COPY raises it unwrapped.
-    if not isinstance(cause, psycopg.OperationalError):
+    # The driver's InternalError is how a pooler's "server lost" comes back after a BEGIN or COMMIT.
+    if not isinstance(cause, psycopg.OperationalError | psycopg.InternalError):
         return False
     # No state: the client's own error. 08: connection exception. 57P0: the server shut down.
     return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))

@@ -7,7 +7,9 @@ import threading
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingUnixStreamServer
 
+import psycopg
 import pytest
+from django import db
 from django.db import connection, transaction
 
 from django_jobgroups.models import JobGroup, JobRecord
@@ -107,3 +109,20 @@ def test_an_atomic_job_writes_once_though_its_commit_is_cut(burst_with_cut, deli
 
     assert sorted(notes()) == ["done callback", "done transfer"]
     assert (len(marks("transfer")), len(marks("callback")), marks("error")) == (starts, 1, [])
+
+
+class LoseServerAfterBegin(Watched):
+    """PgBouncer can answer a BEGIN and, in the same breath, report that the server is gone."""
+
+    def work(self):
+        if len(marks(self.label)) == 1:
+            with suppress(db.Error):
+                query("SELECT pg_terminate_backend(pg_backend_pid())")
+            with connection.wrap_database_errors:
+                raise psycopg.InternalError("received 2 results from command 'BEGIN'")
+
+
+def test_a_loss_that_the_driver_calls_its_own_error_uses_no_attempt(jobworker):
+    LoseServerAfterBegin(label="lost").enqueue()
+    assert jobworker("--burst").wait() == 0
+    assert (notes(), len(marks("lost"))) == (["done lost"], 2)
