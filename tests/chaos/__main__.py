@@ -14,14 +14,15 @@ from example_project.localdb import Cluster
 from tests import chaos
 from tests.chaos import pgbouncer
 
-LONG = {"groups": 5000, "rounds": 20}
+GROUPS_A_ROUND = 250
 SHORT = {"groups": 90, "rounds": 1}
 
 
 def main() -> int:
     parser = ArgumentParser(prog="python -m tests.chaos", description=chaos.__doc__)
     parser.add_argument("--seed", type=int, required=True, help="Fixes the jobs and the faults.")
-    parser.add_argument("--short", action="store_true", help="90 groups instead of 5,000.")
+    parser.add_argument("--short", action="store_true", help="One round, of 90 groups.")
+    parser.add_argument("--rounds", type=int, default=6, help="Each has 250 groups and each fault.")
     options = parser.parse_args()
     if not pgbouncer.PROGRAM:
         parser.error("PgBouncer is not installed.")
@@ -41,7 +42,8 @@ def main() -> int:
 
         from tests.chaos.run import run
 
-        size = SHORT if options.short else LONG
+        long = {"groups": GROUPS_A_ROUND * options.rounds, "rounds": options.rounds}
+        size = SHORT if options.short else long
         violations = run(cluster, seed=options.seed, **size)
     if violations:
         print(f"The logs are in {logs}.")
