@@ -9,7 +9,7 @@ from contextvars import Context
 from functools import partial
 from itertools import chain
 from multiprocessing.process import BaseProcess
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
 import psycopg
 from asgiref.local import Local
@@ -19,9 +19,12 @@ from django.core.cache import caches
 from django.core.management.base import OutputWrapper
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
+from django.db.models.base import ModelState
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 from psycopg.adapt import AdaptersMap
+
+M = TypeVar("M", bound=Model)
 
 TASKS = ("django.tasks", "django_tasks")
 
@@ -62,9 +65,11 @@ def restore_adapters(connection: psycopg.Connection, original: AdaptersMap) -> N
     connection._adapters = AdaptersMap(original)
 
 
-def sets_autocommit(steps: object) -> bool:
-    """Whether that is all which this generator of the driver's does. It sends nothing."""
-    return getattr(steps, "__name__", "") == "_set_autocommit_gen"
+def is_silent(connection: psycopg.Connection, steps: object) -> bool:
+    """Whether this generator of the driver's will send nothing."""
+    name = getattr(steps, "__name__", "")
+    is_idle = connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
+    return name == "_set_autocommit_gen" or (name == "_commit_gen" and is_idle)
 
 
 def serves_a_pool(process: BaseProcess) -> bool:
@@ -102,6 +107,14 @@ def release_logging_locks() -> None:
 
 def is_saved(instance: Model) -> bool:
     return not instance._state.adding and instance._is_pk_set()
+
+
+def loaded_instance(model: type[M], alias: str, values: dict[str, Any]) -> M:
+    """As ``from_db()`` in a fifth of the time, for a model with no descriptors of its own."""
+    instance, state = model.__new__(model), ModelState()
+    state.db, state.adding = alias, False
+    vars(instance).update(values, _state=state)
+    return instance
 
 
 def chosen_database(queryset: QuerySet[Any]) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import constant_time_compare
 
+from django_jobgroups import enqueueing
 from django_jobgroups.backend import api, result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
@@ -53,6 +54,7 @@ class JobGroupsBackend(api.BaseTaskBackend):
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
+        self._validated: dict[object, AnyTask] = {}
         try:
             for name in self.options:
                 if name not in OPTIONS:
@@ -63,12 +65,15 @@ class JobGroupsBackend(api.BaseTaskBackend):
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {reason}") from None
 
     def validate_task(self, task: AnyTask) -> None:
+        if self._validated.get(task.func) is task:  # A task is frozen.
+            return
         super().validate_task(task)
         if (limited_by := getattr(task, "limited_by", None)) is not None and not callable(
             limited_by
         ):
             raise api.InvalidTask("limited_by must be a function of the task's arguments.")
         self.job_class(task)  # Django calls this for each @task, which registers it.
+        self._validated[task.func] = task
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:
         own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}
@@ -83,14 +88,14 @@ class JobGroupsBackend(api.BaseTaskBackend):
         task = task if task.backend == self.alias else task.using(backend=self.alias)
         self.validate_task(task)
         job = self._job(task, args, kwargs)
-        record = job.enqueue(
-            queue=task.queue_name, priority=int(task.priority), run_after=task.run_after
+        row = enqueueing.enqueue(
+            job, queue=task.queue_name, priority=int(task.priority), run_after=task.run_after
         )
         result = api.TaskResult(
             task=task,
-            id=result_ids.encode(record.pk, job.token),
+            id=result_ids.encode(row["id"], job.token),
             status=api.TaskResultStatus.READY,
-            enqueued_at=record.enqueued_at,
+            enqueued_at=row["enqueued_at"],
             started_at=None,
             last_attempted_at=None,
             finished_at=None,

@@ -35,7 +35,7 @@ class TaskJob(Job):
 
     @classmethod
     def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
-        return cls(**through_json({"args": args, "kwargs": kwargs}))
+        return cls(args=[through_json(value) for value in args], kwargs=through_json(kwargs))
 
     @classmethod
     def _from_schedule(cls, /, **kwargs: Any) -> Self:
@@ -144,4 +144,6 @@ def through_json(value: Any) -> Any:
     """What Django promises for arguments and results: tuples become lists, and keys strings."""
     if value is None or type(value) in (bool, int, str):
         return value
+    if type(value) is dict and not value:
+        return {}
     return json.loads(json.dumps(api.normalize_json(value)))

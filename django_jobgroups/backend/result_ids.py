@@ -9,7 +9,7 @@ import secrets
 
 def new_token() -> str:
     version, variant = 0x8 << 76, 0b10 << 62
-    return f"{version | secrets.randbits(12) << 64 | variant | secrets.randbits(62):020x}"
+    return f"{secrets.randbits(76) & ~(0b11 << 62) | version | variant:020x}"
 
 
 def encode(job_id: int, token: str | None) -> str:

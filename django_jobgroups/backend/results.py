@@ -2,17 +2,16 @@
 
 import json
 from dataclasses import fields
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
-from django.conf import settings
-from django.utils import timezone
 
 from django_jobgroups.backend import result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
 from django_jobgroups.store.reports.task_state import SUCCEEDED, TaskState
 from django_jobgroups.store.types import Claim, JobState
+from django_jobgroups.utils.moments import as_django_gives, from_epoch
 
 T = TypeVar("T")
 
@@ -62,17 +61,17 @@ def result_from(stored: TaskState, task: AnyTask) -> AnyResult:
 
 def first_result(claim: Claim, task: AnyTask, token: str) -> AnyResult:
     """That of a running task with no earlier error, which its claim says all about."""
-    run_after = _from_epoch(claim.run_after) if claim.run_after > claim.enqueued_at else None
+    run_after = from_epoch(claim.run_after) if claim.run_after > claim.enqueued_at else None
     if (claim.queue, claim.priority, run_after) != (task.queue_name, task.priority, None):
         task = altered(task, queue_name=claim.queue, priority=claim.priority, run_after=run_after)
     # Not the job's own arguments, which the function may change.
     arguments = msgspec.json.decode(claim.arguments or "")
-    started_at = _from_epoch(claim.started_at)
+    started_at = from_epoch(claim.started_at)
     return TaskResult(
         task=task,
         id=result_ids.encode(claim.id, token),
         status=TaskResultStatus.RUNNING,
-        enqueued_at=_from_epoch(claim.enqueued_at),
+        enqueued_at=from_epoch(claim.enqueued_at),
         started_at=started_at,
         last_attempted_at=started_at,
         finished_at=None,
@@ -97,14 +96,5 @@ def overwrite(frozen: T, **values: Any) -> T:
     return frozen
 
 
-def _from_epoch(seconds: float) -> datetime | None:
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment if settings.USE_TZ else _as_django_gives(moment)
-
-
 def _as_django_gives(moment: datetime | None) -> datetime | None:
-    if moment is None:
-        return None
-    if settings.USE_TZ:
-        return moment.astimezone(UTC)
-    return timezone.make_naive(moment, timezone.get_default_timezone())
+    return moment and as_django_gives(moment)

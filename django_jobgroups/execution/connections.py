@@ -42,6 +42,13 @@ class Connections:
         """None unless the error is about one of these, and not about one that the job opened."""
         return None
 
+    def early_reset(self) -> str | None:
+        """The reset of the jobs' database's session, if the job could not tell that it has run."""
+        return None
+
+    def note_early_reset(self) -> None:
+        pass
+
     def roll_back_to(self, depths: Depths) -> bool:
         """Roll back the transactions opened since ``depths()``, and say whether there were any."""
         found = False

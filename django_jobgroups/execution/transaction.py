@@ -60,13 +60,15 @@ class WorkTransaction:
         if not self._is_atomic:
             return success
         self.may_have_committed = self._is_outermost
-        access = self._host.access
+        reset = self._connections.early_reset() if self._is_outermost else None
         succeeded = finishing.succeed_in_transaction(
-            self._claim, success.result, access, commit=self._is_outermost
+            self._claim, success.result, self._host.access, commit=self._is_outermost, reset=reset
         )
         self.may_have_committed = succeeded
         if not succeeded:
             raise ClaimLost
+        if reset:
+            self._connections.note_early_reset()
         return Committed()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

@@ -85,8 +85,10 @@ class Table(models.Model):
     def from_row(cls, row: dict[str, Any]) -> Self:
         """Build an instance from what hand-written SQL returned. Other columns are as inserted."""
         defaults = _defaults_of(cls)
-        values = [row.get(name, default) for name, default in defaults.items()]
-        return cls.from_db(conf().database, defaults.keys(), values)
+        values = {**defaults, **{name: row[name] for name in row.keys() & defaults.keys()}}
+        instance = compat.loaded_instance(cls, conf().database, values)
+        instance._loaded = values
+        return instance
 
 
 @cache

@@ -16,6 +16,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
+from django_jobgroups.store import prepared
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CheckedAtomic
 
@@ -30,6 +31,7 @@ class Prelude(NamedTuple):
 
     sql: str
     in_transactions: bool = False
+    may_prepare: bool = False  # On any connection. A worker's own prepare all that they repeat.
 
 
 _READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
@@ -41,8 +43,8 @@ _INDEXES_ONLY = """
     SET LOCAL enable_sort = off; SET LOCAL jit = off;
 """
 
-BARE = Prelude("")
-READ_COMMITTED = Prelude(_READ_COMMITTED)
+BARE = Prelude("", may_prepare=True)
+READ_COMMITTED = Prelude(_READ_COMMITTED, may_prepare=True)
 PLANNED = Prelude(_READ_COMMITTED + _INDEXES_ONLY)
 # Whatever the server's default, a crash must not forget that a job may have started.
 DURABLE = Prelude(f"{PLANNED.sql} SET LOCAL synchronous_commit = on;")
@@ -53,8 +55,11 @@ SERIALIZATION_FAILURE, DEADLOCK = CONFLICTS = "40001", "40P01"
 CONFLICT_NOTE = "This conflict was on the job queue's own tables."
 
 # Connections, transactions, rights, resources and locks: nothing that one row's data could cause.
-GENERAL_ERROR_CLASSES = ("08", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
+GENERAL_ERROR_CLASSES = ("08", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
 
+
+# A web process's connection may last for only one request.
+USES_BEFORE_PREPARING = 10
 
 _limits: ContextVar[str] = ContextVar("limits", default="")
 
@@ -64,7 +69,8 @@ def waiting_at_most(for_locks: float, for_statements: float) -> Iterator[None]:
     """Bound, in seconds, the waits of the transactions that the store begins in this block."""
     token = _limits.set(
         f"SET LOCAL lock_timeout = {for_locks * 1000:.0f}; "
-        f"SET LOCAL statement_timeout = {for_statements * 1000:.0f};"
+        f"SET LOCAL statement_timeout = {for_statements * 1000:.0f}; "
+        "SET LOCAL plan_cache_mode = force_generic_plan;"
     )
     try:
         yield
@@ -170,18 +176,22 @@ def _explain(error: Exception) -> None:
         error.add_note(CONFLICT_NOTE)
 
 
-def execute_and_commit(sql: str, /, **parameters: Any) -> None:
+def execute_and_commit(sql: str, parameters: dict[str, Any], reset: str | None) -> None:
     """End the outermost atomic block's transaction with these statements, in one round trip.
 
-    It calls libpq itself, where the driver would hand over the GIL several times for each.
+    It calls libpq itself, where the driver would hand over the GIL several times for each. Only a
+    session that is to be reset here is sure to have its prepared statements.
     """
     wrapper = connection()
     raw: psycopg.Connection = wrapper.connection
     try:
-        with wrapper.wrap_database_errors:
-            statements = psycopg.ClientCursor(raw).mogrify(sql, parameters)
-            has_begun = raw.pgconn.transaction_status != TransactionStatus.IDLE
-            result = raw.pgconn.exec_(f"{statements}{'; COMMIT' * has_begun}".encode())
+        with wrapper.wrap_database_errors, prepared.session_of(raw) as session:
+            if reset:
+                sql = session.rewrite(raw, sql, parameters, after_uses=0)
+            statements = [psycopg.ClientCursor(raw).mogrify(sql, parameters)]
+            if raw.pgconn.transaction_status == TransactionStatus.IDLE:
+                statements.insert(0, "BEGIN")
+            result = raw.pgconn.exec_("; ".join([*statements, "COMMIT", reset or ""]).encode())
             if raw.closed:
                 raise psycopg.OperationalError(result.get_error_message())
             if result.status == ExecStatus.FATAL_ERROR:
@@ -198,18 +208,21 @@ def execute_all(
 
     Outside a transaction they form their own.
     """
+    first = _to_send_first.get()
+    if first:
+        _to_send_first.set(None)
     with cursor() as djangos:
-        results, first = djangos.cursor, _to_send_first.get()
-        if first:
-            _to_send_first.set(None)
-            sql = f"{results.mogrify(first.sql, first.parameters).replace('%', '%%')}; {sql}"
-        if djangos.db.autocommit:
-            sql = prelude.sql + _limits.get() + sql
-        elif prelude.in_transactions:
-            sql = f"SAVEPOINT own; {prelude.sql} {sql}; ROLLBACK TO own; RELEASE own"
-        djangos.execute(sql, parameters)
+        try:
+            _send(djangos, sql, parameters, prelude, first)
+        except db.Error as error:
+            if sqlstate(error) not in prepared.STALE_STATES:
+                raise
+            prepared.session_of(djangos.db.connection).forget()
+            if not djangos.db.autocommit:
+                raise
+            _send(djangos, sql, parameters, prelude, first)
+        results, row_sets = djangos.cursor, []
         results.row_factory = rows_as
-        row_sets = []
         while True:
             if results.rownumber is not None:
                 row_sets.append(results.fetchall())
@@ -218,6 +231,34 @@ def execute_all(
     if first:
         first.rows = row_sets.pop(0)
     return row_sets
+
+
+def _send(
+    djangos: CursorWrapper,
+    sql: str,
+    parameters: dict[str, Any],
+    prelude: Prelude,
+    first: Statement | None,
+) -> None:
+    wrapper, limits = djangos.db, _limits.get()
+    raw, session = wrapper.connection, prepared.session_of(wrapper.connection)
+    # A caller's transaction could not survive a statement that the server has dropped.
+    may_prepare = bool(limits) or (wrapper.autocommit and prelude.may_prepare)
+
+    def rewritten(sql: str, values: dict[str, Any]) -> str:
+        uses = 0 if limits else USES_BEFORE_PREPARING
+        return session.rewrite(raw, sql, values, uses) if may_prepare else sql
+
+    with session:
+        sql = rewritten(sql, parameters)
+        if first:
+            text = djangos.cursor.mogrify(rewritten(first.sql, first.parameters), first.parameters)
+            sql = f"{text.replace('%', '%%')}; {sql}"
+        if wrapper.autocommit:
+            sql = prelude.sql + limits + sql
+        elif prelude.in_transactions:
+            sql = f"SAVEPOINT own; {prelude.sql} {sql}; ROLLBACK TO own; RELEASE own"
+        djangos.execute(sql, parameters)
 
 
 def execute(sql: str, prelude: Prelude = PLANNED, /, **parameters: Any) -> list[Row]:

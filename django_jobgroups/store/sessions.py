@@ -9,8 +9,6 @@ from psycopg.sql import SQL, Identifier
 
 from django_jobgroups.store import database
 
-# A pooler has to invent the process id that it tells its client.
-IS_DIRECT = SQL("SELECT WHERE pg_backend_pid() = {}")
 NAME_IF_DIRECT = SQL("SELECT set_config('application_name', {}, false) WHERE pg_backend_pid() = {}")
 NAME_TRANSACTION = SQL("SET LOCAL application_name = {}")
 
@@ -43,6 +41,12 @@ RETURN_ACCESS = """;
            set_config('search_path', current_setting('jobgroups.search_path'), true),
            set_config('lock_timeout', current_setting('jobgroups.lock_timeout'), true)
 """
+# The same in half the time, where the job itself has set nothing.
+USE_DEFAULT_ACCESS = """
+    SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT;
+    SET LOCAL lock_timeout = %(lock_timeout)s;
+"""
+RETURN_DEFAULT_ACCESS = "; SET LOCAL lock_timeout TO DEFAULT"
 
 
 class Access(NamedTuple):
@@ -73,11 +77,6 @@ def with_access(access: Access) -> Iterator[None]:
     set_access(usual)
 
 
-def is_direct(connection: psycopg.Connection) -> bool:
-    statement = IS_DIRECT.format(connection.info.backend_pid)
-    return bool(connection.execute(statement, prepare=False).rowcount)
-
-
 def name_if_direct(connection: psycopg.Connection, name: str) -> bool:
     statement = NAME_IF_DIRECT.format(name, connection.info.backend_pid)
     return bool(connection.execute(statement, prepare=False).rowcount)
@@ -89,15 +88,16 @@ def name_transaction(connection: psycopg.Connection, name: str) -> None:
 
 def reset_statement(
     connection: psycopg.Connection, own_name: str | None, time_zone: str | None, role: str | None
-) -> bytes:
-    """Makes the session as new. ``own_name`` is its name, if no pooler stands before it."""
+) -> str:
+    """Makes the session as new, but for its prepared statements.
+
+    ``own_name`` is its name, if no pooler stands before it.
+    """
     parts: list[psycopg.sql.Composable] = [RESET.format("UTF8", own_name or "jobworker")]
     if own_name:
         parts.append(RESET_IF_DIRECT)
-        if connection.prepare_threshold is None:  # Otherwise the driver has its own.
-            parts.append(SQL("DEALLOCATE ALL"))
     if time_zone:
         parts.append(SQL("SET TIME ZONE {}").format(time_zone))
     if role:
         parts.append(SQL("SET ROLE {}").format(Identifier(role)))
-    return SQL("; ").join(parts).as_bytes(connection)
+    return SQL("; ").join(parts).as_string(connection)

@@ -3,8 +3,9 @@
 import pytest
 from django.db import connection, transaction
 from django.db.models import Count
+from django.db.models.functions import Lower
 
-from django_jobgroups.worker.process.session_use import SessionUse
+from django_jobgroups.worker.process.session_use import SessionUse, Use
 from tests.resilience.servers import query
 from tests.testapp.models import Account, note
 
@@ -13,7 +14,7 @@ from tests.testapp.models import Account, note
 def use(transactional_db):
     connection.ensure_connection()
     use = SessionUse(connection.connection)
-    use.may_have_changed = False
+    use.since_reset = Use.READ
     yield use
     connection.close()
 
@@ -22,7 +23,14 @@ def test_the_orms_reads_leave_it_as_it_was(use):
     connection.set_autocommit(True)
     Account.objects.filter(name__in=["set_config(", "b"]).exists()
     list(Account.objects.annotate(count=Count("pk")).filter(name__iexact="a"))
-    assert not use.may_have_changed
+    assert use.since_reset == Use.READ
+
+
+def test_the_orms_writes_leave_only_what_a_trigger_may(use):
+    note("set_config(")
+    Account.objects.bulk_create([Account(name="a"), Account(name="b")], ignore_conflicts=True)
+    Account.objects.filter(name__in=["a"]).update(name=Lower("name"))
+    assert use.since_reset == Use.WRITE
 
 
 def prepend(execute, sql, *rest):
@@ -44,11 +52,11 @@ def read_through_a_wrapper():
         lambda: connection.connection.execute("SET app.tenant = 'a'"),
         lambda: connection.cursor().callproc("pg_advisory_lock", [1]),
         lambda: list(Account.objects.iterator()),
-        lambda: note("A trigger may do anything."),
+        lambda: query("WITH s AS (SELECT SET_CONFIG('app.tenant', 'a', false)) SELECT * FROM s"),
         transaction.atomic(Account.objects.count),
         read_through_a_wrapper,
     ],
 )
 def test_anything_else_may_have_changed_it(use, action):
     action()
-    assert use.may_have_changed
+    assert use.since_reset == Use.OTHER

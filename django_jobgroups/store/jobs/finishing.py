@@ -1,6 +1,7 @@
 """The ways out of the running state. Each passes over a claim that is lost, and a locked row."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import msgspec
 import psycopg
@@ -104,7 +105,8 @@ APPLY_TRANSITIONS = f"""
 
 def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
     """Deletes the jobs, keeping the results given by job id, and returns their number."""
-    return Statement(_keeping(results, SUCCEED), {**pairs(claims), "results": _as_json(results)})
+    sql = _keeping(bool(results), SUCCEED)
+    return Statement(sql, {**pairs(claims), "results": _as_json(results)})
 
 
 def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
@@ -115,21 +117,31 @@ def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition
 
 
 def succeed_in_transaction(
-    claim: Claim, result: str | None, access: sessions.Access, *, commit: bool
+    claim: Claim, result: str | None, access: sessions.Access, *, commit: bool, reset: str | None
 ) -> bool:
-    """Delete an atomic job's row along with its writes. False if the claim is lost."""
+    """Delete an atomic job's row along with its writes. False if the claim is lost.
+
+    A ``reset`` says that the job has set nothing in its session, and is sent after the commit.
+    """
     results = {} if result is None else {claim.id: result}
-    execute = database.execute_and_commit if commit else database.execute
+    sql = _keeping(bool(results), SUCCEED_ALONE)
+    parameters = {
+        "id": claim.id,
+        "token": claim.token,
+        "results": _as_json(results),
+        # The application may have locked the row, and must not keep the thread with it.
+        "lock_timeout": f"{conf().worker_timeout.total_seconds() / 3:.3f}s",
+        **access._asdict(),
+    }
+    if reset:
+        sql = sessions.USE_DEFAULT_ACCESS + sql + sessions.RETURN_DEFAULT_ACCESS
+    else:
+        sql = sessions.BORROW_ACCESS + sql + sessions.RETURN_ACCESS
     try:
-        execute(
-            sessions.BORROW_ACCESS + _keeping(results, SUCCEED_ALONE) + sessions.RETURN_ACCESS,
-            id=claim.id,
-            token=claim.token,
-            results=_as_json(results),
-            # The application may have locked the row, and must not keep the thread with it.
-            lock_timeout=f"{conf().worker_timeout.total_seconds() / 3:.3f}s",
-            **access._asdict(),
-        )
+        if commit:
+            database.execute_and_commit(sql, parameters, reset)
+        else:
+            database.execute(sql, **parameters)
     except db.DataError as error:
         # A deferred trigger's own division has a context.
         cause = error.__cause__
@@ -139,8 +151,9 @@ def succeed_in_transaction(
     return True
 
 
-def _keeping(results: Mapping[int, str], sql: str) -> str:
-    if results:
+@cache
+def _keeping(has_results: bool, sql: str) -> str:
+    if has_results:
         return sql.format(columns=KEPT_COLUMNS, keep=KEEP_RESULTS)
     return sql.format(columns="group_id", keep="")
 

@@ -1,5 +1,6 @@
 """Inserting jobs, alone or into a group."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import entry_state, member_entry_state
 from django_jobgroups.store.types import UNGROUPED, Claim, Draft, GroupState, Lane, Placement
 from django_jobgroups.store.wakeups import Topic, wake
+from django_jobgroups.utils.moments import from_epoch
 
 COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
 VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
@@ -18,7 +20,8 @@ LIMIT_COLUMNS = ", limit_key, limit_concurrency, limit_rate, limit_ordered"
 LIMIT_VALUES = ", %(limit_key)s, %(limit_concurrency)s, %(limit_rate)s, %(limit_ordered)s"
 
 # What the database decides about a new job. The rest of its row is the draft and the defaults.
-DECIDED = "id, state, group_id, run_after, enqueued_at, true AS is_new"
+# Times come as numbers, which load several times faster.
+DECIDED = "id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at)"
 
 ENTRY = f"SELECT {{run_after}} AS run_after, {entry_state('{run_after}')} AS entry_state"
 
@@ -73,20 +76,25 @@ def insert(
     draft: Draft, placement: Placement, unique_key: str | None, names: list[str]
 ) -> dict[str, Any]:
     """Insert the job, or find the one of these names that waits with the same key."""
-    run_after = _run_after(placement)
-    insertion = INSERT.format(
-        run_after=run_after,
-        state=entry_state(run_after),
-        on_conflict="ON CONFLICT DO NOTHING" if unique_key else "",
-        **_limit_parts(draft),
-    )
+    insertion = _insertion(_run_after(placement), bool(unique_key), bool(draft.limit_key))
     prelude = database.READ_COMMITTED if unique_key else database.BARE
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
     # Another caller may take the key between the two statements, and a worker free it again.
     while True:
-        rows = _find_waiting(unique_key, names) if unique_key else []
-        if rows := rows or database.execute_named(insertion, prelude, **values):
-            return _announced({**values, **rows[0]})
+        if unique_key and (found := _find_waiting(unique_key, names)):
+            return _announced(found[0])
+        if rows := database.execute(insertion, prelude, **values):
+            return _announced(_new_row(values, None, rows[0]))
+
+
+@cache
+def _insertion(run_after: str, is_unique: bool, has_limit: bool) -> str:
+    return INSERT.format(
+        run_after=run_after,
+        state=entry_state(run_after),
+        on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
+        **_limit_parts(has_limit),
+    )
 
 
 def _find_waiting(unique_key: str, names: list[str]) -> list[dict[str, Any]]:
@@ -105,16 +113,28 @@ def insert_member(
 ) -> dict[str, Any]:
     admission, parameters = _admission(placement, group_id, caller)
     values = msgspec.structs.asdict(draft)
-    sql = INSERT_MEMBER.format(admission=admission, **_limit_parts(draft))
-    rows = database.execute_named(sql, database.READ_COMMITTED, **values, **parameters)
+    sql = _member_insertion(admission, bool(draft.limit_key))
+    rows = database.execute(sql, database.READ_COMMITTED, **values, **parameters)
     if not rows:
         raise _refusal(group_id)
-    return _announced({**values, **rows[0]})
+    return _announced(_new_row(values, group_id, rows[0]))
 
 
-def _limit_parts(draft: Draft) -> dict[str, str]:
-    columns, values = (LIMIT_COLUMNS, LIMIT_VALUES) if draft.limit_key else ("", "")
+@cache
+def _member_insertion(admission: str, has_limit: bool) -> str:
+    return INSERT_MEMBER.format(admission=admission, **_limit_parts(has_limit))
+
+
+def _limit_parts(has_limit: bool) -> dict[str, str]:
+    columns, values = (LIMIT_COLUMNS, LIMIT_VALUES) if has_limit else ("", "")
     return {"limit_columns": columns, "limit_values": values}
+
+
+def _new_row(row: dict[str, Any], group_id: int | None, decided: database.Row) -> dict[str, Any]:
+    row["id"], row["state"], run_after, enqueued_at = decided
+    row["run_after"], row["enqueued_at"] = from_epoch(run_after), from_epoch(enqueued_at)
+    row["group_id"], row["is_new"] = group_id, True
+    return row
 
 
 def _announced(row: dict[str, Any]) -> dict[str, Any]:

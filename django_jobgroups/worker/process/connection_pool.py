@@ -19,10 +19,10 @@ from psycopg.adapt import AdaptersMap
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from django_jobgroups import compat
-from django_jobgroups.store import sessions
+from django_jobgroups.store import prepared, sessions
 from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_seconds
 from django_jobgroups.worker.process.ownership import Ownership
-from django_jobgroups.worker.process.session_use import SessionUse
+from django_jobgroups.worker.process.session_use import SessionUse, Use
 
 PING_AFTER_IDLE_SECONDS = 1.0
 CLOSE_AFTER_IDLE_SECONDS = 60.0
@@ -39,7 +39,7 @@ class Pooled:
     driver_options: tuple[Any, ...]
     adapters: AdaptersMap
     use: SessionUse
-    reset: bytes = b""
+    reset: str = ""
     idle_since: float = 0
     is_reusable: bool = True
 
@@ -95,13 +95,24 @@ class ConnectionPool:
             name = self._ownership.name if self._ownership.is_direct(connection) else None
             pooled.reset = sessions.reset_statement(connection, name, time_zone, role)
         try:
-            if pooled.use.may_have_changed:
-                connection.pgconn.send_query(pooled.reset)
+            if pooled.use.since_reset:
+                connection.pgconn.send_query(self._reset_of(pooled).encode())
         except psycopg.Error:
             connection.close()
         else:
             pooled.idle_since = time.monotonic()
             self._idle[pooled.key].append(pooled)
+
+    def _reset_of(self, pooled: Pooled) -> str:
+        connection = pooled.connection
+        # With a threshold, the driver has statements of its own.
+        may_deallocate = (
+            self._ownership.is_direct(connection) and connection.prepare_threshold is None
+        )
+        if pooled.use.since_reset < Use.OTHER or not may_deallocate:
+            return pooled.reset
+        prepared.session_of(connection).forget()
+        return f"{pooled.reset}; DEALLOCATE ALL"
 
     def close_idle(self, *, at_once: bool) -> None:
         limit = time.monotonic() - (0 if at_once else CLOSE_AFTER_IDLE_SECONDS)
@@ -114,9 +125,9 @@ class ConnectionPool:
 def _is_ready(pooled: Pooled) -> bool:
     pgconn = pooled.connection.pgconn
     try:
-        if pooled.use.may_have_changed and not _succeeds(pooled.connection):
+        if pooled.use.since_reset and not _succeeds(pooled.connection):
             return False
-        pooled.use.may_have_changed = False
+        pooled.use.since_reset = Use.READ
         if time.monotonic() > pooled.idle_since + PING_AFTER_IDLE_SECONDS:
             pgconn.send_query(b"")
             return _succeeds(pooled.connection)

@@ -1,17 +1,13 @@
 """Whether an async job's sync call has left something in its connections for the next to use."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from django_jobgroups.store import database
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
+from django_jobgroups.worker.process.session_use import Use, use_of
 from django_jobgroups.worker.process.sessions import PooledConnections
-
-STATELESS = re.compile(r"[\s(]*(SELECT|INSERT|UPDATE|DELETE|WITH|SAVEPOINT|RELEASE|ROLLBACK)", re.I)
-# Django writes its own functions in capitals. Any other might set something.
-MAY_SET_STATE = re.compile(r"\b[a-z]\w*\(|(?i:set_config|advisory_lock)")
 
 # What a backend or a receiver sets in these, it sets again on any other connection.
 PREPARING = ("connect", "cursor", "chunked_cursor")
@@ -61,10 +57,7 @@ class WatchedConnections(PooledConnections):
         cursor = rest[-1]["cursor"]
         if not self._preparing:
             self._statements += 1
-            is_plain = (
-                isinstance(sql, str) and STATELESS.match(sql) and not MAY_SET_STATE.search(sql)
-            )
-            self._has_set_state |= not (is_plain or database.is_own(cursor))
+            self._has_set_state |= not database.is_own(cursor) and use_of(sql) == Use.OTHER
             if getattr(cursor.cursor, "name", ""):
                 self._server_cursors.append(cursor.cursor)
         return execute(sql, *rest)

@@ -11,7 +11,7 @@ from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.conf import conf
-from django_jobgroups.store import sessions, wakeups
+from django_jobgroups.store import prepared, wakeups
 from django_jobgroups.store.wakeups import Topic, Wakeup
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
@@ -53,7 +53,7 @@ def _run(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None
 
 def _can_hear(listener: BaseDatabaseWrapper) -> bool:
     listener.ensure_connection()
-    if sessions.is_direct(listener.connection) and listener.alias == conf().database:
+    if prepared.is_direct(listener.connection) and listener.alias == conf().database:
         return True
     try:
         return wakeups.hears_notifications(listener)

@@ -29,6 +29,7 @@ from django_jobgroups.worker.connections import (
     socket_of,
 )
 from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled
+from django_jobgroups.worker.process.session_use import Use
 
 RETRY_CONNECTING_SECONDS = 0.1
 UNACKNOWLEDGED_MILLISECONDS = 15_000
@@ -61,6 +62,14 @@ class PooledConnections(Connections):
         # Django forgets a connection that breaks inside a transaction, so ask the driver.
         is_broken = any(pooled.connection.broken for pooled in self._taken)
         return self._refused or (Loss.BROKEN if is_broken else None)
+
+    def early_reset(self) -> str | None:
+        pooled = self._of_jobs_database()
+        return pooled.reset or None if pooled and pooled.use.since_reset < Use.OTHER else None
+
+    def note_early_reset(self) -> None:
+        if pooled := self._of_jobs_database():
+            pooled.use.since_reset = Use.READ
 
     def added_values(self) -> list[object]:
         return [vars(wrapper).get(name) for wrapper, added in self._additions for name in added]
@@ -113,6 +122,10 @@ class PooledConnections(Connections):
                 with suppress(psycopg.Error, OSError), socket_of(pooled.connection) as line:
                     option = socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT
                     line.setsockopt(*option, UNACKNOWLEDGED_MILLISECONDS)
+
+    def _of_jobs_database(self) -> Pooled | None:
+        connection = db.connections[conf().database].connection
+        return next((pooled for pooled in self._taken if pooled.connection is connection), None)
 
     def _give_back(self, wrapper: BaseDatabaseWrapper) -> bool:
         for position, pooled in enumerate(self._taken):
