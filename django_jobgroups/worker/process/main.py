@@ -1,5 +1,6 @@
 """The entry point of a worker process."""
 
+import gc
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ from django_jobgroups.worker.shared_state import Command, SharedState
 # Service managers signal every process of the service.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
+
 
 def run(launch: Launch) -> None:
     path = Path(launch.shared_state_path)
@@ -45,12 +48,20 @@ def run(launch: Launch) -> None:
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)
     configure_logging(launch.config.verbosity)
+    _collect_garbage_less_often()
 
     dispatcher = Dispatcher(launch.config, launch.identity.id, shared, ConnectionPool(ownership))
     Watchdog(dispatcher, shared, launch.supervisor_pid).start()
     dispatcher.run()
     if shared.running():
         exit_at_once(0)
+
+
+def _collect_garbage_less_often() -> None:
+    """With a thousand jobs under way, Python would search the loaded project again and again."""
+    gc.freeze()
+    if usual := gc.get_threshold()[0]:
+        gc.set_threshold(max(usual, ALLOCATIONS_BETWEEN_COLLECTIONS))
 
 
 def _handle_stop_signals(shared: SharedState) -> None:
