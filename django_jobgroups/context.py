@@ -1,28 +1,37 @@
 """``current_job()``: what a running job knows about itself."""
 
+import operator
 from contextvars import ContextVar
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
+from django import db
 
 from django_jobgroups.definition import registry
-from django_jobgroups.definition.codec import METADATA
+from django_jobgroups.definition.codec import CHECKPOINT, METADATA
 from django_jobgroups.enqueueing import enqueuing_job
-from django_jobgroups.exceptions import Stopping
+from django_jobgroups.exceptions import ClaimLost, Stopping
 from django_jobgroups.masking.secrets import Secrets
+from django_jobgroups.store import database
+from django_jobgroups.store.jobs import long_jobs
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.moments import from_epoch
+from django_jobgroups.utils.validation import check_integer
 
 if TYPE_CHECKING:
     from django_jobgroups.execution.host import Host
     from django_jobgroups.models import JobGroup
+
+MAX_COUNT = 2**63 - 1
 
 
 class JobContext:
     """One attempt of one job."""
 
     _secrets: Secrets | None = None
-    _was_told_to_stop = False
+    _has_saved = False
 
     def __init__(self, claim: Claim, host: "Host") -> None:
         self._claim = claim
@@ -45,8 +54,26 @@ class JobContext:
         return self._claim.attempts + 1
 
     @property
+    def is_last_attempt(self) -> bool:
+        """Whether any error now fails the job for good."""
+        definition = registry.definitions.get(self.name)
+        return not definition or definition.options.is_last_attempt(self.attempt)
+
+    @property
+    def queue(self) -> str:
+        return self._claim.queue
+
+    @property
+    def priority(self) -> int:
+        return self._claim.priority
+
+    @property
+    def enqueued_at(self) -> datetime:
+        return from_epoch(self._claim.enqueued_at)
+
+    @property
     def group_id(self) -> int | None:
-        return self._claim.group_id or self._claim.ended_group_id
+        return self._claim.ended_group_id or self._claim.group_id
 
     @cached_property
     def group(self) -> "JobGroup | None":
@@ -61,19 +88,69 @@ class JobContext:
         """What ``job_enqueuing`` receivers added."""
         return METADATA.load(self._claim.metadata) if self._claim.metadata else {}
 
-    def raise_if_stopping(self) -> None:
-        """Give the job up if its group was cancelled or its worker is shutting down."""
+    def report_progress(self, done: int, total: int | None = None, message: str = "") -> None:
+        """Say how far the job has got. It makes no query, so call it as often as you like."""
+        if not (type(done) is int and 0 <= done <= MAX_COUNT):
+            done = _as_count("done", done)
+        if not (total is None or (type(total) is int and 0 <= total <= MAX_COUNT)):
+            total = _as_count("total", total)
+        self._claim.progress = done, total, str(message)
+        self._host.note_progress(self._claim)
+
+    @property
+    def checkpoint(self) -> Any:
+        """What this job has last saved, in any attempt; None before the first."""
         claim, host = self._claim, self._host
-        if host.is_stopping() or (claim.group_id and host.group_is_cancelled(claim)):
-            self._was_told_to_stop = True
+        if claim.token == 1 and not self._has_saved:
+            return None
+        if database.is_in_transaction():
+            stored = long_jobs.checkpoint_in_transaction(claim, host.access)
+        else:
+            stored = host.ask(long_jobs.checkpoints, claim)
+        return None if stored is None else CHECKPOINT.load(stored)
+
+    def save_checkpoint(self, value: Any) -> None:
+        """Store plain JSON for later attempts, as part of the current transaction."""
+        self._save(CHECKPOINT.dump(value))
+
+    async def asave_checkpoint(self, value: Any) -> None:
+        await sync_to_async(self.save_checkpoint)(value)
+
+    def raise_if_stopping(self) -> None:
+        """Give the job up if it or its group was cancelled, or its worker is shutting down."""
+        claim, host = self._claim, self._host
+        if not (claim.is_cancelled or host.is_stopping()):
+            claim.is_cancelled |= host.is_cancelled(claim)
+        if claim.is_cancelled or host.is_stopping():
+            claim.was_told_to_stop = True
             raise Stopping
 
     async def araise_if_stopping(self) -> None:
         await sync_to_async(self.raise_if_stopping)()
 
+    def _save(self, stored: str) -> None:
+        claim, host = self._claim, self._host
+        self._has_saved, claim.checkpoint = True, stored
+        if database.is_in_transaction():
+            is_saved = long_jobs.save_checkpoint_in_transaction(claim, host.access)
+        elif others := [w for w in db.connections.all(initialized_only=True) if w.in_atomic_block]:
+            # It cannot join that database's transaction, and must not get ahead of it.
+            others[0].on_commit(partial(self._save, stored))
+            return
+        else:
+            is_saved = host.ask(long_jobs.save_checkpoints, claim)
+        if not is_saved:
+            raise ClaimLost
+
     def _make_current(self) -> None:
         running_job.set(self)
         enqueuing_job.set(self._claim)
+
+
+def _as_count(what: str, value: Any) -> int:
+    count: int = operator.index(value) if hasattr(value, "__index__") else value
+    check_integer(what, count, 0, MAX_COUNT)
+    return count
 
 
 running_job: ContextVar[JobContext | None] = ContextVar("running_job", default=None)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
@@ -27,6 +28,9 @@ T = TypeVar("T")
 
 CHUNK_JOBS = 2000
 CHUNK_CHARACTERS = 4_000_000
+# A first chunk this small is also the last.
+FEW_JOBS = 100
+FEW_CHARACTERS = 100_000
 
 # The job that is running here, which may add to groups that are closed to others.
 enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
@@ -37,6 +41,7 @@ class EnqueueOptions(TypedDict, total=False):
     priority: int | None
     run_after: datetime | timedelta | None
     limit: Limit | None
+    expires_after: timedelta | None
 
 
 def enqueue(
@@ -45,6 +50,7 @@ def enqueue(
     /,
     *,
     unique_key: str | None = None,
+    replace: bool = False,
     **options: Unpack[EnqueueOptions],
 ) -> dict[str, Any]:
     """Return the row of the new job, or of the one that waits with the same key."""
@@ -52,12 +58,17 @@ def enqueue(
         if group_id:
             raise ValueError("unique_key is refused for a group's members.")
         validation.check_label("unique_key", unique_key)
+    elif replace:
+        raise ValueError("replace needs a unique_key, which says what to replace.")
     placement = place(options)
 
     def write(draft: Draft) -> dict[str, Any]:
         if group_id:
             return inserting.insert_member(draft, placement, group_id, enqueuing_job.get())
-        return inserting.insert(draft, placement, unique_key, job._definition.options.names)
+        if unique_key is None:
+            return inserting.insert(draft, placement, None)
+        unique = inserting.Uniqueness(unique_key, job._definition.options.names, replace)
+        return inserting.insert(draft, placement, unique)
 
     row = submit(job, placement, write)
     if row["is_new"]:
@@ -75,13 +86,24 @@ async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptio
 
 
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
-    placement = place(options)
-    with database.atomic():
-        writer = inserting.BulkWriter(placement, group_id, enqueuing_job.get())
-        for chunk, drafts in _chunks(jobs, placement):
+    placement, caller = place(options), enqueuing_job.get()
+    with database.lazy_atomic() as block:
+        chunks = _chunks(jobs, placement)
+        first_jobs, first_drafts = first = next(chunks, ([], []))
+        if len(first_drafts) <= FEW_JOBS and _characters_in(first_drafts) <= FEW_CHARACTERS:
+            block.skip_if_unused()
+            inserting.insert_few(first_drafts, placement, group_id, caller)
+            announce(first_jobs)
+            return len(first_drafts)
+        writer = inserting.BulkWriter(placement, group_id, caller)
+        for chunk, drafts in chain([first], chunks):
             writer.write(drafts)
             announce(chunk)
         return writer.finish()
+
+
+def _characters_in(drafts: list[Draft]) -> int:
+    return sum(len(draft.arguments) + len(draft.metadata) for draft in drafts)
 
 
 def _chunks(
@@ -156,6 +178,8 @@ def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
     if limit := placement.limit or (definition.has_limit and _limit_of(job)):
         draft.limit_key, draft.limit_rate = limit.key, limit.rate
         draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
+    if expires_after := placement.expires_after or options.expires_after:
+        draft.expires_after = expires_after.total_seconds()
     if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
     return draft
@@ -180,15 +204,19 @@ def _checked(what: str, limit: object) -> Limit | None:
 def place(options: EnqueueOptions) -> Placement:
     """Check the enqueue options."""
     for name in options:
-        if name == "unique_key":
-            raise ValueError("unique_key is refused in bulk and for a group's jobs.")
+        if name in ("unique_key", "replace"):
+            raise ValueError(f"{name} is refused in bulk and for a group's jobs.")
         if name not in EnqueueOptions.__annotations__:
-            raise TypeError(f"Unknown option {name!r}; use queue, priority, run_after or limit.")
+            known = ", ".join(EnqueueOptions.__annotations__)
+            raise TypeError(f"Unknown option {name!r}; the options are {known}.")
     if (queue := options.get("queue")) is not None:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:
         validation.check_priority("priority", priority)
     placement = Placement(queue, priority, limit=_checked("limit", options.get("limit")))
+    if (expires_after := options.get("expires_after")) is not None:
+        validation.check_period("expires_after", expires_after)
+        placement.expires_after = expires_after
 
     match options.get("run_after"):
         case None:

@@ -51,4 +51,8 @@ class JobTimeout(Exception):
 
 
 class Stopping(BaseException):
-    """Unwinds a job that is to be handed back; ``except Exception`` must not catch it."""
+    """Unwinds a job that is cancelled or handed back; ``except Exception`` must not catch it."""
+
+
+class ClaimLost(BaseException):
+    """The job was taken from this worker, which was presumed dead."""

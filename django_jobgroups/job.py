@@ -5,14 +5,15 @@ import random
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, is_dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, dataclass_transform
 
 from asgiref.sync import sync_to_async
 
 from django_jobgroups import enqueueing
 from django_jobgroups.definition import registry
+from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.limits import Limit
 from django_jobgroups.masking.reprs import is_generated, job_repr
 
@@ -78,37 +79,24 @@ class Job:
     def enqueue(
         self,
         *,
-        queue: str | None = None,
-        priority: int | None = None,
-        run_after: datetime | timedelta | None = None,
         unique_key: str | None = None,
-        limit: Limit | None = None,
+        replace: bool = False,
+        **options: Unpack[EnqueueOptions],
     ) -> "JobRecord":
         """Store the job, as part of the caller's transaction."""
         from django_jobgroups.models import JobRecord  # This module loads before the apps do.
 
-        row = enqueueing.enqueue(
-            self,
-            queue=queue,
-            priority=priority,
-            run_after=run_after,
-            unique_key=unique_key,
-            limit=limit,
-        )
+        row = enqueueing.enqueue(self, unique_key=unique_key, replace=replace, **options)
         return JobRecord.from_row(row)
 
     async def aenqueue(
         self,
         *,
-        queue: str | None = None,
-        priority: int | None = None,
-        run_after: datetime | timedelta | None = None,
         unique_key: str | None = None,
-        limit: Limit | None = None,
+        replace: bool = False,
+        **options: Unpack[EnqueueOptions],
     ) -> "JobRecord":
-        return await sync_to_async(self.enqueue)(
-            queue=queue, priority=priority, run_after=run_after, unique_key=unique_key, limit=limit
-        )
+        return await sync_to_async(self.enqueue)(unique_key=unique_key, replace=replace, **options)
 
     def on_enqueue(self) -> Any:
         """Called before the job is stored."""

@@ -42,7 +42,7 @@ def instrument(
         try:
             yield
         except (Snooze, Stopping) as pause:
-            span.add_event("snoozed" if isinstance(pause, Snooze) else "handed back")
+            span.add_event("snoozed" if isinstance(pause, Snooze) else _stop_of(context))
         except BaseException as error:
             span.record_exception(masked_error(error, current_secrets()))
             span.set_attribute("error.type", type(error).__qualname__)
@@ -71,6 +71,10 @@ def _remember_origin(metadata: dict[str, Any], **kwargs: Any) -> None:
     propagate.inject(carrier)
     if carrier:
         metadata[KEY] = carrier
+
+
+def _stop_of(context: JobContext) -> str:
+    return "cancelled" if context._claim.is_cancelled else "handed back"
 
 
 def _attributes(context: JobContext) -> dict[str, str | int]:

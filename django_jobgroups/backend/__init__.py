@@ -29,7 +29,7 @@ __all__ = ["JobGroupsBackend", "as_job"]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-OPTIONS = ("max_attempts", "timeout", "atomic", "at_most_once")
+OPTIONS = ("max_attempts", "timeout", "atomic", "at_most_once", "expires_after", "retry_on")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +40,8 @@ class JobGroupsTask(AnyTask):
     timeout: timedelta | None = None
     atomic: bool | None = None
     at_most_once: bool | None = None
+    expires_after: timedelta | None = None
+    retry_on: tuple[type[BaseException], ...] | None = None
     limited_by: Callable[..., Limit | None] | None = None
 
 

@@ -84,6 +84,8 @@ class Claimer:
             claims = self._overtake(at_most)
         for claim in claims:
             claim.start_by, claim.worker_id = start_by, self._worker_id
+            if claim.expires_at:
+                claim.start_by = min(start_by, now + claim.expires_at - claim.started_at)
         return claims
 
     def _upcoming(self, count: int) -> list[Lane]:
@@ -136,7 +138,9 @@ class Claimer:
         """Move each lane past what it gave, and return the claims in running order."""
         by_lane = defaultdict(list)
         for claim in claims:
-            by_lane[claim.queue, claim.limit_key or claim.group_id or UNGROUPED].append(claim)
+            by_lane[
+                claim.queue, claim.limit_key or claim.root_id or claim.group_id or UNGROUPED
+            ].append(claim)
         in_order = []
         for lane, size in portions:
             given = sorted(by_lane[lane.queue, lane.id], key=attrgetter("id"))

@@ -6,8 +6,10 @@ from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.waiting_keys import WaitingKeys
 from django_jobgroups.conf import conf
 from django_jobgroups.limits import RateLimit
-from django_jobgroups.store.jobs import lanes, parking
-from django_jobgroups.store.types import Lane
+from django_jobgroups.store.jobs import expiring, lanes, parking
+from django_jobgroups.store.types import Lane, LaneId, TrackKey
+
+EXPIRED_LANES_AT_ONCE = 4
 
 
 class Surveyor:
@@ -23,6 +25,7 @@ class Surveyor:
         self._waiting = WaitingKeys(quarantined, clock)
         self._keys_go_freely = False  # Whether no lane of a key has lately been kept back.
         self._paused_names: set[str] = set()
+        self._expired_up_to: dict[tuple[TrackKey, LaneId], int] = {}
         self._only_news: Lane | None = None
         self._survey_wanted = True
         self._survey_allowed_at = 0.0
@@ -101,6 +104,7 @@ class Surveyor:
         overrides = {queue: RateLimit.parse("rate", rate) for queue, rate in rates.items()}
         self.queue_rates = {**conf().rate_limits, **overrides}
         self._waiting.forget()
+        self._skip_expired(found)
         self._remove_waiting(found)
         self.surveys += 1
         self._survey_due_at = self._clock() + conf().poll_interval.total_seconds()
@@ -112,6 +116,15 @@ class Surveyor:
         now = self._clock()
         rest = max(0, self._survey_allowed_at - now) + 3 * (now - started_at - 0.005)
         self._survey_allowed_at = now + min(conf().poll_interval.total_seconds(), rest)
+
+    def _skip_expired(self, found: list[Lane]) -> None:
+        """Start lanes behind their expired jobs, going on from where the last survey got to."""
+        known, self._expired_up_to = self._expired_up_to, {}
+        for lane in [lane for lane in found if lane.has_expired][:EXPIRED_LANES_AT_ONCE]:
+            lane.next_id = max(lane.next_id, known.get((lane.track, lane.id), 0))
+            if expiring.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
+                self._survey_wanted = True
+            self._expired_up_to[lane.track, lane.id] = lane.next_id
 
     def _remove_waiting(self, found: list[Lane]) -> None:
         keyed = [lane for lane in found if lane.key and lane.job_name not in self._paused_names]

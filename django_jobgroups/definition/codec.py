@@ -23,8 +23,9 @@ ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec
 class Codec:
     """Stores and loads values of one declared type. ``label`` names them in errors."""
 
-    def __init__(self, label: str, declared_type: Any) -> None:
+    def __init__(self, label: str, declared_type: Any, max_bytes: int = MAX_BYTES) -> None:
         self.label = label
+        self.max_bytes = max_bytes
         self.declared_type = declared_type
 
     @cached_property
@@ -58,10 +59,11 @@ class Codec:
             encoded = msgspec.json.encode(value, enc_hook=trial.dump_custom)
         except ENCODING_ERRORS as error:
             raise InvalidArguments(f"{self.label}{_field_at_fault(value)}: {error}") from error
-        if len(encoded) > MAX_BYTES:
+        if len(encoded) > self.max_bytes:
             raise InvalidArguments(
                 f"{self.label}{_largest_field(value)}: {len(encoded):,} bytes is over the limit "
-                "of 16 MiB. Store the data elsewhere and pass a reference to it."
+                f"of {self.max_bytes // 2**20} MiB. Store the data elsewhere and pass a "
+                "reference to it."
             )
         if trial.instances:
             decoder = msgspec.json.Decoder(self.declared_type, dec_hook=trial.load_custom)
@@ -147,3 +149,4 @@ def _encode_field(value: Any, name: str) -> bytes:
 
 
 METADATA = Codec("metadata", dict[str, Any])
+CHECKPOINT = Codec("The checkpoint", Any, max_bytes=2**20)

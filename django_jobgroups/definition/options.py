@@ -21,10 +21,15 @@ class Options:
     at_most_once: bool = False
     keep_result: bool = False
     removed_fields: Sequence[str] = ()
+    expires_after: timedelta | None = None
+    retry_on: tuple[type[BaseException], ...] = (BaseException,)
 
     @property
     def names(self) -> list[str]:
         return [self.name, *self.aliases]
+
+    def is_last_attempt(self, attempt: int) -> bool:
+        return self.at_most_once or attempt >= self.max_attempts
 
     def __post_init__(self) -> None:
         validation.check_label("Meta.name", self.name)
@@ -34,6 +39,9 @@ class Options:
         validation.check_priority("Meta.priority", self.priority)
         validation.check_integer("Meta.max_attempts", self.max_attempts, 1)
         validation.check_period("Meta.timeout", self.timeout)
+        if self.expires_after is not None:
+            validation.check_period("Meta.expires_after", self.expires_after)
+        _check_exceptions(self.retry_on)
         for flag in ("atomic", "at_most_once", "keep_result"):
             if not isinstance(value := getattr(self, flag), bool):
                 raise TypeError(f"Meta.{flag} must be True or False, not {value!r}.")
@@ -66,6 +74,13 @@ def _check_names(option: str, names: object) -> None:
         raise TypeError(f"Meta.{option} must be a list of names, not {names!r}.")
     for name in names:
         validation.check_label(f"A name in Meta.{option}", name)
+
+
+def _check_exceptions(kinds: object) -> None:
+    if not isinstance(kinds, tuple) or not all(
+        isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds
+    ):
+        raise TypeError(f"Meta.retry_on must be a tuple of exception classes, not {kinds!r}.")
 
 
 def _names_in(meta: type) -> list[str]:

@@ -10,7 +10,7 @@ from django_jobgroups.definition.registry import Definition
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.lifecycle import Ending, Lifecycle
-from django_jobgroups.execution.outcomes import UNSTARTED, Failed, Lost
+from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Failed, Lost
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.job import Job
 from django_jobgroups.store.jobs import running
@@ -36,19 +36,18 @@ def _run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
 async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -> Ending:
     context = JobContext(claim, runner.host)
     context._make_current()
-    if definition is None:
-        return await _put_off(context, runner, Job, f"No job class has the name {claim.name!r}.")
-
-    pending_error = None
+    if claim.is_cancelled:
+        return Cancelled(), None
+    details = None
     if claim.arguments is None or claim.interruption:
         if not (details := await runner.ask(running.details, claim)):
             return Lost(), None
         claim.arguments, claim.metadata = details.arguments, details.metadata
-        pending_error = retry_policy.pending_error(claim, details.last_error)
-        if time.monotonic() >= claim.start_by and not await runner.ask(
-            running.may_still_start, claim
-        ):
-            return UNSTARTED, None
+    # Since an old claim was made, its group may have been blocked or its worker reaped.
+    if time.monotonic() >= claim.start_by and not await runner.ask(running.may_still_start, claim):
+        return UNSTARTED, None
+    if definition is None:
+        return await _put_off(context, runner, Job, f"No job class has the name {claim.name!r}.")
     if field := definition.unknown_field(claim.arguments):
         reason = (
             f"{claim.name} has no field {field!r}, which the job was stored with. "
@@ -59,6 +58,7 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
     if is_first_start and not await runner.ask(running.mark_started, claim):
         return UNSTARTED, None
 
+    pending_error = retry_policy.pending_error(claim, details.last_error) if details else None
     return await Lifecycle(definition, claim, context, runner).run(pending_error)
 
 

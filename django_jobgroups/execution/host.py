@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.connections import Connections
 from django_jobgroups.store import sessions
-from django_jobgroups.store.jobs import running
+from django_jobgroups.store.jobs import long_jobs, running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
 
@@ -56,5 +56,9 @@ class Host:
     def group_row(self, claim: Claim) -> dict[str, Any] | None:
         return self.ask(running.group_row, claim)
 
-    def group_is_cancelled(self, claim: Claim) -> bool:
-        return self.ask(running.group_is_cancelled, claim)
+    def is_cancelled(self, claim: Claim) -> bool:
+        return self.ask(running.is_cancelled, claim)
+
+    def note_progress(self, claim: Claim) -> None:
+        with sessions.with_access(self.access):
+            long_jobs.write_progress([claim])

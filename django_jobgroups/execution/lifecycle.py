@@ -1,6 +1,7 @@
 """The order of an attempt's hooks and signals, as docs/hooks.md gives it."""
 
 import inspect
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -11,11 +12,18 @@ from django.db.transaction import TransactionManagementError
 from django_jobgroups import compat, signals
 from django_jobgroups.context import JobContext
 from django_jobgroups.definition.registry import Definition
-from django_jobgroups.exceptions import InvalidArguments, InvalidResult, JobTimeout, Stopping
+from django_jobgroups.exceptions import (
+    ClaimLost,
+    InvalidArguments,
+    InvalidResult,
+    JobTimeout,
+    Stopping,
+)
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.host import TimeIsUp
 from django_jobgroups.execution.outcomes import (
     SUCCEEDED,
+    Cancelled,
     Committed,
     ErrorReport,
     Failed,
@@ -25,7 +33,7 @@ from django_jobgroups.execution.outcomes import (
     Succeeded,
 )
 from django_jobgroups.execution.runner import Runner, ThreadRunner
-from django_jobgroups.execution.transaction import LEFT_OPEN, ClaimLost, WorkTransaction
+from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
 from django_jobgroups.job import Job, default_retry_delay
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
@@ -63,6 +71,7 @@ class Lifecycle:
     async def run(self, pending_error: Exception | None) -> Ending:
         receivers: list[Entered] = []
         around_hooks: list[Entered] = []
+        began_at = time.monotonic()
         try:
             try:
                 self._timer.arm(self._definition.timeout_seconds)
@@ -84,7 +93,8 @@ class Lifecycle:
         if around_hooks:
             ending = await self._unwind(around_hooks, ending, errors_count=False)
         if signals.job_finished.receivers:
-            await self._notify(signals.job_finished)
+            duration = timedelta(seconds=time.monotonic() - began_at)
+            await self._notify(signals.job_finished, outcome=str(ending[0].kind), duration=duration)
         if receivers:
             ending = await self._unwind(receivers, ending, errors_count=True)
         if self._transaction.is_within_hooks and ending[1] is None:
@@ -148,7 +158,8 @@ class Lifecycle:
         """A job that has caught its interruption and returned has not done its work."""
         if self._timer.has_expired:
             raise TimeIsUp
-        if self._context._was_told_to_stop:
+        claim = self._claim
+        if claim.was_told_to_stop or (claim.is_cancelled and self._definition.options.atomic):
             raise Stopping
 
     def _success(self, value: Any) -> Succeeded:
@@ -187,7 +198,12 @@ class Lifecycle:
             return Committed(), None
 
         outcome: Outcome | None
-        if token != self._claim.token or isinstance(error, ClaimLost):
+        if token == self._claim.token and await self._is_cancelled(error):
+            outcome, cause = Cancelled(), error
+            if not isinstance(error, Stopping):
+                error = Stopping()
+                error.__cause__ = cause
+        elif token != self._claim.token or isinstance(error, ClaimLost):
             logger.warning("%s was taken from this worker.", self._context)
             outcome = Lost()
         else:
@@ -197,6 +213,12 @@ class Lifecycle:
         if job is not None:
             await self._call_late([type(job).on_after], job)
         return outcome, error
+
+    async def _is_cancelled(self, error: BaseException) -> bool:
+        """An atomic job's commit is refused for a cancel just as for a lost claim."""
+        if isinstance(error, ClaimLost) and not self._claim.is_cancelled:
+            return await self._runner.ask(running.is_to_be_interrupted, self._claim)
+        return self._claim.is_cancelled
 
     async def _current_token(self) -> int | None:
         """Ask the database only where the claim is in doubt. Any write is fenced anyway."""
@@ -288,9 +310,9 @@ class Lifecycle:
         if wrappers:
             wrappers.unwind(None)
 
-    async def _notify(self, signal: signals.LifecycleSignal) -> None:
-        sender = self._definition.job_class
-        await self._runner.call(signal.notify, sender, job=self._job, context=self._context)
+    async def _notify(self, signal: signals.LifecycleSignal, **named: Any) -> None:
+        sender, call = self._definition.job_class, self._runner.call
+        await call(signal.notify, sender, job=self._job, context=self._context, **named)
 
 
 def _has_yet_to_run(value: object) -> bool:

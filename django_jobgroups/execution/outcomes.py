@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from django_jobgroups.store.types import Claim, Interruption, Transition
+from django_jobgroups.store.types import AttemptOutcome, Claim, Interruption, Transition
 from django_jobgroups.utils.validation import storable
 
 MAX_TRACEBACK_LENGTH = 20_000
@@ -38,6 +38,7 @@ class ErrorReport(msgspec.Struct, frozen=True):
 
 class Outcome(msgspec.Struct, frozen=True):
     in_words: ClassVar[str]
+    kind: ClassVar[AttemptOutcome] = AttemptOutcome.INTERRUPTED
 
     def transition(self) -> Transition | None:
         """None if the job leaves no row to change."""
@@ -46,6 +47,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
 class Succeeded(Outcome, frozen=True):
     in_words = "succeeded"
+    kind = AttemptOutcome.SUCCEEDED
 
     result: str | None = None
 
@@ -54,6 +56,7 @@ class Committed(Outcome, frozen=True):
     """An atomic job has succeeded, and its own transaction has recorded that."""
 
     in_words = "succeeded"
+    kind = AttemptOutcome.SUCCEEDED
 
 
 class Lost(Outcome, frozen=True):
@@ -64,6 +67,7 @@ class Lost(Outcome, frozen=True):
 
 class Retry(Outcome, frozen=True):
     in_words = "to be retried"
+    kind = AttemptOutcome.ERRORED
 
     error: ErrorReport
     delay: timedelta
@@ -74,6 +78,7 @@ class Retry(Outcome, frozen=True):
 
 class Failed(Outcome, frozen=True):
     in_words = "failed"
+    kind = AttemptOutcome.FAILED
 
     error: ErrorReport
     uses_attempt: bool = True
@@ -82,8 +87,17 @@ class Failed(Outcome, frozen=True):
         return _reported_back(self.error, fails=True, uses_attempt=self.uses_attempt)
 
 
+class Cancelled(Outcome, frozen=True):
+    in_words = "cancelled"
+    kind = AttemptOutcome.CANCELLED
+
+    def transition(self) -> Transition:
+        return Transition(cancels=True)
+
+
 class Snoozed(Outcome, frozen=True):
     in_words = "snoozed"
+    kind = AttemptOutcome.SNOOZED
 
     delay: timedelta
     whole_key: bool = False
@@ -107,7 +121,7 @@ class Postponed(Outcome, frozen=True):
             delay=self.delay.total_seconds(),
             error_type=self.error.type,
             traceback=self.error.traceback,
-            keeps_unique_key=True,
+            is_unstarted=True,
             is_unknown=True,
         )
 
@@ -120,7 +134,7 @@ class Released(Outcome, frozen=True):
     has_started: bool
 
     def transition(self) -> Transition:
-        return Transition(keeps_unique_key=not self.has_started)
+        return Transition(is_unstarted=not self.has_started)
 
 
 class Interrupted(Outcome, frozen=True, kw_only=True):

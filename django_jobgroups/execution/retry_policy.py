@@ -99,8 +99,12 @@ def _leaves_of(error: BaseException) -> list[BaseException]:
 
 def is_final(error: BaseException, claim: Claim, options: Options) -> bool:
     """Whether an exception that uses an attempt fails the job for good."""
-    is_last = options.at_most_once or claim.attempts + 1 >= options.max_attempts
-    return is_last or any(isinstance(leaf, PermanentError) for leaf in _leaves_of(error))
+    leaves = [leaf for leaf in _leaves_of(error) if not isinstance(leaf, Stopping | Snooze)]
+    is_listed = isinstance(error, options.retry_on) or all(
+        isinstance(leaf, options.retry_on) for leaf in leaves
+    )
+    is_permanent = not is_listed or any(isinstance(leaf, PermanentError) for leaf in leaves)
+    return is_permanent or options.is_last_attempt(claim.attempts + 1)
 
 
 def pending_error(claim: Claim, last_error: str) -> Exception | None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from django.db.transaction import TransactionManagementError
 
+from django_jobgroups.exceptions import ClaimLost
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
 from django_jobgroups.store import database
@@ -13,10 +14,6 @@ from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
 
 LEFT_OPEN = "left a transaction open; it was rolled back."
-
-
-class ClaimLost(BaseException):
-    """The job was taken from this worker, which was presumed dead."""
 
 
 class WorkTransaction:

@@ -2,11 +2,13 @@ from django_jobgroups.models import restoring  # noqa: F401
 from django_jobgroups.models.controls import KeyBucket, Override, Pause
 from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.job import JobRecord
-from django_jobgroups.models.progress import Progress
+from django_jobgroups.models.progress import JobProgress, Progress
 from django_jobgroups.models.tables import (
     Bucket,
     Callback,
+    Checkpoint,
     LedgerEntry,
+    ProgressReport,
     Result,
     ScheduleSlot,
     Stage,
@@ -16,13 +18,16 @@ from django_jobgroups.models.tables import (
 __all__ = [
     "Bucket",
     "Callback",
+    "Checkpoint",
     "JobGroup",
+    "JobProgress",
     "JobRecord",
     "KeyBucket",
     "LedgerEntry",
     "Override",
     "Pause",
     "Progress",
+    "ProgressReport",
     "Result",
     "ScheduleSlot",
     "Stage",

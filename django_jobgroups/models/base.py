@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
+from django.core.exceptions import EmptyResultSet
 from django.db import models
 from django.db.models.functions import Now
 
@@ -26,6 +27,20 @@ class PinnedQuerySet(models.QuerySet[M]):
     @property
     def db(self) -> str:
         return compat.chosen_database(self) or conf().database
+
+    def as_id_query(self) -> tuple[str, tuple[Any, ...]]:
+        """The SQL that selects these rows' ids, and its parameters."""
+        unordered = self if self.query.is_sliced else self.order_by()
+        try:
+            sql, parameters = unordered.values("pk").query.get_compiler(self.db).as_sql()
+        except EmptyResultSet:
+            return "SELECT 0 WHERE false", ()
+        return sql, tuple(parameters)
+
+    def as_selection(self) -> str:
+        """The same as one text."""
+        with database.cursor() as cursor:
+            return str(cursor.mogrify(*self.as_id_query()))
 
 
 PinnedManager = models.Manager.from_queryset(PinnedQuerySet)

@@ -1,5 +1,6 @@
 """A group of jobs. Its methods act on the database's state, never on the instance's."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from asgiref.sync import sync_to_async
 from django.db import models
+from django.db.models import F, Q
 from django.db.models.functions import Now
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
@@ -14,10 +16,10 @@ from django.utils.translation import gettext_lazy as _
 from django_jobgroups import enqueueing, signals
 from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
-from django_jobgroups.models.base import Table, alters_data
+from django_jobgroups.models.base import Table, alters_data, loose_group_key
 from django_jobgroups.models.group_manager import JobGroupManager, JobGroupQuerySet
-from django_jobgroups.models.job import JobRecord, JobRecordQuerySet, retry_members
-from django_jobgroups.models.progress import COLUMN_BY_COUNT, Progress
+from django_jobgroups.models.job import JobRecord, JobRecordQuerySet, retry_among
+from django_jobgroups.models.progress import Progress
 from django_jobgroups.models.settling import group_ended, settle_on_commit
 from django_jobgroups.store import database
 from django_jobgroups.store.groups import changes
@@ -56,6 +58,14 @@ class JobGroup(Table):
     created_at = models.DateTimeField(_("created"), db_default=Now())
     finished_at = models.DateTimeField(_("ended"), null=True, blank=True)
 
+    parent = loose_group_key(null=True, blank=True)
+    path = models.TextField(db_default="", blank=True, db_collation="C")
+    # These two are settling's notes: a copy of the ancestors' blocks, and a sum of the failures.
+    blocked_above = models.BooleanField(db_default=False)
+    fails_parent = models.BooleanField(db_default=False)
+    interrupts = models.BooleanField(db_default=False)  # Its cancel stops the running members.
+    predecessor = loose_group_key(null=True, blank=True)  # Whose failed jobs it took over.
+
     editable_fields = ("name", "key")
 
     objects: ClassVar["JobGroupManager[JobGroup]"] = JobGroupManager()
@@ -71,6 +81,25 @@ class JobGroup(Table):
             ("cancel_jobgroup", "Can cancel job group"),
             ("retry_failed_jobgroup", "Can retry the failed jobs of job group"),
             ("discard_failed_jobgroup", "Can discard the failed jobs of job group"),
+        ]
+        indexes = [
+            models.Index(name="jobgroups_group_path", fields=["path"], condition=~Q(path="")),
+            models.Index(
+                *("parent", "state", "blocked_above", F("id") + 0),
+                name="jobgroups_group_children",
+                condition=Q(parent__isnull=False),
+            ),
+            models.Index(
+                "parent",
+                F("id") + 0,
+                name="jobgroups_group_failing",
+                condition=Q(fails_parent=True),
+            ),
+            models.Index(
+                name="jobgroups_group_successors",
+                fields=["predecessor"],
+                condition=Q(predecessor__isnull=False),
+            ),
         ]
         constraints = [
             # This makes ending a key update. Without it, FOR KEY SHARE can return the row as it
@@ -110,16 +139,17 @@ class JobGroup(Table):
         return self._follow_up(changes.set_blocked(self._id, False), signals.group_unblocked)
 
     @alters_data
-    def cancel(self, reason: str = "") -> bool:
-        """Discard the waiting members. Running ones finish, and failed ones stay."""
-        return self._follow_up(changes.cancel(self._id, validation.storable(str(reason))))
+    def cancel(self, reason: str = "", *, interrupt: bool = False) -> bool:
+        """Discard the waiting members. Running ones finish or are interrupted; failed ones stay."""
+        reason = validation.storable(str(reason))
+        return self._follow_up(changes.cancel(self._id, reason, bool(interrupt)))
 
     @alters_data
     def retry_failed(self, *, among: JobRecordQuerySet | None = None) -> "JobGroup | None":
         """Retry the failed members. If the group has ended, return the new group they move to."""
-        selection = (self.failures() if among is None else among).as_selection()
-        with database.own_transaction():
-            successor_id = retry_members(selection, self._id)
+        failures = self.failures()
+        selection = (failures if among is None else failures.filter(pk__in=among)).as_selection()
+        successor_id = retry_among(selection, self._id)
         self._refresh_after_change()
         return JobGroup.objects.filter(pk=successor_id).first() if successor_id else None
 
@@ -134,9 +164,13 @@ class JobGroup(Table):
         return JobGroup.objects.filter(pk=self._id).delete()
 
     def progress(self) -> Progress:
-        loaded = hasattr(self, "total_jobs")
-        source = self if loaded else JobGroup.objects.with_progress().get(pk=self._id)
-        counts = {count: getattr(source, f"{count}_jobs") for count in COLUMN_BY_COUNT}
+        """The counts of its members, and of its descendants' members."""
+        source: Any = self
+        if not hasattr(source, "job_totals"):
+            source = self._as_queryset().with_progress().get()
+        counts = dict(
+            zip(("total", "succeeded", "failed", "cancelled"), source.job_totals, strict=True)
+        )
         return Progress(**counts, has_ended=source.finished_at is not None)
 
     def members(self) -> JobRecordQuerySet:
@@ -145,13 +179,18 @@ class JobGroup(Table):
         return JobRecord.objects.filter(group=self._id, state__in=JobRecord.State.values)
 
     def failures(self) -> JobRecordQuerySet:
-        failed = JobRecord.objects.filter(group=self._id, state=JobRecord.State.FAILED)
-        return failed.order_by("pk")
+        """The failed members, and those of its descendants."""
+        tree = self._as_queryset().with_descendants()
+        return JobRecord.objects.filter(group__in=tree, state=JobRecord.State.FAILED).order_by("pk")
 
-    def results(self) -> Iterator[Any]:
+    def results(self, *, with_jobs: bool = False) -> Iterator[Any]:
         """What the ``keep_result`` members have returned, in the order they were enqueued."""
-        for name, value in results.of_group(self._id):
-            yield registry.load_result(name, value)
+        for name, stored, arguments in results.of_group(self._id, bool(with_jobs)):
+            value = registry.load_result(name, stored)
+            yield (registry.load_job(name, arguments), value) if with_jobs else value
+
+    def children(self) -> JobGroupQuerySet:
+        return JobGroup.objects.filter(parent=self._id).order_by("pk")
 
     def earlier_stages(self) -> JobGroupQuerySet:
         return JobGroup.objects.filter(links_to_later__later=self._id)
@@ -177,17 +216,28 @@ class JobGroup(Table):
 
     def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
         super().refresh_from_db(*args, **kwargs)
-        vars(self).pop("total_jobs", None)
+        vars(self).pop("job_totals", None)
 
     def _refresh_from_row(self, row: dict[str, Any]) -> None:
         super()._refresh_from_row(row)
-        vars(self).pop("total_jobs", None)
+        vars(self).pop("job_totals", None)
 
     @property
     def _id(self) -> int:
         if self.pk is None:
             raise ValueError("This group is not saved: use JobGroup.objects.create().")
         return int(self.pk)
+
+    def _as_queryset(self) -> JobGroupQuerySet:
+        return JobGroup.objects.filter(pk=self._id)
+
+    def _note_opened(self, is_filled: bool) -> None:
+        self.queueing_complete = True
+        self._loaded = {**self._loaded, "queueing_complete": True}
+        # Otherwise there is nothing to do before a member has finished.
+        if not is_filled or self.waiting or self.max_concurrency:
+            settle_on_commit([self._id])
+            database.on_commit(self._refresh_after_change)
 
     def _follow_up(
         self, row: changes.Changed, signal: signals.LifecycleSignal | None = None
@@ -207,9 +257,10 @@ class JobGroup(Table):
 def _announce_end(row: dict[str, Any], **kwargs: object) -> None:
     group = JobGroup.from_row(row)
     label = f"Group {group.pk} {group.name!r}" if group.name else f"Group {group.pk}"
+    level = logging.DEBUG if group.parent_id else logging.INFO
     if group.state == JobGroup.State.COMPLETED:
-        logger.info("%s completed.", label)
+        logger.log(level, "%s completed.", label)
         signals.group_completed.notify(JobGroup, group=group)
     else:
-        logger.info("%s was cancelled; reason: %r.", label, group.cancel_reason)
+        logger.log(level, "%s was cancelled; reason: %r.", label, group.cancel_reason)
         signals.group_cancelled.notify(JobGroup, group=group)

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-from django.core.exceptions import EmptyResultSet
 from django.db import models
 from django.db.models import F, ProtectedError, Q
 from django.db.models.functions import Coalesce
@@ -16,9 +15,11 @@ from django_jobgroups.models.base import (
     alters_data,
     loose_group_key,
 )
+from django_jobgroups.models.progress import JobProgress
 from django_jobgroups.models.settling import settle_on_commit
-from django_jobgroups.models.tables import Result
+from django_jobgroups.models.tables import ProgressReport, Result
 from django_jobgroups.store import database
+from django_jobgroups.store.groups import retrying
 from django_jobgroups.store.jobs import actions
 from django_jobgroups.store.types import JobState
 from django_jobgroups.utils import validation
@@ -28,49 +29,45 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
     @alters_data
     def retry(self) -> None:
         """Give the failed jobs their attempts again. Those of ended groups move to new groups."""
-        failed = self.filter(state=JobRecord.State.FAILED)
-        with database.own_transaction():
-            for group_id in failed.order_by("group").values_list("group", flat=True).distinct():
-                retry_members(failed.filter(group=group_id).as_selection(), group_id)
+        retry_among(self.as_selection())
 
     @alters_data
     def run_now(self) -> int:
         """Make the scheduled jobs due, and return their number."""
         return actions.run_now(self.as_selection())
 
+    @alters_data
+    def cancel(self) -> int:
+        """Discard the waiting jobs and stop the running ones. Return their number."""
+        with database.own_transaction():
+            settle_on_commit(self._group_ids())
+            return actions.cancel(self.as_selection())
+
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete the jobs, which their groups count as cancelled. Refused if one is running."""
         with database.own_transaction():
             self._refuse_running()
-            group_ids = set(self.exclude(group=None).order_by().values_list("group").distinct())
+            settle_on_commit(self._group_ids())
             count = actions.delete(self.as_selection())
             self._refuse_running()  # One may have been claimed meanwhile.
-            settle_on_commit(group_id for (group_id,) in group_ids)
         return count, {self.model._meta.label: count}
 
-    delete.queryset_only = True  # type: ignore[attr-defined]
+    cancel.queryset_only = delete.queryset_only = True  # type: ignore[attr-defined]
 
-    def as_selection(self) -> str:
-        """The SQL that selects these jobs' ids."""
-        query = self.order_by().values("pk").query
-        try:
-            sql, parameters = query.get_compiler(self.db).as_sql()
-        except EmptyResultSet:
-            return "SELECT 0 WHERE false"
-        with database.cursor() as cursor:
-            return str(cursor.mogrify(sql, parameters))
+    def _group_ids(self) -> set[int]:
+        return set(self.exclude(group=None).order_by().values_list("group", flat=True).distinct())
 
     def _refuse_running(self) -> None:
         if running := self.filter(state=JobRecord.State.RUNNING).only("name").first():
             raise ProtectedError(f"Job {running.pk} is running and cannot be deleted.", {running})
 
 
-def retry_members(selection: str, group_id: int | None) -> int | None:
-    """Return the id of the group that the jobs move to, if theirs has ended."""
-    count, successor_id = actions.retry(selection, group_id)
-    if count and group_id:
-        settle_on_commit([successor_id or group_id])
-    return successor_id
+def retry_among(selection: str, top_id: int | None = None) -> int | None:
+    """Return the id of the successor of the group ``top_id``, if the jobs move to one."""
+    with database.own_transaction():
+        retried = retrying.retry(selection, top_id)
+        settle_on_commit(retried.group_ids)
+    return retried.successors.get(top_id or 0)
 
 
 JobRecordManager = models.Manager.from_queryset(JobRecordQuerySet)
@@ -86,6 +83,11 @@ class JobRecord(StoredJob, LimitColumns):
 
     state = models.TextField(choices=State, db_collation="C")
     ended_group = loose_group_key(null=True, blank=True)
+    # The top of its group's tree. Jobs that are enqueued into a root itself leave it empty.
+    root = loose_group_key(null=True, blank=True)
+    outlasts_cancel = models.BooleanField(db_default=False)  # True of a cancellation job.
+    is_cancelled = models.BooleanField(db_default=False)  # Its worker has yet to stop it.
+    expires_at = models.DateTimeField(null=True, blank=True)  # Cleared once it has started.
     metadata = models.TextField(blank=True)
     # Cleared when an attempt ends: a job that has started no longer stands in for new ones.
     unique_key = models.TextField(null=True, blank=True)  # noqa: DJ001
@@ -114,10 +116,11 @@ class JobRecord(StoredJob, LimitColumns):
         permissions = [
             ("retry_jobrecord", "Can retry failed job"),
             ("run_now_jobrecord", "Can run scheduled job now"),
+            ("cancel_jobrecord", "Can cancel job"),
         ]
         indexes = [
             models.Index(
-                *("quarantined", "queue", "priority", Coalesce("group", 0), "id"),
+                *("quarantined", "queue", "priority", Coalesce("root", "group", 0), "id"),
                 name="jobgroups_job_lanes",
                 condition=Q(state="ready", parked=False, limit_key__isnull=True),
             ),
@@ -145,6 +148,11 @@ class JobRecord(StoredJob, LimitColumns):
             ),
             models.Index(
                 name="jobgroups_job_scheduled", fields=["run_after"], condition=Q(state="scheduled")
+            ),
+            models.Index(
+                name="jobgroups_job_expiry",
+                fields=["expires_at"],
+                condition=Q(expires_at__isnull=False),
             ),
             models.Index(
                 name="jobgroups_job_key",
@@ -185,6 +193,20 @@ class JobRecord(StoredJob, LimitColumns):
         """If the job is scheduled for later, make it due."""
         self._as_queryset().run_now()
         self._refresh_after_change()
+
+    @alters_data
+    def cancel(self) -> bool:
+        """Discard the job if it waits, or stop it if it runs. Return whether it did either."""
+        has_changed = bool(self._as_queryset().cancel())
+        self._refresh_after_change()
+        return has_changed
+
+    @property
+    def progress(self) -> JobProgress | None:
+        """What the job has last reported, read anew each time. None once the job is gone."""
+        reports = ProgressReport.objects.filter(pk__in=self._as_queryset().values("pk"))
+        found = reports.values_list("done", "total", "message")
+        return next((JobProgress(*report) for report in found), None)
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         return self._as_queryset().delete()

@@ -1,19 +1,11 @@
-"""A group's counts, summed from its ledger."""
+"""How far groups and jobs have got."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import OuterRef, Subquery, Sum
-from django.db.models.functions import Coalesce
+from django.db.models import F, Field, Func
 
-from django_jobgroups.models.tables import LedgerEntry
-
-COLUMN_BY_COUNT = {
-    "total": "added",
-    "succeeded": "succeeded",
-    "failed": "failed",
-    "cancelled": "cancelled",
-}
+from django_jobgroups.store.groups import ledger
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +29,19 @@ class Progress:
         return 100 * (self.total - self.pending) / self.total
 
 
-def count_annotations() -> dict[str, Any]:
-    """``total_jobs`` and so on. As subqueries, they cost nothing for rows outside the page."""
-    entries = LedgerEntry.objects.filter(group=OuterRef("pk")).values("group")
-    return {
-        f"{count}_jobs": Coalesce(Subquery(entries.annotate(sum=Sum(column)).values("sum")), 0)
-        for count, column in COLUMN_BY_COUNT.items()
-    }
+@dataclass(frozen=True)
+class JobProgress:
+    done: int
+    total: int | None
+    message: str
+
+
+class Totals(Func):
+    """A group's counts as a list. As a subquery, it costs nothing for rows outside the page."""
+
+    def __init__(self) -> None:
+        super().__init__(F("pk"), F("path"), output_field=Field())
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+        pk, path = (compiler.compile(column)[0] for column in self.get_source_expressions())
+        return f"(SELECT {ledger.totals_of('g')} FROM (SELECT {pk}, {path}) AS g (id, path))", ()

@@ -7,6 +7,7 @@ from functools import partial
 from django.dispatch import Signal
 
 from django_jobgroups.store import database
+from django_jobgroups.store.groups.admission import being_opened
 from django_jobgroups.store.groups.settling import GROUPS_AT_ONCE, Settlement, settle_batch
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -19,7 +20,7 @@ group_ended = Signal()
 
 def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settlement:
     """Settle each group once. Those that are not reached by the deadline count as unfinished."""
-    ids, total = sorted(group_ids), Settlement()
+    ids, total = sorted(set(group_ids).difference(list(being_opened))), Settlement()
     for start in range(0, len(ids), GROUPS_AT_ONCE):
         if time.monotonic() > deadline:
             total.unfinished.update(ids[start:])
@@ -34,7 +35,7 @@ def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settleme
 
 
 def settle_fully(group_ids: Iterable[int], seconds: float = float("inf")) -> bool:
-    """Settle the groups, and the stages that this affects. Return whether nothing is left to do."""
+    """Settle the groups, and all that this affects. Return whether nothing is left to do."""
     deadline = time.monotonic() + seconds
     unfinished, is_contended = set(group_ids), False
     while unfinished and time.monotonic() < deadline:

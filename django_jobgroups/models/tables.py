@@ -9,12 +9,14 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.definition import registry
 from django_jobgroups.models.base import LimitColumns, StoredJob, Table, loose_group_key
+from django_jobgroups.store.types import LinkState
 
 
 class LedgerEntry(Table):
     """A change to a group. Its progress is the sum of its entries."""
 
     group = loose_group_key()
+    root = loose_group_key(null=True)  # Only while the counts have yet to be passed up.
     settled = models.BooleanField(db_default=False)
     added = models.BigIntegerField(db_default=0)
     succeeded = models.BigIntegerField(db_default=0)
@@ -29,6 +31,9 @@ class LedgerEntry(Table):
             models.Index(
                 name="jobgroups_ledger_unsettled", fields=["group"], condition=Q(settled=False)
             ),
+            models.Index(
+                name="jobgroups_ledger_root", fields=["root"], condition=Q(root__isnull=False)
+            ),
         ]
 
 
@@ -37,9 +42,11 @@ class Stage(Table):
 
     earlier = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_later")
     later = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_earlier")
+    state = models.TextField(db_default=LinkState.UNCHECKED.value, db_collation="C")
 
     class Meta(Table.Meta):
         db_table = "jobgroups_stage"
+        indexes = [models.Index(name="jobgroups_stage_state", fields=["later", "state", "earlier"])]
 
 
 class Callback(Table, LimitColumns):
@@ -54,6 +61,7 @@ class Callback(Table, LimitColumns):
     metadata = models.TextField()
     run_at = models.DateTimeField(null=True)
     delay = models.FloatField()
+    expires_after = models.FloatField(null=True)
 
     class Meta(Table.Meta):
         db_table = "jobgroups_callback"
@@ -83,6 +91,24 @@ class Result(StoredJob):
 
     def load(self) -> Any:
         return registry.load_result(self.name, self.value)
+
+
+class ProgressReport(Table):
+    job_id = models.BigIntegerField(primary_key=True)
+    done = models.BigIntegerField()
+    total = models.BigIntegerField(null=True)
+    message = models.TextField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_progress"
+
+
+class Checkpoint(Table):
+    job_id = models.BigIntegerField(primary_key=True)
+    value = models.TextField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_checkpoint"
 
 
 class Worker(Table):

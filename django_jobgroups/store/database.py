@@ -18,7 +18,7 @@ from psycopg.rows import RowFactory, dict_row, tuple_row
 from django_jobgroups.conf import conf
 from django_jobgroups.store import prepared
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.utils.transactions import CheckedAtomic
+from django_jobgroups.utils.transactions import CheckedAtomic, LazyAtomic
 
 Row = tuple[Any, ...]
 
@@ -110,9 +110,19 @@ def connection() -> BaseDatabaseWrapper:
     return wrapper
 
 
+def is_in_transaction() -> bool:
+    """Unlike ``get_autocommit()``, this opens no connection."""
+    wrapper = connection()
+    return wrapper.connection is not None and not wrapper.autocommit
+
+
 def atomic() -> CheckedAtomic:
     """A transaction at the project's isolation level, or a savepoint in the caller's."""
     return CheckedAtomic(connection().alias)
+
+
+def lazy_atomic() -> LazyAtomic:
+    return LazyAtomic(connection())
 
 
 @contextmanager

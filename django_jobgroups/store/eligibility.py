@@ -1,16 +1,20 @@
 """May this job start? Every statement that asks takes its answer from here.
 
-A job may start when it is due, its group, if it has one, is open, and no pause covers it. The state
-``ready`` says that the first two held when the row was last written, and keeps all other jobs out
-of the indexes that claims read. That may be out of date at once, so claims ask again, and settling
-mends the state. Limits are no part of this: the claim counts a key's jobs and takes tokens.
+A job may start when it is due and has not expired, its group and that group's ancestors are open,
+and no pause covers it. The state ``ready`` says that it was due and its groups were open when the
+row was last written, and keeps all other jobs out of the indexes that claims read. That may be out
+of date at once, so claims ask again, and settling mends the state. Limits are no part of this: the
+claim counts a key's jobs and takes tokens.
 """
 
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.groups.paths import any_ancestor
 from django_jobgroups.store.types import Scope
 
 # Conditions on a group's row.
-GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting)"
+GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting AND NOT blocked_above)"
+# Once the others are discarded, a cancelled group runs its children's cancellation jobs.
+GROUP_RUNS_MEMBERS = f"({GROUP_IS_OPEN} OR (state = 'cancelling' AND NOT blocked_above))"
 # With max_concurrency, only settling releases members, as slots come free.
 _NEEDS_NO_RELEASE = f"({GROUP_IS_OPEN} AND max_concurrency IS NULL)"
 
@@ -19,6 +23,7 @@ IS_IN_A_LANE = "state = 'ready' AND NOT parked"
 IS_CLAIMABLE = f"{IS_IN_A_LANE} AND limit_key IS NULL AND quarantined = %(quarantined)s"
 IS_CLAIMABLE_BY_KEY = f"{IS_IN_A_LANE} AND limit_key IS NOT NULL AND quarantined = %(quarantined)s"
 IS_DUE = f"state = 'scheduled' AND run_after <= {NOW}"
+HAS_EXPIRED = f"((expires_at <= {NOW}) IS TRUE)"
 
 # The state of a row named ``job`` that has become due.
 DUE_STATE = f"""
@@ -69,17 +74,32 @@ def oldest_of_key(key: str) -> str:
 def may_start(job: str) -> str:
     """Whether a due job may start now, given the name of its row."""
     return f"""(
-        {group_is_open(f"{job}.group_id")} AND NOT {queue_is_paused(f"{job}.queue")}
+        {groups_let_start(job)} AND NOT {queue_is_paused(f"{job}.queue")}
         AND NOT {name_is_paused(f"{job}.name")}
         AND ({job}.limit_key IS NULL OR NOT {key_is_paused(f"{job}.limit_key")})
     )"""
 
 
-def group_is_open(group_id: str) -> str:
-    """Given an expression for a group's id, or NULL for a job that has none."""
-    return f"""(
-        {group_id} IS NULL OR (SELECT {GROUP_IS_OPEN} FROM jobgroups_group WHERE id = {group_id})
-    )"""
+def is_blocking(group: str) -> str:
+    """Whether a group, given the name of its row, keeps back all that is inside it."""
+    return f"({group}.state = 'active' AND ({group}.blocked OR {group}.waiting))"
+
+
+def groups_let_start(job: str) -> str:
+    def is_closed(group: str) -> str:
+        return (
+            f"({is_blocking(group)} OR ({group}.state <> 'active' AND NOT {job}.outlasts_cancel))"
+        )
+
+    return f"""({job}.group_id IS NULL OR (
+        SELECT NOT ({is_closed("own")} OR {any_ancestor("own", is_closed("ancestor"))})
+        FROM jobgroups_group AS own WHERE own.id = {job}.group_id
+    ))"""
+
+
+def expiry(run_after: str, seconds: str) -> str:
+    """When a new job expires. NULL if the seconds are."""
+    return f"greatest({run_after}, {NOW}) + {seconds} * interval '1 second'"
 
 
 def entry_state(run_after: str) -> str:

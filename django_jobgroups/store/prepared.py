@@ -59,11 +59,11 @@ class Session:
             return old.sql
         if not (old or self._is_worth_preparing(connection, key, after_uses)):
             return sql
-        preparation, new = _prepare(sql, values)
+        first, new = _prepare(sql, values)
         self._prepared.pop(key, None)
         self._unconfirmed[key] = new
         deallocation = "".join(f"DEALLOCATE {name}; " for name in old.names) if old else ""
-        return deallocation + preparation + new.sql
+        return deallocation + first
 
     def __enter__(self) -> Self:
         """The block is one round trip. If it fails, its PREPARE may or may not have run."""
@@ -118,9 +118,11 @@ def _kind_of(value: object) -> str | bool | None:
 
 
 def _prepare(sql: str, values: Mapping[str, Any]) -> tuple[str, Prepared]:
+    """The SQL for the first use, and what follows it."""
     names, preparations, executions = [], [], []
     for statement in sql.split(";"):
         if not IS_PLANNED.match(statement):
+            preparations.append(statement)
             executions.append(statement)
             continue
         names.append(name := f"jobgroups_{next(_numbers)}")
@@ -129,7 +131,8 @@ def _prepare(sql: str, values: Mapping[str, Any]) -> tuple[str, Prepared]:
             statement = statement.replace(f"%({placeholder})s", f"${position}")
         types = ", ".join(str(_kind_of(values[placeholder])) for placeholder in given)
         arguments = ", ".join(f"%({placeholder})s" for placeholder in given)
-        preparations.append(f"PREPARE {name} {f'({types})' if given else ''} AS {statement};")
+        preparations.append(f"PREPARE {name} {f'({types})' if given else ''} AS {statement}")
         executions.append(f"EXECUTE {name} {f'({arguments})' if given else ''}")
+        preparations.append(executions[-1])
     prepared = Prepared(names, "; ".join(executions), time.monotonic() + PLAN_SECONDS)
-    return "".join(preparations), prepared
+    return "; ".join(preparations), prepared

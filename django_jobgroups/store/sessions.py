@@ -7,6 +7,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg.sql import SQL, Identifier
 
+from django_jobgroups.conf import conf
 from django_jobgroups.store import database
 
 NAME_IF_DIRECT = SQL("SELECT set_config('application_name', {}, false) WHERE pg_backend_pid() = {}")
@@ -75,6 +76,18 @@ def with_access(access: Access) -> Iterator[None]:
     set_access(access)
     yield
     set_access(usual)
+
+
+def borrowing(access: Access) -> dict[str, str]:
+    """The parameters of ``BORROW_ACCESS``."""
+    # The application may have locked a row, and must not keep the thread with it.
+    return {"lock_timeout": f"{conf().worker_timeout.total_seconds() / 3:.3f}s", **access._asdict()}
+
+
+def execute_with(access: Access, sql: str, /, **parameters: object) -> list[database.Row]:
+    """Run one statement that returns rows, in a job's transaction."""
+    sql = BORROW_ACCESS + sql + RETURN_ACCESS
+    return database.execute_all(sql, **borrowing(access), **parameters)[1]
 
 
 def name_if_direct(connection: psycopg.Connection, name: str) -> bool:

@@ -1,6 +1,6 @@
 """What goes into the store's statements, and what comes out."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,7 +27,28 @@ class GroupState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class LinkState(StrEnum):
+    """What a later stage knows of an earlier one."""
+
+    UNCHECKED = "unchecked"
+    AWAITED = "awaited"
+    PASSED = "passed"
+
+
+LIVE_STATES = (GroupState.ACTIVE, GroupState.CANCELLING)
 WAITING_STATES = (JobState.READY, JobState.HELD, JobState.SCHEDULED)
+
+
+class AttemptOutcome(StrEnum):
+    """How an attempt has ended, in the words that users see."""
+
+    SUCCEEDED = "succeeded"
+    ERRORED = "errored"
+    FAILED = "failed"
+    SNOOZED = "snoozed"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
 
 
 class Interruption(StrEnum):
@@ -67,6 +88,7 @@ class Draft(msgspec.Struct, gc=False):
     limit_concurrency: int | None = None
     limit_rate: str | None = None
     limit_ordered: bool | None = None
+    expires_after: float | None = None  # In seconds.
 
 
 class Placement(msgspec.Struct):
@@ -77,6 +99,7 @@ class Placement(msgspec.Struct):
     run_at: datetime | None = None
     delay: float = 0
     limit: Limit | None = None
+    expires_after: timedelta | None = None
 
 
 class LaneKind(StrEnum):
@@ -99,14 +122,15 @@ LaneId = int | str
 
 
 class Lane(msgspec.Struct, gc=False):
-    """The ready jobs of one queue and priority that have one key, or no key and one group."""
+    """The ready jobs of one queue and priority that have one key, or no key and one tree."""
 
     queue: str
     priority: int
-    group_id: int
+    group_id: int  # The root's.
     next_id: int
     job_name: str  # A guess at the jobs to come: the slowest class in the last claim.
     key: str | None = None
+    has_expired: bool = False  # Its next job has.
     last_size: int = 0
 
     @property
@@ -141,20 +165,28 @@ class Claim(msgspec.Struct, gc=False):
     run_after: float = 0
     started_at: float = 0
     limit_key: str | None = None
+    root_id: int | None = None
+    expires_at: float | None = None
+    is_cancelled: bool = False
     # Filled in by the worker.
     worker_id: int | None = None
     start_by: float = float("inf")
+    was_told_to_stop: bool = False
+    # What the job has last reported, or is saving.
+    progress: tuple[int, int | None, str] | None = None
+    checkpoint: str | None = None
 
 
 class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     """How the row of a job that has not succeeded changes. None leaves a column as it is."""
 
     fails: bool = False
+    cancels: bool = False
     delay: float | None = None
     error_type: str | None = None
     traceback: str | None = None
     uses_attempt: bool = False
-    keeps_unique_key: bool = False
+    is_unstarted: bool = False  # It keeps its unique key and its expiry.
     pauses_key: bool = False
     is_unknown: bool | None = None
     crashes: int | None = None

@@ -53,7 +53,7 @@ CLAIMS_OF_WORKER = f"{CLAIMS} AND worker_id = %(id)s"
 ORPHANED_CLAIMS = f"""
     {CLAIMS} AND worker_id IS NOT NULL
     AND (SELECT id FROM jobgroups_worker WHERE id = job.worker_id) IS NULL
-    LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+    LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 """
 
 

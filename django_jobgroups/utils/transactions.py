@@ -75,18 +75,54 @@ class Containment:
             savepoint.close()
 
 
+class LazyAtomic:
+    """As ``CheckedAtomic``, but in a transaction it costs no round trip until its first query."""
+
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self._connection = connection
+        self._atomic = CheckedAtomic(connection.alias) if connection.get_autocommit() else None
+        self._savepoint = _LazySavepoint(connection)
+
+    def __enter__(self) -> Self:
+        if self._atomic:
+            self._atomic.__enter__()
+        else:
+            self._connection.validate_no_broken_transaction()
+            self._connection.execute_wrappers.insert(0, self._savepoint)
+        return self
+
+    def skip_if_unused(self) -> None:
+        """Only one more statement follows, which is atomic by itself."""
+        self._savepoint.has_queried = True
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if self._atomic:
+            self._atomic.__exit__(kind, error, traceback)
+            return
+        self._connection.execute_wrappers.remove(self._savepoint)
+        was_broken = is_broken(self._connection)
+        self._connection.needs_rollback |= kind is not None
+        try:
+            self._savepoint.close()
+        except TransactionLost:
+            if kind is None:
+                raise
+        if kind is None and was_broken:
+            raise TransactionManagementError(CAUGHT_ERROR)
+
+
 class _LazySavepoint:
     """An execute wrapper that sets a savepoint before the first query."""
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
         self._callbacks = compat.count_commit_callbacks(connection)
-        self._has_queried = False
+        self.has_queried = False
         self._id: str | None = None
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
-        if not self._has_queried:
-            self._has_queried = True
+        if not self.has_queried:
+            self.has_queried = True
             self._id = self.connection.savepoint()
         return execute(*query)
 

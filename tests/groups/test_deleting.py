@@ -94,20 +94,20 @@ class TestPruningAndUsersRows:
     def test_a_group_is_spared_for_a_row_that_would_not_outlive_it(self, key):
         upload = Upload.objects.create(**{key: ended("needed")})
         ended("free")
-        prune_groups()
+        list(prune_groups())
         assert (names(), Upload.objects.get()) == (["needed"], upload)
         upload.delete()
-        prune_groups()
+        list(prune_groups())
         assert names() == []
 
     def test_a_many_to_many_link_is_a_row_too(self):
         Upload.objects.create().many.add(ended("needed"))
-        prune_groups()
+        list(prune_groups())
         assert [group.name for group in Upload.objects.get().many.all()] == ["needed"]
 
     def test_a_key_that_can_be_cleared_is(self):
         Upload.objects.create(set_null=ended("free"))
-        prune_groups()
+        list(prune_groups())
         assert (names(), Upload.objects.get().set_null) == ([], None)
 
     @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ class TestPruningAndUsersRows:
             return step(ids)
 
         monkeypatch.setattr(changes, moment, after_a_new_row)
-        prune_groups()
+        list(prune_groups())
         assert (names(), Upload.objects.count()) == (["needed"], 1)
 
 
@@ -140,5 +140,5 @@ def test_an_uncommitted_later_stage_keeps_an_earlier_one_from_being_pruned(setti
         app.run(JobGroup.objects.create, name="later", after=[earlier])
         earlier.mark_queueing_complete()
         assert earlier.state == "completed"
-        prune_groups()
+        list(prune_groups())
     assert names() == ["earlier", "later"]

@@ -95,7 +95,7 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )
-    assert reads(members.hold, group.pk, 10) == ({"jobgroups_job_members", "Tid Scan"}, 20)
+    assert reads(members.hold, {group.pk: 10}) == ({"jobgroups_job_members", "Tid Scan"}, 20)
     indexes, rows = reads(settling._next_steps, [group.pk])
     assert indexes == {"jobgroups_job_members"}
     assert rows < 5

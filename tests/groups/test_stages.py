@@ -133,7 +133,7 @@ def test_bad_earlier_stages_are_named():
     for after, message in [
         ([pruned], f"The earlier stage {pruned.pk} no longer exists"),
         ([JobGroup(name="new")], "The earlier stage 'new' is not saved"),
-        ([Noop()], "after must be a list of groups"),
+        ([Noop()], "The earlier stage must be a group"),
         (pruned, "after must be a list of groups"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

@@ -124,13 +124,13 @@ def test_a_job_from_outside_any_span_starts_a_trace(spans):
     assert (span.parent, span.links) == (None, ())
 
 
-def test_a_snooze_or_a_hand_back_is_no_error(spans):
+def test_a_snooze_or_a_cancel_is_no_error(spans):
     Pauses().enqueue(priority=1)
     JobGroup.objects.create().enqueue(Pauses())
     drain()
     assert [(span.status.is_ok, span.events[0].name) for span in spans.of_jobs()] == [
         (True, "snoozed"),
-        (True, "handed back"),
+        (True, "cancelled"),
     ]
 
 

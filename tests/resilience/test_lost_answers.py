@@ -105,7 +105,7 @@ def test_an_atomic_job_writes_once_though_its_commit_is_cut(burst_with_cut, deli
     Transfer(label="transfer").enqueue()
     BrokenCallback(label="callback").enqueue()
 
-    burst_with_cut(b"'transfer'", b"COMMIT\0", delivers=delivers)
+    burst_with_cut(b"'transfer'", b"; COMMIT;", delivers=delivers)
 
     assert sorted(notes()) == ["done callback", "done transfer"]
     assert (len(marks("transfer")), len(marks("callback")), marks("error")) == (starts, 1, [])

@@ -1,5 +1,6 @@
 """Fairness, prefetching, claiming and heartbeats, without processes and on a clock of our own."""
 
+import time
 from datetime import timedelta
 from itertools import islice
 from unittest.mock import Mock
@@ -230,8 +231,11 @@ def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, c
     def run_late():
         requests = Requests(nudge=lambda: dispatcher.run(requests.answer))
         pool = ConnectionPool(Mock(is_direct=lambda connection: False))
-        slot = ThreadSlot(0, Services(SharedState(1), pool, requests, sessions.current_access()))
-        outcome = slot.run(claim, now=claim.start_by + 0.001)
+        slot = ThreadSlot(
+            0, Services(SharedState(1), pool, requests, sessions.current_access(), {})
+        )
+        claim.start_by = 0
+        outcome = slot.run(claim, time.monotonic())
         pool.close_idle(at_once=True)
         return outcome
 

@@ -28,7 +28,7 @@ def test_the_orms_reads_leave_it_as_it_was(use):
 
 def test_the_orms_writes_leave_only_what_a_trigger_may(use):
     note("set_config(")
-    Account.objects.bulk_create([Account(name="a"), Account(name="b")], ignore_conflicts=True)
+    Account.objects.create(name="a")
     Account.objects.filter(name__in=["a"]).update(name=Lower("name"))
     assert use.since_reset == Use.WRITE
 

@@ -4,70 +4,52 @@ from collections.abc import Collection
 from typing import Any
 
 from django_jobgroups.store import database
+from django_jobgroups.store.groups import admission
 
 # Creating a later stage must keep an earlier one from being deleted, but not from ending, and no
 # row lock does that. The ids share a fixed number of locks, as the server's lock table is small.
 DELETION_LOCK = "1785684583, (id %% 1024)::integer"
 
 
-CREATE_SUCCESSOR = """
-    INSERT INTO jobgroups_group (
-        name, key, failure_policy, max_concurrency,
-        state, blocked, waiting, queueing_complete, cancel_reason
-    )
-    SELECT name, key, failure_policy, max_concurrency, 'active', false, false, true, ''
-    FROM jobgroups_group WHERE id = %(id)s
-    RETURNING id
-"""
-
 # The group's row after a change; None if there was nothing to change.
 Changed = dict[str, Any] | None
 
 
+IS_ACTIVE = "state = 'active'"
+
+
 def mark_queueing_complete(group_id: int) -> Changed:
-    return _change(group_id, "queueing_complete = true", "NOT queueing_complete")
+    # The row of one that is being opened says so already.
+    was_open = admission.being_opened.pop(group_id, None) is not None
+    condition = f"{IS_ACTIVE} AND (%(was_open)s OR NOT queueing_complete)"
+    return _change(group_id, "queueing_complete = true", condition, was_open=was_open)
 
 
 def set_blocked(group_id: int, blocked: bool) -> Changed:
-    return _change(group_id, "blocked = %(blocked)s", "blocked <> %(blocked)s", blocked=blocked)
+    condition = f"{IS_ACTIVE} AND blocked <> %(blocked)s"
+    return _change(group_id, "blocked = %(blocked)s", condition, blocked=blocked)
 
 
-def cancel(group_id: int, reason: str) -> Changed:
-    changes = "state = 'cancelling', cancel_reason = %(reason)s"
-    return _change(group_id, changes, "true", reason=reason)
+def cancel(group_id: int, reason: str, interrupts: bool) -> Changed:
+    """A second cancel can only add the interruption."""
+    changes = f"""
+        state = 'cancelling', interrupts = %(interrupts)s,
+        cancel_reason = CASE WHEN {IS_ACTIVE} THEN %(reason)s ELSE cancel_reason END
+    """
+    condition = f"({IS_ACTIVE} OR (state = 'cancelling' AND %(interrupts)s AND NOT interrupts))"
+    return _change(group_id, changes, condition, reason=reason, interrupts=interrupts)
 
 
 def _change(group_id: int, changes: str, condition: str, **parameters: object) -> Changed:
     sql = f"""
         WITH changed AS (
             UPDATE jobgroups_group SET {changes}
-            WHERE id = %(id)s AND state = 'active' AND {condition} RETURNING *
+            WHERE id = %(id)s AND {condition} RETURNING *
         ),
         listed AS (INSERT INTO jobgroups_ledger (group_id) SELECT id FROM changed)
         SELECT * FROM changed
     """
     return next(iter(database.execute_named(sql, id=group_id, **parameters)), None)
-
-
-def create_successor(group_id: int) -> int | None:
-    """A group for the retried failures of one that has ended. None if that one is gone."""
-    rows = database.execute(CREATE_SUCCESSOR, id=group_id)
-    return rows[0][0] if rows else None
-
-
-def delete_unused(group_id: int) -> None:
-    database.execute(
-        """DELETE FROM jobgroups_ledger WHERE group_id = %(id)s;
-           DELETE FROM jobgroups_group WHERE id = %(id)s""",
-        id=group_id,
-    )
-
-
-def pin(group_id: int) -> str | None:
-    """Keep a group from ending until this transaction does, and return its state."""
-    sql = "SELECT state FROM jobgroups_group WHERE id = %(id)s FOR KEY SHARE"
-    rows = database.execute(sql, id=group_id)
-    return rows[0][0] if rows else None
 
 
 def keep_from_deletion(group_ids: Collection[int]) -> None:

@@ -1,28 +1,55 @@
-"""The ledger: each group's counts, and the durable list of groups that need settling."""
+"""The ledger: each group's counts, and the durable list of groups that need settling.
+
+A group's settled row has its totals, with all that its descendants have passed up. Counts that are
+still on their way name the tree's root.
+"""
 
 from collections.abc import Collection
 
 from django_jobgroups.store import database
+from django_jobgroups.store.groups.paths import has_children, is_below, root_above
 
-FOLD = """
+COUNTS = ("added", "succeeded", "failed", "cancelled")
+COLUMNS = ", ".join([*COUNTS, "first_success_at"])
+SUMS = ", ".join([*(f"sum({count})" for count in COUNTS), "min(first_success_at)"])
+
+FOLD = f"""
     WITH folded AS (
         DELETE FROM jobgroups_ledger WHERE group_id = ANY (%(ids)s::bigint[]) RETURNING *
     )
-    INSERT INTO jobgroups_ledger (
-        group_id, settled, added, succeeded, failed, cancelled, first_success_at
-    )
-    SELECT group_id, true, sum(added), sum(succeeded), sum(failed), sum(cancelled),
-           min(first_success_at)
-    FROM folded GROUP BY group_id
+    INSERT INTO jobgroups_ledger (group_id, root_id, settled, {COLUMNS})
+    SELECT group_id, NULL, true, {SUMS} FROM folded GROUP BY group_id
+    UNION ALL
+    SELECT parent_id, root_id, false, {SUMS} FROM folded, LATERAL (
+        SELECT parent_id FROM jobgroups_group WHERE id = group_id AND path <> '' OFFSET 0
+    ) AS own
+    WHERE root_id IS NOT NULL AND ({", ".join(COUNTS)}) <> (0, 0, 0, 0) GROUP BY 1, 2
 """
+
+
+def totals_of(group: str) -> str:
+    """An array of the ``COUNTS`` of a group and its descendants, given the name of its row."""
+    sums = ", ".join(f"coalesce(sum({count}), 0)::bigint" for count in COUNTS)
+    return f"""(
+        SELECT ARRAY [{sums}] FROM (
+            SELECT {COLUMNS} FROM jobgroups_ledger WHERE group_id = {group}.id
+            UNION ALL
+            SELECT {COLUMNS} FROM jobgroups_ledger AS entry
+            WHERE {has_children(group)} AND root_id = coalesce({root_above(group)}, {group}.id)
+              AND CASE WHEN {group}.path = '' THEN group_id <> {group}.id ELSE (
+                  SELECT {is_below("below", group)} FROM jobgroups_group AS below
+                  WHERE below.id = entry.group_id
+              ) END
+        ) AS entries
+    )"""
 
 
 def entries_for(source: str, **counts: str) -> str:
     """SQL that adds an entry for each group among the rows of ``source``, with these aggregates."""
     return f"""
-        INSERT INTO jobgroups_ledger ({", ".join(["group_id", *counts])})
-        SELECT {", ".join(["group_id", *counts.values()])}
-        FROM {source} WHERE group_id IS NOT NULL GROUP BY group_id
+        INSERT INTO jobgroups_ledger ({", ".join(["group_id, root_id", *counts])})
+        SELECT {", ".join(["group_id, root_id", *counts.values()])}
+        FROM {source} WHERE group_id IS NOT NULL GROUP BY group_id, root_id
     """
 
 

@@ -1,9 +1,16 @@
-"""Bringing a group's waiting members into line with the group's row, a chunk at a time."""
+"""Bringing groups' waiting members into line with the groups' rows, a chunk at a time.
+
+Each function takes the most members to move by group id, and returns how many it has moved.
+"""
+
+from collections.abc import Mapping
 
 from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.types import WAITING_STATES
+
+Counts = Mapping[int, int]
 
 # Only the index of members has this order, so the planner cannot choose another.
 FIRST_TO_RUN = "priority DESC, id + 0"
@@ -23,108 +30,104 @@ FOLLOWS_AN_ORDER = f"""(member.limit_key IS NOT NULL AND (member.limit_ordered I
     ) AS older WHERE limit_ordered LIMIT 1
 ) IS NOT NULL))"""
 
+IS_DISCARDED = "AND NOT outlasts_cancel"
 
-def in_state(state: str, group_id: str, order: str = LAST_TO_RUN) -> str:
+
+def in_state(state: str, group_id: str, order: str = LAST_TO_RUN, condition: str = "") -> str:
     """The end of a query for members. Dead index entries gather among the first to run."""
-    return f"FROM jobgroups_job WHERE state = '{state}' AND group_id = {group_id} ORDER BY {order}"
-
-
-def _out_of_order(group_id: str) -> str:
-    """The end of a query for released members that wait for an older job of their key."""
     return f"""
-        FROM (SELECT id, limit_key, limit_ordered {in_state("ready", group_id)}) AS member
-        WHERE {FOLLOWS_AN_ORDER} AND id <> {oldest_of_key("member.limit_key")}
+        FROM jobgroups_job WHERE state = '{state}' AND group_id = {group_id} {condition}
+        ORDER BY {order}
     """
 
 
-def _chunk(state: str, order: str) -> str:
-    members = in_state(state, "%(group_id)s", order)
-    return f"ctid = ANY (ARRAY (SELECT ctid {members} LIMIT %(size)s FOR UPDATE SKIP LOCKED))"
+def _chunks(members: str) -> str:
+    """A condition for the first rows that a query for the members of ``given.id`` finds."""
+    return f"""ctid = ANY (ARRAY (
+        SELECT chunk.ctid FROM unnest(%(ids)s::bigint[], %(sizes)s::integer[]) AS given (id, size),
+             LATERAL ({members} LIMIT given.size) AS chunk
+    ))"""
 
 
-HOLD = f"""
-    WITH moved AS (
-        UPDATE jobgroups_job SET state = 'held' WHERE {_chunk("ready", LAST_TO_RUN)} RETURNING 1
-    )
-    SELECT count(*) FROM moved
-"""
+def _locked(state: str, order: str, condition: str = "") -> str:
+    members = in_state(state, "given.id", order, condition)
+    return f"SELECT * FROM (SELECT ctid {members} FOR UPDATE SKIP LOCKED) AS locked"
 
-RELEASE = f"""
-    WITH moved AS (
-        UPDATE jobgroups_job SET state = 'ready' WHERE {_chunk("held", FIRST_TO_RUN)} RETURNING 1
-    )
-    SELECT count(*) FROM moved
-"""
+
+def _moving(members: str, state: str) -> str:
+    return f"""
+        WITH moved AS (
+            UPDATE jobgroups_job SET state = '{state}' WHERE {_chunks(members)} RETURNING group_id
+        )
+        SELECT group_id, count(*) FROM moved GROUP BY group_id
+    """
+
+
+HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
+RELEASE = _moving(_locked("held", FIRST_TO_RUN), "ready")
 
 # Under max_concurrency, a member that waits for an older one of its key could take the very slot
 # that the older one needs. So each ordered member stands for the oldest job of its key.
-RELEASE_IN_ORDER = f"""
-    WITH moved AS (
-        UPDATE jobgroups_job SET state = 'ready' WHERE ctid = ANY (ARRAY (
-            SELECT chosen.ctid FROM (
-                SELECT id, limit_key, limit_ordered {in_state("held", "%(group_id)s", FIRST_TO_RUN)}
-                LIMIT %(size)s + {LOOK_PAST}
-            ) AS member, LATERAL (
-                SELECT ctid FROM jobgroups_job WHERE id = (SELECT CASE
-                    WHEN {FOLLOWS_AN_ORDER} THEN {oldest_of_key("member.limit_key")}
-                    ELSE member.id END
-                ) AND (state = 'held' AND group_id = %(group_id)s) IS TRUE FOR UPDATE SKIP LOCKED
-            ) AS chosen LIMIT %(size)s
-        ))
-        RETURNING 1
-    )
-    SELECT count(*) FROM moved
-"""
+RELEASE_IN_ORDER = _moving(
+    f"""
+    SELECT chosen.ctid FROM (
+        SELECT id, limit_key, limit_ordered {in_state("held", "given.id", FIRST_TO_RUN)}
+        LIMIT given.size + {LOOK_PAST}
+    ) AS member, LATERAL (
+        SELECT ctid FROM jobgroups_job WHERE id = (SELECT CASE
+            WHEN {FOLLOWS_AN_ORDER} THEN {oldest_of_key("member.limit_key")} ELSE member.id END
+        ) AND (state = 'held' AND group_id = given.id) IS TRUE FOR UPDATE SKIP LOCKED
+    ) AS chosen
+    """,
+    "ready",
+)
 
 # An older job of its key may have been committed after a member's release.
-TAKE_BACK = f"""
-    WITH moved AS (
-        UPDATE jobgroups_job SET state = 'held' WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_job
-            WHERE id = ANY (ARRAY (SELECT id {_out_of_order("%(group_id)s")} LIMIT %(size)s))
-              AND (state = 'ready') IS TRUE FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING 1
-    )
-    SELECT count(*) FROM moved
+TAKE_BACK = _moving(
+    f"""
+    SELECT locked.ctid
+    FROM (SELECT id, limit_key, limit_ordered {in_state("ready", "given.id")}) AS member, LATERAL (
+        SELECT ctid FROM jobgroups_job WHERE id = member.id AND (state = 'ready') IS TRUE
+        FOR UPDATE SKIP LOCKED
+    ) AS locked
+    WHERE {FOLLOWS_AN_ORDER} AND member.id <> {oldest_of_key("member.limit_key")}
+    """,
+    "held",
+)
+
+_WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
+
+# Only a nested group's counts have further to go.
+DISCARD = f"""
+    WITH moved AS (DELETE FROM jobgroups_job WHERE {_chunks(_WAITING)} RETURNING group_id, root_id),
+    counted AS ({entries_for("moved", cancelled="count(*)", settled="root_id IS NULL")})
+    SELECT group_id, count(*) FROM moved GROUP BY group_id
 """
 
-DISCARD = {
-    state: f"""
-        WITH moved AS (
-            DELETE FROM jobgroups_job WHERE {_chunk(state, LAST_TO_RUN)} RETURNING group_id
-        ),
-        counted AS ({entries_for("moved", cancelled="count(*)", settled="true")})
-        SELECT count(*) FROM moved
-    """
-    for state in WAITING_STATES
-}
+
+def hold(sizes: Counts) -> Counts:
+    return _move(HOLD, sizes)
 
 
-def hold(group_id: int, size: int) -> int:
-    return _move(HOLD, group_id, size)
+def release(sizes: Counts) -> Counts:
+    return _move(RELEASE, sizes)
 
 
-def release(group_id: int, size: int) -> int:
-    return _move(RELEASE, group_id, size)
+def release_in_order(sizes: Counts) -> Counts:
+    return _move(RELEASE_IN_ORDER, sizes)
 
 
-def release_in_order(group_id: int, size: int) -> int:
-    return _move(RELEASE_IN_ORDER, group_id, size)
+def take_back(sizes: Counts) -> Counts:
+    return _move(TAKE_BACK, sizes)
 
 
-def take_back(group_id: int, size: int) -> int:
-    return _move(TAKE_BACK, group_id, size)
+def discard(sizes: Counts) -> Counts:
+    return _move(DISCARD, sizes)
 
 
-def discard(group_id: int, size: int) -> int:
-    discarded = 0
-    for sql in DISCARD.values():
-        if discarded < size:
-            discarded += _move(sql, group_id, size - discarded)
-    return discarded
-
-
-def _move(sql: str, group_id: int, size: int) -> int:
-    [(count,)] = database.execute(sql, group_id=group_id, size=size)
-    return int(count)
+def _move(sql: str, sizes: Counts) -> Counts:
+    if not sizes:
+        return {}
+    return dict(
+        database.execute(sql, ids=database.array(sizes), sizes=database.array(sizes.values()))
+    )

@@ -3,27 +3,35 @@
 It never waits for a lock and runs no user code. Whatever it cannot do now stays in the ledger.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import GROUP_IS_OPEN, entry_state
-from django_jobgroups.store.groups import ledger, members
+from django_jobgroups.store.eligibility import (
+    GROUP_IS_OPEN,
+    GROUP_RUNS_MEMBERS,
+    entry_state,
+    expiry,
+    member_entry_state,
+)
+from django_jobgroups.store.groups import ledger, members, nesting, stages
+from django_jobgroups.store.groups.nesting import THESE
+from django_jobgroups.store.groups.paths import root_above
 from django_jobgroups.store.jobs.inserting import LIMIT_COLUMNS
-from django_jobgroups.store.types import GroupState
+from django_jobgroups.store.types import WAITING_STATES
 from django_jobgroups.store.wakeups import Topic, wake
 
 # These bound the transaction, and so how long block() or cancel() can wait for it.
 GROUPS_AT_ONCE = 100
 MEMBERS_AT_ONCE = 5000
 
-THESE = "id = ANY (%(ids)s::bigint[])"
-
 LOCK = f"""
-    SELECT id, state = 'active' AND waiting, state = 'active' AND failure_policy = 'cancel',
+    SELECT id, path <> '', state = 'active' AND waiting,
+           state = 'active' AND failure_policy = 'cancel',
            CASE WHEN max_concurrency IS NOT NULL THEN (
                SELECT true FROM (SELECT limit_key {members.in_state("ready", "g.id")}) AS ready
                WHERE limit_key IS NOT NULL LIMIT 1
@@ -31,29 +39,22 @@ LOCK = f"""
     FROM jobgroups_group AS g WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
 """
 
-# An earlier stage that is ending right now yields no state. It may have missed this stage, so this
-# one must look again. Any other cannot end before this transaction does, and will then find it.
-EARLIER_STAGES = """
-    SELECT earlier_id, earlier.state, earlier.name
-    FROM jobgroups_stage LEFT JOIN LATERAL (
-        SELECT state, name FROM jobgroups_group WHERE id = earlier_id FOR KEY SHARE SKIP LOCKED
-    ) AS earlier ON true
-    WHERE later_id = %(id)s
-"""
-
 CANCEL_ON_FAILURE = f"""
-    UPDATE jobgroups_group AS g SET state = 'cancelling', cancel_reason = (
+    UPDATE jobgroups_group AS g SET state = 'cancelling', cancel_reason = coalesce((
         SELECT format('Job %%s (%%s) failed.', id, name)
         {members.in_state("failed", "g.id", members.FIRST_TO_RUN)} LIMIT 1
-    )
-    WHERE {THESE} AND state = 'active'
-      AND (SELECT true {members.in_state("failed", "g.id")} LIMIT 1)
+    ), (
+        SELECT format('A job failed in group %%s.', id || coalesce(nullif(
+            ' (' || name || ')', ' ()'
+        ), '')) {nesting.FAILING_CHILD} LIMIT 1
+    ))
+    WHERE {THESE} AND (state = 'active' AND {nesting.HAS_FAILURES}) IS TRUE
 """
 
 
-def _has(*states: str) -> str:
-    probes = (f"(SELECT id {members.in_state(s, 'g.id')} LIMIT 1) IS NOT NULL" for s in states)
-    return f"({' OR '.join(probes)})"
+def _has(*states: str, condition: str = "") -> str:
+    ends = (members.in_state(state, "g.id", condition=condition) for state in states)
+    return "(" + " OR ".join(f"(SELECT id {end} LIMIT 1) IS NOT NULL" for end in ends) + ")"
 
 
 def _count(state: str) -> str:
@@ -63,20 +64,22 @@ def _count(state: str) -> str:
 # One statement, so one snapshot: a member that changes state cannot slip between two looks.
 NEXT_STEPS = f"""
     SELECT id, CASE
-        WHEN finished_at IS NOT NULL THEN NULL
-        WHEN state = 'cancelling' THEN CASE
-            WHEN {_has("ready", "held", "scheduled")} THEN 'discard'
-            WHEN NOT {_has("running")} THEN 'end' END
-        WHEN NOT {GROUP_IS_OPEN} THEN CASE WHEN {_has("ready")} THEN 'hold' END
-        WHEN {_has("held")} THEN 'release'
-        WHEN NOT queueing_complete OR {_has("ready", "scheduled", "running")} THEN NULL
-        WHEN failure_policy = 'continue' OR NOT {_has("failed")} THEN 'end'
+        WHEN state = 'cancelling' AND {_has(*WAITING_STATES, condition=members.IS_DISCARDED)}
+        THEN 'discard'
+        WHEN NOT {GROUP_RUNS_MEMBERS} AND {_has("ready")} THEN 'hold'
+        WHEN {GROUP_RUNS_MEMBERS} AND {_has("held")} THEN 'release'
+        WHEN state = 'active' AND NOT ({GROUP_IS_OPEN} AND queueing_complete) THEN NULL
+        WHEN {nesting.HAS_LIVE_CHILDREN} OR {_has(*WAITING_STATES, "running")} THEN NULL
+        WHEN state = 'cancelling' OR failure_policy = 'continue' OR NOT {nesting.HAS_FAILURES}
+        THEN 'end'
     END,
-    CASE WHEN max_concurrency IS NOT NULL AND {GROUP_IS_OPEN}
-         THEN greatest(0, max_concurrency - {_count("ready")} - {_count("running")}) END
-    FROM jobgroups_group AS g WHERE {THESE}
+    CASE WHEN max_concurrency IS NOT NULL
+         THEN greatest(0, max_concurrency - {_count("ready")} - {_count("running")}) END,
+    {nesting.HAS_LAGGING_CHILDREN}
+    FROM jobgroups_group AS g WHERE {THESE} AND finished_at IS NULL
 """
 
+# A child's callback job is a member of its parent from the moment the child ends.
 END = f"""
     WITH ended AS (
         UPDATE jobgroups_group
@@ -90,26 +93,48 @@ END = f"""
     ),
     enqueued AS (
         INSERT INTO jobgroups_job (
-            name, queue, priority, arguments, metadata, run_after, state, ended_group_id
-            {LIMIT_COLUMNS}
+            name, queue, priority, arguments, metadata, run_after, expires_at, state,
+            group_id, root_id, ended_group_id, outlasts_cancel {LIMIT_COLUMNS}
         )
-        SELECT name, queue, priority, arguments, metadata, run_after,
-               {entry_state("run_after")}, group_id {LIMIT_COLUMNS}
-        FROM callback WHERE (group_id, event) IN (SELECT id, state FROM ended)
+        SELECT callback.name, queue, priority, arguments, metadata, run_after,
+               {expiry("run_after", "expires_after")}, coalesce((
+                   SELECT {member_entry_state("run_after")} FROM jobgroups_group
+                   WHERE id = ended.parent_id
+               ), {entry_state("run_after")}),
+               parent_id, {root_above("ended")}, ended.id, event = 'cancelled' {LIMIT_COLUMNS}
+        FROM callback JOIN ended ON (group_id, event) = (ended.id, ended.state)
+        RETURNING group_id, root_id
     ),
-    later AS (
+    counted AS ({ledger.entries_for("enqueued", added="count(*)")}),
+    marked AS ({stages.MARK_ENDED}),
+    affected AS (
         INSERT INTO jobgroups_ledger (group_id)
         SELECT later_id FROM jobgroups_stage WHERE earlier_id = ANY (%(ids)s::bigint[])
+        UNION SELECT parent_id FROM ended WHERE parent_id IS NOT NULL
         RETURNING group_id
     )
-    SELECT *, ARRAY (SELECT group_id FROM later) AS later_ids FROM ended
+    SELECT *, ARRAY (SELECT group_id FROM affected) AS affected_ids FROM ended
 """
+
+
+class Locked(NamedTuple):
+    id: int
+    is_nested: bool
+    is_waiting: bool
+    is_strict: bool
+    has_keys: bool | None
 
 
 class Step(NamedTuple):
     group_id: int
-    action: Literal["discard", "hold", "release", "end"]
-    free_slots: int | None  # Of an open group with max_concurrency.
+    action: Literal["discard", "hold", "release", "end"] | None
+    free_slots: int | None  # Under max_concurrency.
+    has_lagging_children: bool
+
+    @property
+    def moves_members(self) -> bool:
+        is_full = self.action == "release" and self.free_slots == 0
+        return self.action not in (None, "end") and not is_full
 
 
 @dataclass
@@ -124,18 +149,17 @@ class Settlement:
 def settle_batch(group_ids: Collection[int]) -> Settlement:
     settlement = Settlement()
     with database.own_transaction():
-        rows = database.execute(LOCK, ids=database.array(group_ids))
-        locked = [group_id for group_id, *_ in rows]
+        groups = list(starmap(Locked, database.execute(LOCK, ids=database.array(group_ids))))
+        locked = [group.id for group in groups]
         if locked:
             # First, so that every later statement sees the changes behind the folded rows.
             ledger.fold(locked)
-            for group_id in (group_id for group_id, is_waiting, *_ in rows if is_waiting):
-                _follow_earlier_stages(group_id, settlement)
-            if strict := [group_id for group_id, _, is_strict, _ in rows if is_strict]:
-                database.execute(CANCEL_ON_FAILURE, ids=database.array(strict))
-            for group_id in (group_id for group_id, *_, has_keys in rows if has_keys):
-                members.take_back(group_id, MEMBERS_AT_ONCE)
+            _follow_others(groups, settlement)
+            members.take_back({group.id: MEMBERS_AT_ONCE for group in groups if group.has_keys})
             _take_steps(locked, settlement)
+            # Last, so that no group ends with a failure that its parent does not know of.
+            if nested := [group.id for group in groups if group.is_nested]:
+                settlement.unfinished |= nesting.report_failures(nested)
             ledger.touch((settlement.unfinished | settlement.contended).intersection(locked))
         if skipped := set(group_ids).difference(locked):
             ledger.forget_deleted(skipped)
@@ -145,57 +169,65 @@ def settle_batch(group_ids: Collection[int]) -> Settlement:
     return settlement
 
 
-def _follow_earlier_stages(group_id: int, settlement: Settlement) -> None:
-    stages = database.execute(EARLIER_STAGES, id=group_id)
-    states = {state for _, state, _ in stages}
-    if GroupState.CANCELLED in states:
-        earlier_id, _, name = min(stage for stage in stages if stage[1] == GroupState.CANCELLED)
-        label = f"{earlier_id} ({name})" if name else earlier_id
-        database.execute(
-            """UPDATE jobgroups_group SET state = 'cancelling', cancel_reason = %(reason)s
-               WHERE id = %(id)s""",
-            id=group_id,
-            reason=f"Earlier stage {label} was cancelled.",
-        )
-    elif None in states:
-        settlement.contended.add(group_id)
-    elif states <= {GroupState.COMPLETED}:
-        database.execute(
-            "UPDATE jobgroups_group SET waiting = false WHERE id = %(id)s", id=group_id
-        )
+def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
+    """Change the groups' own rows as their earlier stages, ancestors and failures demand."""
+    for group in groups:
+        if group.is_waiting and not stages.follow_earlier(group.id):
+            settlement.contended.add(group.id)
+    if strict := [group.id for group in groups if group.is_strict]:
+        database.execute(CANCEL_ON_FAILURE, ids=database.array(strict))
+    if nested := [group.id for group in groups if group.is_nested]:
+        nesting.follow_ancestors(nested)
 
 
 def _take_steps(group_ids: list[int], settlement: Settlement) -> None:
     steps = _next_steps(group_ids)
+    if parent_ids := {step.group_id for step in steps if step.has_lagging_children}:
+        _pass_down(parent_ids, settlement)
     ending = [step.group_id for step in steps if step.action == "end"]
-    moves = [step for step in steps if step.action != "end"]
-    moved = {}
-    for step in moves:
-        count = _move_members(step, MEMBERS_AT_ONCE // len(moves))
-        settlement.released |= step.action == "release" and count > 0
-        if count != step.free_slots:  # A group that is now full needs no second look.
-            moved[step.group_id] = count
-    for step in _next_steps(moved):
+    moves = [step for step in steps if step.moves_members]
+    moved = _move_members(moves)
+    settlement.released |= any(s.action == "release" and s.group_id in moved for s in moves)
+    # A group that is now full needs no second look.
+    unsure = [
+        step.group_id
+        for step in moves
+        if step.action != "release" or moved.get(step.group_id, 0) != step.free_slots
+    ]
+    for step in _next_steps(unsure):
         if step.action == "end":
             ending.append(step.group_id)
-        elif moved[step.group_id]:
-            settlement.unfinished.add(step.group_id)
-        else:
-            settlement.contended.add(step.group_id)
+        elif step.moves_members:
+            is_going_on = step.group_id in moved
+            (settlement.unfinished if is_going_on else settlement.contended).add(step.group_id)
     if ending:
         _end(ending, settlement)
 
 
 def _next_steps(group_ids: Collection[int]) -> list[Step]:
     rows = database.execute(NEXT_STEPS, ids=database.array(group_ids)) if group_ids else []
-    return [step for step in starmap(Step, rows) if step.action and step.free_slots != 0]
+    return list(starmap(Step, rows))
 
 
-def _move_members(step: Step, share: int) -> int:
-    if step.action == "release" and step.free_slots:
-        return members.release_in_order(step.group_id, min(share, step.free_slots))
+def _pass_down(parent_ids: set[int], settlement: Settlement) -> None:
+    if child_ids := nesting.pass_down(parent_ids):
+        ledger.touch(child_ids)
+        settlement.unfinished |= child_ids | parent_ids
+        settlement.released = True  # Members that were never held may start again.
+    else:
+        settlement.contended |= parent_ids
+
+
+def _move_members(steps: list[Step]) -> dict[int, int]:
     moves = {"release": members.release, "hold": members.hold, "discard": members.discard}
-    return moves[step.action](step.group_id, share)
+    sizes = defaultdict[Callable[[members.Counts], members.Counts], dict[int, int]](dict)
+    for group_id, action, free_slots, _ in steps:
+        share = MEMBERS_AT_ONCE // len(steps)
+        if action == "release" and free_slots:
+            sizes[members.release_in_order][group_id] = min(share, free_slots)
+        else:
+            sizes[moves[str(action)]][group_id] = share
+    return {pk: count for move, own in sizes.items() for pk, count in move(own).items()}
 
 
 def _end(group_ids: list[int], settlement: Settlement) -> None:
@@ -210,4 +242,4 @@ def _end(group_ids: list[int], settlement: Settlement) -> None:
         settlement.ended = database.execute_named(END, ids=database.array(ending))
         settlement.released = True
         for row in settlement.ended:
-            settlement.unfinished.update(row.pop("later_ids"))
+            settlement.unfinished.update(row.pop("affected_ids"))

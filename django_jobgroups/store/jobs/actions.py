@@ -1,43 +1,21 @@
-"""What people do to jobs that are not running: retry them, run them now, delete them.
+"""What people do to jobs: run them now, cancel them, delete them.
 
 Each function takes a query for job ids, so that no list of jobs passes through Python.
 """
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import DUE_STATE, RETRIED_STATE
-from django_jobgroups.store.groups import changes
+from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
-from django_jobgroups.store.types import GroupState
 from django_jobgroups.store.wakeups import Topic, wake
 
 THESE = "id = ANY (ARRAY ({selection}))"
 
-# Jobs that move to a new group count as cancelled in the one they leave.
-RETRY = f"""
-    WITH retried AS (
-        UPDATE jobgroups_job
-        SET state = {RETRIED_STATE},
-            group_id = %(to_group)s, run_after = {NOW}, failed_at = NULL, unknown_since = NULL,
-            attempts = 0, crashes = 0, free_retries = 0, quarantined = false, interruption = ''
-        WHERE {THESE} AND state = 'failed' AND group_id IS NOT DISTINCT FROM %(from_group)s
-        RETURNING group_id
-    ),
-    moved AS (SELECT count(*) AS jobs, count(*) * %(moves)s::integer AS transfers FROM retried),
-    counted AS (
-        INSERT INTO jobgroups_ledger (group_id, added, failed, cancelled)
-        SELECT entry.* FROM moved, LATERAL (VALUES
-            (%(from_group)s::bigint, 0, -jobs, transfers), (%(to_group)s::bigint, transfers, 0, 0)
-        ) AS entry (group_id)
-        WHERE group_id IS NOT NULL
-    )
-    SELECT jobs FROM moved
-"""
-
 RUN_NOW = f"""
     WITH hurried AS (
-        UPDATE jobgroups_job AS job SET state = {DUE_STATE}, run_after = {NOW}
-        WHERE {THESE} AND state = 'scheduled' RETURNING group_id
+        UPDATE jobgroups_job AS job SET state = {DUE_STATE}, run_after = {NOW},
+               expires_at = expires_at - greatest(run_after - {NOW}, '0')
+        WHERE {THESE} AND state = 'scheduled' RETURNING group_id, root_id
     ),
     counted AS ({entries_for("hurried")})
     SELECT count(*) FROM hurried
@@ -45,28 +23,29 @@ RUN_NOW = f"""
 
 WERE_FAILED = "count(*) FILTER (WHERE state = 'failed')"
 
-DELETE = f"""
-    WITH deleted AS (
-        DELETE FROM jobgroups_job WHERE {THESE} AND state <> 'running' RETURNING group_id, state
-    ),
-    counted AS ({entries_for("deleted", cancelled="count(*)", failed=f"-{WERE_FAILED}")})
-    SELECT count(*) FROM deleted
-"""
 
-
-def retry(selection: str, group_id: int | None) -> tuple[int, int | None]:
-    """Give one group's failed jobs all their attempts again, within the caller's transaction.
-
-    Return their number and, if the group takes no more jobs, the new group that they move to.
+def _deleting(condition: str) -> str:
+    return f"""
+        WITH deleted AS (
+            DELETE FROM jobgroups_job WHERE {THESE} AND {condition}
+            RETURNING group_id, root_id, state
+        ),
+        counted AS ({entries_for("deleted", cancelled="count(*)", failed=f"-{WERE_FAILED}")})
+        SELECT count(*) FROM deleted
     """
-    if group_id is None or changes.pin(group_id) == GroupState.ACTIVE:
-        return _apply(RETRY, selection, from_group=group_id, to_group=group_id, moves=False), None
-    if not (successor_id := changes.create_successor(group_id)):
-        return 0, None
-    count = _apply(RETRY, selection, from_group=group_id, to_group=successor_id, moves=True)
-    if not count:
-        changes.delete_unused(successor_id)
-    return count, successor_id if count else None
+
+
+DELETE = _deleting("state <> 'running'")
+DISCARD_WAITING = _deleting("state NOT IN ('running', 'failed')")
+
+# Not only running jobs: one may have come back since the waiting ones were discarded.
+MARK_CANCELLED = f"""
+    WITH marked AS (
+        UPDATE jobgroups_job SET is_cancelled = true
+        WHERE {THESE} AND state <> 'failed' AND NOT is_cancelled RETURNING 1
+    )
+    SELECT count(*) FROM marked
+"""
 
 
 def run_now(selection: str) -> int:
@@ -77,9 +56,17 @@ def delete(selection: str) -> int:
     return _apply(DELETE, selection)
 
 
-def _apply(sql: str, selection: str, **parameters: object) -> int:
-    sql = sql.format(selection=selection.replace("%", "%%"))
-    [(count,)] = database.execute(sql, **parameters)
-    wake(Topic.CLAIM)
-    wake(Topic.MAINTENANCE)
+def cancel(selection: str) -> int:
+    """Within the caller's transaction."""
+    count = _apply(DISCARD_WAITING, selection)
+    if marked := _apply(MARK_CANCELLED, selection):
+        _apply(_deleting("is_cancelled AND state <> 'running'"), selection)
+    return count + marked
+
+
+def _apply(sql: str, selection: str) -> int:
+    [(count,)] = database.execute(sql.format(selection=selection.replace("%", "%%")))
+    if count:
+        wake(Topic.CLAIM)
+        wake(Topic.MAINTENANCE)
     return int(count)

@@ -8,9 +8,16 @@ from typing import Any
 from django_jobgroups.limits import RateLimit
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import group_is_open, name_is_paused, queue_is_paused
+from django_jobgroups.store.eligibility import (
+    HAS_EXPIRED,
+    groups_let_start,
+    is_blocking,
+    name_is_paused,
+    queue_is_paused,
+)
+from django_jobgroups.store.groups.paths import has_children
 from django_jobgroups.store.jobs import keys
-from django_jobgroups.store.jobs.lanes import GIVEN_LANES, Portion, as_json, jobs_in
+from django_jobgroups.store.jobs.lanes import GIVEN_LANES, LOOK_PAST, Portion, as_json, jobs_in
 from django_jobgroups.store.types import UNGROUPED, Claim, LaneKind
 
 # Larger jobs fetch their own arguments when they start, which bounds a batch in bytes.
@@ -30,7 +37,8 @@ TAKE_PICKED = f"""
               free_retries, interruption, CASE WHEN {IS_SMALL} THEN arguments END,
               CASE WHEN {IS_SMALL} THEN metadata END, errors IS NOT NULL,
               date_part('epoch', enqueued_at), date_part('epoch', run_after),
-              (SELECT date_part('epoch', {NOW})), limit_key
+              (SELECT date_part('epoch', {NOW})), limit_key, root_id,
+              date_part('epoch', expires_at), is_cancelled
 """
 
 # It locks the queue's bucket, so workers take their tokens one after another.
@@ -135,11 +143,25 @@ def _statement(
 
 def _picks_by_group(size: str, condition: str) -> str:
     jobs = jobs_in(LaneKind.GROUP, f"AND NOT {name_is_paused('name')} {condition}")
+    # The root's row answers for its own members. A cancelled tree may have cancellation jobs.
     return f"""
-        SELECT job.ctid
-        FROM {GIVEN_LANES}, LATERAL (SELECT ctid {jobs} LIMIT {size} FOR UPDATE SKIP LOCKED) AS job
-        WHERE {group_is_open(f"nullif(lane.group_id, {UNGROUPED})")}
-          AND NOT {queue_is_paused("lane.queue")}
+        SELECT job.ctid FROM {GIVEN_LANES}
+        LEFT JOIN LATERAL (
+            SELECT state = 'active' AS is_active,
+                   {is_blocking("g")} OR (state <> 'active' AND NOT {has_children("g")}) AS is_shut
+            FROM jobgroups_group AS g WHERE id = lane.group_id OFFSET 0
+        ) AS root ON true,
+        LATERAL (
+            SELECT ctid FROM (
+                SELECT ctid, group_id, root_id, outlasts_cancel, expires_at {jobs}
+                LIMIT {size} + {LOOK_PAST} FOR UPDATE SKIP LOCKED
+            ) AS job
+            WHERE (lane.group_id = {UNGROUPED} OR NOT root.is_shut) AND NOT {HAS_EXPIRED} AND CASE
+                WHEN root_id IS NULL THEN root.is_active IS NOT FALSE
+                ELSE {groups_let_start("job")} END
+            LIMIT {size}
+        ) AS job
+        WHERE NOT {queue_is_paused("lane.queue")}
     """
 
 

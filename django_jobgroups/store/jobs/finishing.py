@@ -7,7 +7,6 @@ import msgspec
 import psycopg
 from django import db
 
-from django_jobgroups.conf import conf
 from django_jobgroups.store import database, sessions
 from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
@@ -41,31 +40,41 @@ KEEP_RESULTS = f"""
     )
 """
 
-# Each atomic job runs this, so it is kept quick to plan. If the claim is lost it divides by zero,
-# since only an error stops the COMMIT that follows.
+# Each atomic job runs this, so it is kept quick to plan. If the claim is lost or the job is
+# cancelled it divides by zero, since only an error stops the COMMIT that follows.
 SUCCEED_ALONE = f"""
     WITH done AS (
-        DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s RETURNING {{columns}}
+        DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s AND NOT is_cancelled
+        RETURNING {{columns}}
     ),
     counted AS (
-        INSERT INTO jobgroups_ledger (group_id, succeeded, first_success_at)
-        SELECT group_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
+        INSERT INTO jobgroups_ledger (group_id, root_id, succeeded, first_success_at)
+        SELECT group_id, root_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
     ) {{keep}}
     SELECT 1 / count(*) FROM done
 """
 
 # The token rises on the way out too, so a matching token always means "running".
 APPLY_TRANSITIONS = f"""
-    WITH changed AS (
+    WITH locked AS MATERIALIZED (
+        SELECT ctid, is_cancelled OR %(transitions)s::jsonb -> id::text ? 'cancels' AS goes
+        FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
+    ),
+    cancelled AS (
+        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE goes))
+        RETURNING *
+    ),
+    changed AS (
         UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, (
-            state, run_after, failed_at, unique_key, unknown_since, crashes, free_retries,
-            quarantined, interruption, error_type, last_error, attempts, errors
+            state, run_after, failed_at, unique_key, expires_at, unknown_since, crashes,
+            free_retries, quarantined, interruption, error_type, last_error, attempts, errors
         ) = (
             SELECT CASE WHEN fails THEN 'failed' WHEN delay > 0 THEN 'scheduled'
                         ELSE {DUE_STATE} END,
                    coalesce({NOW} + delay * interval '1 second', job.run_after),
                    CASE WHEN fails THEN {NOW} END,
-                   CASE WHEN keeps_unique_key THEN job.unique_key END,
+                   CASE WHEN is_unstarted THEN job.unique_key END,
+                   CASE WHEN is_unstarted THEN job.expires_at END,
                    CASE WHEN is_unknown THEN coalesce(job.unknown_since, {NOW})
                         WHEN is_unknown IS NULL THEN job.unknown_since END,
                    coalesce(given.crashes, job.crashes),
@@ -84,22 +93,21 @@ APPLY_TRANSITIONS = f"""
                    ) ELSE job.errors END
             FROM jsonb_to_record(%(transitions)s::jsonb -> job.id::text) AS given (
                 fails boolean, delay float, error_type text, traceback text, uses_attempt boolean,
-                keeps_unique_key boolean, is_unknown boolean, crashes smallint,
+                is_unstarted boolean, is_unknown boolean, crashes smallint,
                 free_retries smallint, quarantined boolean, interruption text
             )
         )
-        WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR NO KEY UPDATE SKIP LOCKED
-        ))
-        RETURNING id, group_id, state, limit_key, run_after
+        WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT goes))
+        RETURNING id, group_id, root_id, state, limit_key, run_after
     ),
     paused AS (
         INSERT INTO jobgroups_pause (scope, target, until)
         SELECT '{Scope.SNOOZE}', limit_key, run_after FROM changed
         WHERE limit_key IS NOT NULL AND state = 'scheduled' AND id = ANY (%(pausing)s::bigint[])
     ),
-    counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")})
-    SELECT count(*) FROM changed
+    counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),
+    counted_out AS ({entries_for("cancelled", cancelled="count(*)")})
+    SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled)
 """
 
 
@@ -119,7 +127,7 @@ def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition
 def succeed_in_transaction(
     claim: Claim, result: str | None, access: sessions.Access, *, commit: bool, reset: str | None
 ) -> bool:
-    """Delete an atomic job's row along with its writes. False if the claim is lost.
+    """Delete an atomic job's row along with its writes. False if it is lost or cancelled.
 
     A ``reset`` says that the job has set nothing in its session, and is sent after the commit.
     """
@@ -129,9 +137,7 @@ def succeed_in_transaction(
         "id": claim.id,
         "token": claim.token,
         "results": _as_json(results),
-        # The application may have locked the row, and must not keep the thread with it.
-        "lock_timeout": f"{conf().worker_timeout.total_seconds() / 3:.3f}s",
-        **access._asdict(),
+        **sessions.borrowing(access),
     }
     if reset:
         sql = sessions.USE_DEFAULT_ACCESS + sql + sessions.RETURN_DEFAULT_ACCESS
@@ -154,8 +160,8 @@ def succeed_in_transaction(
 @cache
 def _keeping(has_results: bool, sql: str) -> str:
     if has_results:
-        return sql.format(columns=KEPT_COLUMNS, keep=KEEP_RESULTS)
-    return sql.format(columns="group_id", keep="")
+        return sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS)
+    return sql.format(columns="group_id, root_id", keep="")
 
 
 def _as_json(by_id: Mapping[int, object]) -> str:

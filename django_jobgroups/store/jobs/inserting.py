@@ -1,185 +1,247 @@
 """Inserting jobs, alone or into a group."""
 
+from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from django_jobgroups.exceptions import GroupClosed
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import entry_state, member_entry_state
-from django_jobgroups.store.types import UNGROUPED, Claim, Draft, GroupState, Lane, Placement
+from django_jobgroups.store.eligibility import HAS_EXPIRED, entry_state, expiry, member_entry_state
+from django_jobgroups.store.groups import admission
+from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.groups.paths import root_above
+from django_jobgroups.store.types import UNGROUPED, Claim, Draft, Lane, Placement
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.moments import from_epoch
 
-COLUMNS = "name, queue, priority, arguments, metadata, run_after, state"
+DRAFT_COLUMNS = "name, queue, priority, arguments, metadata"
+COLUMNS = f"{DRAFT_COLUMNS}, run_after, state"
 VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
-# Left out where there is no limit, as each parameter slows a single enqueue.
 LIMIT_COLUMNS = ", limit_key, limit_concurrency, limit_rate, limit_ordered"
-LIMIT_VALUES = ", %(limit_key)s, %(limit_concurrency)s, %(limit_rate)s, %(limit_ordered)s"
+LIMIT_VALUES = """,
+    %(limit_key)s, %(limit_concurrency)s::integer, %(limit_rate)s, %(limit_ordered)s::boolean
+"""
+EXTRA_COLUMNS = f"{LIMIT_COLUMNS}, expires_at"
 
 # What the database decides about a new job. The rest of its row is the draft and the defaults.
 # Times come as numbers, which load several times faster.
-DECIDED = "id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at)"
-
-ENTRY = f"SELECT {{run_after}} AS run_after, {entry_state('{run_after}')} AS entry_state"
+DECIDED = """
+    id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at),
+    date_part('epoch', expires_at), root_id
+"""
 
 INSERT = f"""
-    INSERT INTO jobgroups_job ({COLUMNS}, unique_key {{limit_columns}})
-    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s {{limit_values}}) {{on_conflict}}
+    INSERT INTO jobgroups_job ({COLUMNS}, unique_key {{extra_columns}})
+    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s {{extra_values}}) {{on_conflict}}
     RETURNING {DECIDED}
 """
+
+IS_TWIN = "unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'"
+
+# It will never run, so it must stand in for no other.
+FREE_KEY_OF_EXPIRED = (
+    f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {HAS_EXPIRED}"
+)
 
 # The lock keeps the job from starting before the caller's data is committed.
-FIND_WAITING = """
-    SELECT *, false AS is_new FROM jobgroups_job
-    WHERE unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'
-    LIMIT 1 FOR SHARE
+FIND_WAITING = f"""
+    SELECT *, false AS is_new FROM jobgroups_job WHERE {IS_TWIN} AND NOT {HAS_EXPIRED}
+    LIMIT 1 FOR {{lock}}
 """
 
-# FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
-ADMISSION = f"""
-    SELECT id, {{run_after}} AS run_after,
-           {member_entry_state("{run_after}")} AS entry_state
-    FROM jobgroups_group
-    WHERE id = %(group_id)s AND state = 'active' AND (NOT queueing_complete OR {{is_insider}})
-    FOR KEY SHARE
-"""
-
-IS_RUNNING = "EXISTS (SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s)"
-
-IS_IN_EARLIER_STAGE = """
-    %(caller_group_id)s IN (
-        WITH RECURSIVE earlier (id) AS (
-            SELECT %(group_id)s::bigint
-            UNION SELECT earlier_id FROM jobgroups_stage JOIN earlier ON later_id = earlier.id
-        )
-        SELECT id FROM earlier
+REPLACE = f"""
+    WITH waiting AS MATERIALIZED ({FIND_WAITING.format(lock="NO KEY UPDATE")})
+    UPDATE jobgroups_job SET (arguments, metadata, run_after, state {EXTRA_COLUMNS}) = (
+        %(arguments)s, %(metadata)s, {{run_after}}, {{state}} {{extra_values}}
     )
+    WHERE id = (SELECT id FROM waiting)
+    RETURNING *, false AS is_new
 """
+
+# Where new jobs go: one row of run_after, entry_state, group_id and root_id, unless it is refused.
+ENTRY = "SELECT {run_after}, {state}, NULL::bigint, NULL::bigint"
+MEMBER_ENTRY = f"SELECT {{run_after}}, {{state}}, id, {root_above('g')} {{admitting_group}}"
+WITH_ENTRY = "WITH entry (run_after, entry_state, group_id, root_id) AS MATERIALIZED ({entry})"
 
 INSERT_MEMBER = f"""
-    WITH admission AS ({{admission}}),
-    counted AS (INSERT INTO jobgroups_ledger (group_id, added) SELECT id, 1 FROM admission)
-    INSERT INTO jobgroups_job ({COLUMNS}, group_id {{limit_columns}})
-    SELECT {VALUES}, run_after, entry_state, id {{limit_values}} FROM admission
+    {WITH_ENTRY},
+    counted AS (
+        INSERT INTO jobgroups_ledger (group_id, root_id, added)
+        SELECT group_id, root_id, 1 FROM entry
+    )
+    INSERT INTO jobgroups_job ({COLUMNS}, group_id, root_id {{extra_columns}})
+    SELECT {VALUES}, run_after, entry_state, group_id, root_id {{extra_values}} FROM entry
     RETURNING {DECIDED}
 """
 
-COPY = f"""
-    COPY jobgroups_job ({", ".join(Draft.__struct_fields__)}, run_after, state, group_id) FROM STDIN
+INSERT_FEW = f"""
+    {WITH_ENTRY},
+    added AS (
+        INSERT INTO jobgroups_job ({COLUMNS}, group_id, root_id {EXTRA_COLUMNS})
+        SELECT {DRAFT_COLUMNS}, run_after, entry_state, group_id, root_id {LIMIT_COLUMNS},
+               {expiry("run_after", "expires_after")}
+        FROM entry, json_to_recordset(%(drafts)s) AS draft (
+            name text, queue text, priority smallint, arguments text, metadata text,
+            limit_key text, limit_concurrency integer, limit_rate text, limit_ordered boolean,
+            expires_after float
+        )
+        RETURNING group_id, root_id
+    ),
+    counted AS ({entries_for("added", added="count(*)")})
+    SELECT entry_state FROM entry
 """
 
+ADMIT_MANY = f"""
+    {WITH_ENTRY}
+    SELECT date_part('epoch', greatest(run_after, {NOW})), run_after::text, entry_state, group_id,
+           root_id
+    FROM entry
+"""
 
-def insert(
-    draft: Draft, placement: Placement, unique_key: str | None, names: list[str]
-) -> dict[str, Any]:
-    """Insert the job, or find the one of these names that waits with the same key."""
-    insertion = _insertion(_run_after(placement), bool(unique_key), bool(draft.limit_key))
-    prelude = database.READ_COMMITTED if unique_key else database.BARE
-    values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": unique_key}
+COPY = f"COPY jobgroups_job ({DRAFT_COLUMNS} {EXTRA_COLUMNS}, run_after, state, group_id, root_id)"
+
+
+class Uniqueness(NamedTuple):
+    key: str
+    names: list[str]  # Of the job's class, and its aliases.
+    replaces: bool
+
+
+def insert(draft: Draft, placement: Placement, unique: Uniqueness | None) -> dict[str, Any]:
+    """Insert the job, or find the one that waits with the same key."""
+    run_after = _run_after(placement)
+    insertion = _insertion(run_after, bool(unique), _has_extras(draft))
+    values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": None}
+    if not unique:
+        return _announced(_new_row(values, database.execute(insertion, database.BARE, **values)[0]))
+
+    values.update(unique_key=unique.key, names=unique.names)
+    finding = _replacement(run_after) if unique.replaces else FIND_WAITING.format(lock="SHARE")
     # Another caller may take the key between the two statements, and a worker free it again.
-    while True:
-        if unique_key and (found := _find_waiting(unique_key, names)):
-            return _announced(found[0])
-        if rows := database.execute(insertion, prelude, **values):
-            return _announced(_new_row(values, None, rows[0]))
-
-
-@cache
-def _insertion(run_after: str, is_unique: bool, has_limit: bool) -> str:
-    return INSERT.format(
-        run_after=run_after,
-        state=entry_state(run_after),
-        on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
-        **_limit_parts(has_limit),
-    )
-
-
-def _find_waiting(unique_key: str, names: list[str]) -> list[dict[str, Any]]:
-    values = {"unique_key": unique_key, "names": names}
-    if database.connection().get_autocommit():
-        return database.execute_named(FIND_WAITING, database.READ_COMMITTED, **values)
-    # A job that is claimed just as it is found stays locked although it is not returned, and its
-    # worker could not finish it until the caller commits.
-    rows = database.execute_named(f"SAVEPOINT finding; {FIND_WAITING}", **values)
-    database.execute("RELEASE finding" if rows else "ROLLBACK TO finding; RELEASE finding")
-    return rows
+    while not (found := _find_waiting(finding, values)):
+        if rows := database.execute(insertion, database.READ_COMMITTED, **values):
+            return _announced(_new_row(values, rows[0]))
+        database.execute(FREE_KEY_OF_EXPIRED, database.READ_COMMITTED, **values)
+    return _announced(found[0])
 
 
 def insert_member(
     draft: Draft, placement: Placement, group_id: int, caller: Claim | None
 ) -> dict[str, Any]:
-    admission, parameters = _admission(placement, group_id, caller)
-    values = msgspec.structs.asdict(draft)
-    sql = _member_insertion(admission, bool(draft.limit_key))
-    rows = database.execute(sql, database.READ_COMMITTED, **values, **parameters)
-    if not rows:
-        raise _refusal(group_id)
-    return _announced(_new_row(values, group_id, rows[0]))
+    entry, parameters = _entry(placement, group_id, caller)
+    values = {**msgspec.structs.asdict(draft), **parameters}
+    sql = _member_insertion(entry, _has_extras(draft))
+    if not (rows := database.execute(sql, database.READ_COMMITTED, **values)):
+        raise admission.refusal(group_id)
+    admission.note_addition(group_id)
+    return _announced(_new_row(values, rows[0]))
 
 
-@cache
-def _member_insertion(admission: str, has_limit: bool) -> str:
-    return INSERT_MEMBER.format(admission=admission, **_limit_parts(has_limit))
-
-
-def _limit_parts(has_limit: bool) -> dict[str, str]:
-    columns, values = (LIMIT_COLUMNS, LIMIT_VALUES) if has_limit else ("", "")
-    return {"limit_columns": columns, "limit_values": values}
-
-
-def _new_row(row: dict[str, Any], group_id: int | None, decided: database.Row) -> dict[str, Any]:
-    row["id"], row["state"], run_after, enqueued_at = decided
-    row["run_after"], row["enqueued_at"] = from_epoch(run_after), from_epoch(enqueued_at)
-    row["group_id"], row["is_new"] = group_id, True
-    return row
-
-
-def _announced(row: dict[str, Any]) -> dict[str, Any]:
-    group_id = UNGROUPED if row["limit_key"] else row["group_id"] or UNGROUPED
-    lane = Lane(row["queue"], row["priority"], group_id, row["id"], row["name"], row["limit_key"])
-    wake(Topic.for_state(row["state"]), lane)
-    return row
+def insert_few(
+    drafts: list[Draft], placement: Placement, group_id: int | None, caller: Claim | None
+) -> None:
+    """In one statement, where copying them in takes three."""
+    entry, parameters = _entry(placement, group_id, caller)
+    sql, as_json = INSERT_FEW.format(entry=entry), msgspec.json.encode(drafts).decode()
+    rows = database.execute(sql, database.READ_COMMITTED, drafts=as_json, **parameters)
+    if group_id and not rows:
+        raise admission.refusal(group_id)
+    if drafts:
+        admission.note_addition(group_id)
+        wake(Topic.for_state(rows[0][0]))
 
 
 class BulkWriter:
     """Copies jobs in, within the caller's transaction."""
 
     def __init__(self, placement: Placement, group_id: int | None, caller: Claim | None) -> None:
-        self._group_id = group_id
+        entry, parameters = _entry(placement, group_id, caller)
+        rows = database.execute(ADMIT_MANY.format(entry=entry), **parameters)
+        if group_id and not rows:
+            raise admission.refusal(group_id)
+        self._due_at = datetime.fromtimestamp(rows[0][0], UTC)
+        self._shared = rows[0][1:]
         self._count = 0
-        if group_id:
-            source, parameters = _admission(placement, group_id, caller)
-        else:
-            source, parameters = ENTRY.format(run_after=_run_after(placement)), _timing(placement)
-        rows = database.execute(
-            f"SELECT run_after::text, entry_state FROM ({source}) AS admission", **parameters
-        )
-        if not rows:
-            raise _refusal(group_id)
-        [(self._run_after, self._state)] = rows
 
     def write(self, drafts: list[Draft]) -> None:
-        shared = (self._run_after, self._state, self._group_id)
-        with (
-            database.cursor() as cursor,
-            cursor.copy(COPY) as copy,
-        ):
+        with database.cursor() as cursor, cursor.copy(f"{COPY} FROM STDIN") as copy:
             for draft in drafts:
-                copy.write_row(msgspec.structs.astuple(draft) + shared)
+                row = msgspec.structs.astuple(draft)
+                if draft.expires_after:
+                    row = (*row[:-1], self._due_at + timedelta(seconds=draft.expires_after))
+                copy.write_row(row + self._shared)
         self._count += len(drafts)
 
     def finish(self) -> int:
-        if self._group_id:
+        _, state, group_id, root_id = self._shared
+        if group_id:
             database.execute(
-                "INSERT INTO jobgroups_ledger (group_id, added) VALUES (%(group_id)s, %(count)s)",
-                group_id=self._group_id,
+                """INSERT INTO jobgroups_ledger (group_id, root_id, added)
+                   VALUES (%(group_id)s, %(root_id)s, %(count)s)""",
+                group_id=group_id,
+                root_id=root_id,
                 count=self._count,
             )
-        wake(Topic.for_state(self._state))
+            admission.note_addition(group_id)
+        wake(Topic.for_state(state))
         return self._count
+
+
+def _has_extras(draft: Draft) -> bool:
+    """Their columns are otherwise left out, as each parameter slows a single enqueue."""
+    return bool(draft.limit_key or draft.expires_after)
+
+
+def _extras(run_after: str, has_extras: bool) -> dict[str, str]:
+    values = f"{LIMIT_VALUES}, {expiry(run_after, '%(expires_after)s::float')}"
+    return {"extra_columns": EXTRA_COLUMNS * has_extras, "extra_values": values * has_extras}
+
+
+@cache
+def _insertion(run_after: str, is_unique: bool, has_extras: bool) -> str:
+    return INSERT.format(
+        run_after=run_after,
+        state=entry_state(run_after),
+        on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
+        **_extras(run_after, has_extras),
+    )
+
+
+@cache
+def _replacement(run_after: str) -> str:
+    state = entry_state(run_after)
+    return REPLACE.format(run_after=run_after, state=state, **_extras(run_after, True))
+
+
+@cache
+def _member_insertion(entry: str, has_extras: bool) -> str:
+    return INSERT_MEMBER.format(entry=entry, **_extras("run_after", has_extras))
+
+
+def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+    if database.connection().get_autocommit():
+        return database.execute_named(sql, database.READ_COMMITTED, **values)
+    # A job that is claimed just as it is found stays locked although it is not returned, and its
+    # worker could not finish it until the caller commits.
+    rows = database.execute_named(f"SAVEPOINT finding; {sql}", **values)
+    database.execute("RELEASE finding" if rows else "ROLLBACK TO finding; RELEASE finding")
+    return rows
+
+
+def _new_row(row: dict[str, Any], decided: database.Row) -> dict[str, Any]:
+    row["id"], row["state"], run_after, enqueued_at, expires_at, row["root_id"] = decided
+    row["run_after"], row["enqueued_at"] = from_epoch(run_after), from_epoch(enqueued_at)
+    row["expires_at"], row["is_new"] = expires_at and from_epoch(expires_at), True
+    return row
+
+
+def _announced(row: dict[str, Any]) -> dict[str, Any]:
+    tree = UNGROUPED if row["limit_key"] else row["root_id"] or row.get("group_id") or UNGROUPED
+    lane = Lane(row["queue"], row["priority"], tree, row["id"], row["name"], row["limit_key"])
+    wake(Topic.for_state(row["state"]), lane)
+    return row
 
 
 def _run_after(placement: Placement) -> str:
@@ -193,28 +255,16 @@ def _timing(placement: Placement) -> dict[str, Any]:
     return {"run_at": placement.run_at, "delay": placement.delay}
 
 
-def _admission(
-    placement: Placement, group_id: int, caller: Claim | None
+def _entry(
+    placement: Placement, group_id: int | None, caller: Claim | None
 ) -> tuple[str, dict[str, Any]]:
-    """The query that lets the caller add to a group, and its parameters."""
-    parameters = {**_timing(placement), "group_id": group_id}
-    is_insider = "false"
-    if caller and caller.group_id:
-        parameters.update(caller=caller.id, token=caller.token, caller_group_id=caller.group_id)
-        is_member = caller.group_id == group_id
-        is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {IS_IN_EARLIER_STAGE})"
-    return ADMISSION.format(run_after=_run_after(placement), is_insider=is_insider), parameters
+    admitting, parameters = admission.for_caller(group_id, caller) if group_id else ("", {})
+    return _entry_sql(_run_after(placement), admitting), {**_timing(placement), **parameters}
 
 
-def _refusal(group_id: int | None) -> GroupClosed:
-    match database.execute("SELECT state FROM jobgroups_group WHERE id = %(id)s", id=group_id):
-        case [(GroupState.ACTIVE,)]:
-            reason = (
-                "is marked queueing complete: only its running members, and those of earlier "
-                "stages, may add to it"
-            )
-        case [(state,)]:
-            reason = f"is {state} and takes no more jobs"
-        case _:
-            reason = "no longer exists"
-    return GroupClosed(f"Group {group_id} {reason}.")
+@cache
+def _entry_sql(run_after: str, admitting_group: str) -> str:
+    if not admitting_group:
+        return ENTRY.format(run_after=run_after, state=entry_state(run_after))
+    state = member_entry_state(run_after)
+    return MEMBER_ENTRY.format(run_after=run_after, state=state, admitting_group=admitting_group)

@@ -12,18 +12,16 @@ from django_jobgroups.limits import SECONDS_BY_UNIT, SHARE_AT_ONCE, SHARE_OF_RAT
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import (
+    HAS_EXPIRED,
     IS_CLAIMABLE_BY_KEY,
-    group_is_open,
+    groups_let_start,
     key_is_paused,
     name_is_paused,
     oldest_of_key,
     queue_is_paused,
 )
-from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json
+from django_jobgroups.store.jobs.lanes import GIVEN_LANES, LOOK_PAST, as_json
 from django_jobgroups.store.types import Lane, Scope
-
-# Members of a group that was just blocked are passed over, but only this many.
-LOOK_PAST = 1000
 
 # The keys share a fixed number of locks, as the server's lock table is small. The claim that
 # follows needs a snapshot taken under them, so it learns from a setting which were free.
@@ -88,14 +86,15 @@ def next_jobs(size: str, *, heeds_rates: bool = True) -> str:
                        {_overridden("rate") if heeds_rates else "NULL::text AS rate"},
                        row_number() OVER () AS place, clock_timestamp() AS read_at
                 FROM (
-                    SELECT ctid AS row_id, id, name, group_id, run_after,
-                           limit_concurrency, limit_rate, limit_ordered
+                    SELECT ctid AS row_id, id, name, group_id, outlasts_cancel, run_after,
+                           expires_at, limit_concurrency, limit_rate, limit_ordered
                     FROM jobgroups_job
                     WHERE {IS_CLAIMABLE_BY_KEY} AND queue = lane.queue AND priority = lane.priority
                       AND limit_key BETWEEN lane.key AND lane.key AND id >= lane.next_id
                     ORDER BY limit_key, id LIMIT {size} + {LOOK_PAST}
                 ) AS job
-                WHERE {group_is_open("job.group_id")} AND NOT {name_is_paused("job.name")}
+                WHERE {groups_let_start("job")} AND NOT {name_is_paused("job.name")}
+                  AND NOT {HAS_EXPIRED}
                 LIMIT {size}
             ) AS candidate OFFSET 0
         ) AS judged

@@ -1,9 +1,9 @@
 """Finding the lanes that have ready jobs.
 
 The ready jobs of one queue and priority form a lane for each key, and those with no key one for
-each group. A lane is a range of a partial index, in order of id. A worker surveys the lanes now and
-then, and claims from where it left off in each. That way it seldom walks over the dead index
-entries that finished jobs leave behind.
+each tree of groups. A lane is a range of a partial index, in order of id. A worker surveys the
+lanes now and then, and claims from where it left off in each. That way it seldom walks over the
+dead index entries that finished jobs leave behind.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ import msgspec
 
 from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import (
+    HAS_EXPIRED,
     IS_CLAIMABLE,
     IS_CLAIMABLE_BY_KEY,
     PAUSED_NAMES,
@@ -23,6 +24,9 @@ from django_jobgroups.store.eligibility import (
 from django_jobgroups.store.types import UNGROUPED, Lane, LaneId, LaneKind, Scope, TrackKey
 
 Portion = tuple[Lane, int]
+
+# A claim passes over jobs that were just blocked or have just expired, but only this many.
+LOOK_PAST = 1000
 
 
 class Index(NamedTuple):
@@ -39,11 +43,11 @@ class Index(NamedTuple):
 INDEXES = {
     LaneKind.GROUP: Index(
         IS_CLAIMABLE,
-        f"coalesce(group_id, {UNGROUPED})",
+        f"coalesce(root_id, group_id, {UNGROUPED})",
         "0::bigint",
         str(2**63 - 1),
         "lane.group_id",
-        "lane_id, next_id, job_name, NULL::text",
+        "lane_id, next_id, job_name, NULL::text, has_expired",
     ),
     LaneKind.KEY: Index(
         IS_CLAIMABLE_BY_KEY,
@@ -51,7 +55,7 @@ INDEXES = {
         "''::text COLLATE \"C\"",
         "repeat(chr(1114111), 2)",
         "lane.key",
-        f"{UNGROUPED}::bigint, next_id, job_name, lane_id",
+        f"{UNGROUPED}::bigint, next_id, job_name, lane_id, has_expired",
     ),
 }
 
@@ -136,11 +140,11 @@ def page(
     """The next lanes of a track, within a range of groups or keys."""
     index = INDEXES[track.kind]
     sql = f"""
-        WITH RECURSIVE lane (lane_id, next_id, job_name) AS (
-            SELECT greatest(%(after)s, {index.lowest_id}), NULL::bigint, NULL::text
+        WITH RECURSIVE lane (lane_id, next_id, job_name, has_expired) AS (
+            SELECT greatest(%(after)s, {index.lowest_id}), NULL::bigint, NULL::text, false
             UNION ALL
             SELECT head.* FROM lane, LATERAL (
-                SELECT {index.lane_id}, id, name::text FROM jobgroups_job
+                SELECT {index.lane_id}, id, name::text, {HAS_EXPIRED} FROM jobgroups_job
                 WHERE {index.condition} AND queue = %(queue)s AND priority = %(priority)s
                   AND {index.lane_id} > lane.lane_id AND {index.lane_id} <= %(until)s
                 ORDER BY {index.lane_id}, id LIMIT 1
@@ -193,9 +197,9 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
         WITH RECURSIVE served (name) AS (
             {"SELECT unnest(%(queues)s::text[])" if has_named_queues else all_queues}
         ),
-        lane (queue, priority, lane_id, next_id, job_name, listed) AS (
+        lane (queue, priority, lane_id, next_id, job_name, has_expired, listed) AS (
             SELECT name COLLATE "C", (-32768)::smallint, {index.lowest_id}, NULL::bigint,
-                   NULL::text, 0
+                   NULL::text, false, 0
             FROM served WHERE name IS NOT NULL AND NOT {queue_is_paused("served.name")}
             UNION ALL
             SELECT head.*, CASE
@@ -204,7 +208,8 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
                 WHEN head.priority = lane.priority THEN lane.listed + 1
                 ELSE (head.lane_id <> {index.lowest_id})::integer END
             FROM lane, LATERAL (
-                SELECT queue::text, priority, {index.lane_id} AS lane_id, id, name::text
+                SELECT queue::text, priority, {index.lane_id} AS lane_id, id, name::text,
+                       {HAS_EXPIRED}
                 FROM jobgroups_job
                 WHERE {index.condition} AND queue = lane.queue AND (priority, {index.lane_id}) > (
                     lane.priority,

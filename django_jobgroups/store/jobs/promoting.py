@@ -6,6 +6,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.jobs.expiring import EXPIRE
 from django_jobgroups.store.jobs.parking import UNPARK
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -19,7 +20,7 @@ PROMOTE = f"""
             WHERE state = 'scheduled' AND run_after <= {NOW} + %(ahead)s
             ORDER BY run_after LIMIT %(size)s FOR UPDATE SKIP LOCKED
         ))
-        RETURNING group_id
+        RETURNING group_id, root_id
     ),
     counted AS ({entries_for("promoted")})
     SELECT count(*), (
@@ -31,13 +32,13 @@ PROMOTE = f"""
 
 
 def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, float | None]:
-    """Promote a chunk of due jobs, and of parked ones whose pause is over.
+    """Clear a chunk of expired jobs, and promote one of due and of no longer paused ones.
 
     Return their number, and the seconds until the next job is due.
     """
-    [(unparked,)], [(count, next_due)] = database.execute_all(
-        f"{UNPARK}; {PROMOTE}", ahead=ahead, size=size
+    [(expired,)], [(unparked,)], [(count, next_due)] = database.execute_all(
+        f"{EXPIRE}; {UNPARK}; {PROMOTE}", ahead=ahead, size=size
     )
-    if count or unparked:
+    if moved := expired + unparked + count:
         wake(Topic.CLAIM)
-    return count + unparked, next_due
+    return moved, next_due

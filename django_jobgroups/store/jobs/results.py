@@ -11,10 +11,11 @@ PAGE_BYTES = 4_000_000
 
 # Pages instead of a server-side cursor, which PgBouncer would break. Each is bounded in bytes too.
 PAGE = f"""
-    SELECT id, name, value FROM (
-        SELECT *, sum(octet_length(value)) OVER (ORDER BY id) - octet_length(value) AS bytes_before
-        FROM (
-            SELECT id, name, value FROM jobgroups_result
+    SELECT id, name, value, arguments FROM (
+        SELECT *, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before FROM (
+            SELECT id, name, value, CASE WHEN %(with_arguments)s THEN arguments END AS arguments,
+                   octet_length(value) + octet_length(arguments) * %(with_arguments)s::int AS bytes
+            FROM jobgroups_result
             WHERE group_id = %(group_id)s AND id > %(after_id)s ORDER BY id LIMIT {CHUNK}
         ) AS chunk
     ) AS measured
@@ -47,12 +48,12 @@ SKIP_USED_IDS = """
 """
 
 
-def of_group(group_id: int) -> Iterator[tuple[str, str]]:
-    """Each result's job name and value, in order of job id."""
-    after_id = 0
-    while page := database.execute(PAGE, group_id=group_id, after_id=after_id):
-        for _, name, value in page:
-            yield name, value
+def of_group(group_id: int, with_arguments: bool) -> Iterator[tuple[str, str, str]]:
+    """Each result's job name, value and, if asked for, arguments, in order of job id."""
+    after_id, choice = 0, {"group_id": group_id, "with_arguments": with_arguments}
+    while page := database.execute(PAGE, after_id=after_id, **choice):
+        for _, name, value, arguments in page:
+            yield name, value, arguments
         after_id = page[-1][0]
 
 

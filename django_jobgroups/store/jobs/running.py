@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.eligibility import may_start
+from django_jobgroups.store.eligibility import HAS_EXPIRED, may_start
+from django_jobgroups.store.groups.paths import any_ancestor
 from django_jobgroups.store.types import Claim, Interruption
 
 T = TypeVar("T")
@@ -25,7 +26,10 @@ CLAIMED = """
 
 STILL_CLAIMED = f"SELECT id FROM jobgroups_job WHERE {CLAIMED}"
 
-STARTABLE = f"SELECT id FROM jobgroups_job AS job WHERE {CLAIMED} AND {may_start('job')}"
+STARTABLE = f"""
+    SELECT id FROM jobgroups_job AS job
+    WHERE {CLAIMED} AND NOT is_cancelled AND NOT {HAS_EXPIRED} AND {may_start("job")}
+"""
 
 MARK_STARTED = f"""
     UPDATE jobgroups_job SET interruption = '{Interruption.STARTED}'
@@ -46,9 +50,21 @@ TOKENS = """
 
 GROUPS = "SELECT * FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[])"
 
-ACTIVE_GROUPS = """
-    SELECT id FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
-"""
+
+def _cancelled(when: str) -> str:
+    """Those that are cancelled themselves, or are inside a group for which the condition holds."""
+    return f"""
+        SELECT id FROM jobgroups_job AS job WHERE id = ANY (%(ids)s::bigint[]) AND (
+            is_cancelled OR (NOT outlasts_cancel AND (
+                SELECT own.{when} OR {any_ancestor("own", f"ancestor.{when}")}
+                FROM jobgroups_group AS own WHERE own.id = job.group_id
+            ))
+        ) IS TRUE
+    """
+
+
+CANCELLED = _cancelled("state <> 'active'")
+INTERRUPTED = _cancelled("interrupts")
 
 
 class Details(NamedTuple):
@@ -93,15 +109,18 @@ def current_token(claims: Sequence[Claim]) -> dict[int, int | None]:
     }
 
 
-def group_is_cancelled(claims: Sequence[Claim]) -> dict[int, bool]:
-    ids = database.array({claim.group_id or 0 for claim in claims})
-    active = {group_id for (group_id,) in database.execute(ACTIVE_GROUPS, ids=ids)}
-    return {claim.id: claim.group_id not in active for claim in claims}
+def is_cancelled(claims: Sequence[Claim]) -> dict[int, bool]:
+    """Whether the job is to stop when it asks."""
+    return _is_among(CANCELLED, claims)
+
+
+def is_to_be_interrupted(claims: Sequence[Claim]) -> dict[int, bool]:
+    return _is_among(INTERRUPTED, claims)
 
 
 def group_row(claims: Sequence[Claim]) -> dict[int, dict[str, Any] | None]:
     """Each job's group or, for a callback job, the group that ended."""
-    group_ids = {claim.id: claim.group_id or claim.ended_group_id or 0 for claim in claims}
+    group_ids = {claim.id: claim.ended_group_id or claim.group_id or 0 for claim in claims}
     rows = database.execute_named(GROUPS, ids=database.array(set(group_ids.values())))
     by_id = {row["id"]: row for row in rows}
     return {job_id: by_id.get(group_id) for job_id, group_id in group_ids.items()}

@@ -16,7 +16,7 @@ MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
 RUNNING_LISTED = 2000
 
-GATES = "id, queue, name, limit_key, NULL::bigint AS group_id"
+GATES = "id, queue, name, limit_key, NULL::bigint AS group_id, outlasts_cancel"
 
 
 def _first(columns: str, state: str) -> str:
@@ -33,8 +33,8 @@ UNSERVED_QUEUES = f"""
                 SELECT FROM jobgroups_job
                 WHERE {HAS_NO_KEY} AND quarantined = ready_queue.quarantined
                   AND queue = ready_queue.queue AND priority = level
-                  AND coalesce(group_id, 0) BETWEEN %(id)s AND %(id)s
-                ORDER BY coalesce(group_id, 0), id LIMIT 1
+                  AND coalesce(root_id, group_id, 0) BETWEEN %(id)s AND %(id)s
+                ORDER BY coalesce(root_id, group_id, 0), id LIMIT 1
             ) AS member LIMIT 1
         )
         UNION {_first("queue", "ready")}

@@ -48,7 +48,7 @@ def _first(condition: str, order: str) -> str:
 
 FIRST_READY = _first(
     f"{HAS_NO_KEY} AND quarantined = ready_queue.quarantined AND queue = ready_queue.queue",
-    "ORDER BY priority, coalesce(group_id, 0), id",
+    "ORDER BY priority, coalesce(root_id, group_id, 0), id",
 )
 
 FIRST_WITH_KEYS = _first(
@@ -88,7 +88,7 @@ TALLY = f"""
                     ELSE 'keyed' END AS part,
                queue, name, has_numbers,
                CASE WHEN NOT has_numbers OR {IS_DUE} THEN limit_key END AS limit_key,
-               CASE WHEN {IS_DUE} THEN group_id END AS group_id,
+               CASE WHEN {IS_DUE} THEN group_id END AS group_id, false AS outlasts_cancel,
                count(*) AS jobs, min(run_after) AS oldest
         FROM ({{jobs}}) AS job GROUP BY 1, 2, 3, 4, 5, 6
     ) AS counted

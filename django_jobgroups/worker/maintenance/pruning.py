@@ -1,9 +1,12 @@
-"""Deleting ended groups after ``KEEP_FINISHED``, unless something still needs them."""
+"""Deleting ended trees of groups after ``KEEP_FINISHED``, unless something still needs them."""
 
 import time
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from django.db import IntegrityError, OperationalError, models
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from django_jobgroups.conf import conf
@@ -13,10 +16,11 @@ from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.tables import Stage
 from django_jobgroups.store import controls, database
 from django_jobgroups.store.groups import changes
-from django_jobgroups.store.jobs import results
+from django_jobgroups.store.jobs import long_jobs, results
 from django_jobgroups.utils.logs import logger
 
 CHUNK = 100
+DESCENDANTS_AT_ONCE = 500
 PRUNE_EVERY_SECONDS = 60.0
 APP_LABEL = JobGroup._meta.app_label
 
@@ -24,7 +28,7 @@ APP_LABEL = JobGroup._meta.app_label
 class Pruner:
     def __init__(self) -> None:
         self._due_at = 0.0
-        self._pruned_up_to = 0
+        self._chunks: Iterator[None] | None = None
 
     def hurry(self) -> None:
         self._due_at = 0
@@ -36,29 +40,54 @@ class Pruner:
         keep = conf().keep_finished
         self._due_at = time.monotonic() + min(PRUNE_EVERY_SECONDS, max(keep.total_seconds(), 1))
         results.skip_used_ids()
+        self._chunks = self._chunks or prune_groups()
         try:
-            go_on_from = prune_groups(self._pruned_up_to)
+            next(self._chunks)
+        except StopIteration:
+            self._chunks = None
         except Exception:  # Deleting runs users' signal receivers.
+            self._chunks = None
             logger.exception("Could not prune ended groups.")
-            go_on_from = None
-        self._pruned_up_to = go_on_from or 0
-        if results.drop_older_than(keep) | controls.drop_expired() or go_on_from is not None:
+        has_more = results.drop_older_than(keep) | controls.drop_expired()
+        if has_more | long_jobs.drop_leftovers() or self._chunks:
             self.hurry()
             return 0
         return float("inf")
 
 
-def prune_groups(after_id: int = 0) -> int | None:
-    """Prune one chunk. Return the id to go on from, or None at the end."""
-    expired = _expired().filter(pk__gt=after_id).order_by("pk")
-    ids = list(expired.values_list("pk", flat=True)[:CHUNK])
-    # A huge group's results go first, so that no one statement takes long.
-    if ids and results.drop_surplus_of(ids):
-        return after_id
-    if ids and not _try_to_delete(ids):
-        for group_id in ids:
-            _try_to_delete([group_id])
-    return ids[-1] if len(ids) == CHUNK else None
+def prune_groups() -> Iterator[None]:
+    """Prune the trees that nothing needs, yielding after each chunk if there is more to do."""
+    after_id = 0
+    while True:
+        expired = _unneeded().filter(parent=None, finished_at__lte=Now() - conf().keep_finished)
+        ids = list(
+            expired.filter(pk__gt=after_id).order_by("pk").values_list("pk", flat=True)[:CHUNK]
+        )
+        if ids:
+            yield from _prune_trees(ids)
+        if len(ids) < CHUNK:
+            return
+        after_id = ids[-1]
+        yield
+
+
+def _prune_trees(root_ids: list[int]) -> Iterator[None]:
+    """Children go before their parents, so a tree is whole from its root down at all times."""
+    descendants = JobGroup.objects.filter(pk__in=root_ids).with_descendants().exclude(parent=None)
+    needed = descendants.filter(reduce(or_, _needs())).values_list("path", flat=True).distinct()
+    free = set(root_ids) - {int(path.partition("/")[0]) for path in needed}
+    trees = JobGroup.objects.filter(pk__in=free).with_descendants()
+    ids = sorted(trees.values_list("pk", flat=True))
+    while ids:
+        ids, chunk = ids[:-DESCENDANTS_AT_ONCE], ids[-DESCENDANTS_AT_ONCE:]
+        # A huge group's results go first, so that no one statement takes long.
+        while results.drop_surplus_of(chunk):
+            yield
+        if not _try_to_delete(chunk):
+            for group_id in reversed(chunk):
+                _try_to_delete([group_id])
+        if ids:
+            yield
 
 
 def _try_to_delete(ids: list[int]) -> bool:
@@ -67,7 +96,11 @@ def _try_to_delete(ids: list[int]) -> bool:
             free = JobGroup.objects.filter(pk__in=changes.try_lock_for_deletion(ids))
             locked = list(free.select_for_update(skip_locked=True).values_list("pk", flat=True))
             # A second look: a row may have come to refer to a group before the lock was taken.
-            _, deleted = _expired().filter(pk__in=locked).delete()
+            chosen = set(_unneeded().filter(pk__in=locked).values_list("pk", flat=True))
+            left_behind = JobGroup.objects.filter(parent__in=chosen).exclude(pk__in=chosen)
+            for path in left_behind.values_list("path", flat=True).distinct():
+                chosen.difference_update(map(int, path.split("/")[:-1]))
+            _, deleted = JobGroup.objects.filter(pk__in=chosen).delete_unchecked()
             if any(not label.startswith(f"{APP_LABEL}.") for label in deleted):
                 raise IntegrityError("A key without a constraint was set after that look.")
     except IntegrityError:  # A user's foreign key protects one of them after all.
@@ -79,7 +112,11 @@ def _try_to_delete(ids: list[int]) -> bool:
     return True
 
 
-def _expired() -> JobGroupQuerySet:
+def _unneeded() -> JobGroupQuerySet:
+    return JobGroup.objects.filter(*(~need for need in _needs()))
+
+
+def _needs() -> list[Q]:
     group = OuterRef("pk")
     needs: list[models.QuerySet[models.Model]] = [
         JobRecord.objects.filter(group=group, state=JobRecord.State.FAILED),
@@ -90,9 +127,7 @@ def _expired() -> JobGroupQuerySet:
         if isinstance(relation, models.ManyToOneRel) and _needs_its_group(relation):
             referrers = relation.field.model._base_manager
             needs.append(referrers.filter(**{relation.field.name: group}))
-    return JobGroup.objects.filter(
-        *(~Exists(need) for need in needs), finished_at__lte=Now() - conf().keep_finished
-    )
+    return [Q(Exists(need)) for need in needs]
 
 
 def _needs_its_group(relation: models.ManyToOneRel) -> bool:

@@ -22,6 +22,7 @@ from django_jobgroups.worker.maintenance.loop import Maintenance
 from django_jobgroups.worker.process.burst import Burst
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.listener import start_listener
+from django_jobgroups.worker.process.long_jobs import LongJobs
 from django_jobgroups.worker.process.pools import Pools
 from django_jobgroups.worker.process.recycling import Recycling
 from django_jobgroups.worker.process.summary import Summary
@@ -61,6 +62,7 @@ class Dispatcher:
         self._burst = Burst(config, worker_id, self._surveyor, self._maintenance)
         self._recycling = Recycling(config)
         self._summary = Summary()
+        self._long_jobs = LongJobs()
         self._listening = Event()
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
@@ -83,6 +85,7 @@ class Dispatcher:
                         self._complete_all_but_one_batch,
                         self._claim,
                         self._complete,
+                        self._look_after_long_jobs,
                         self._leave_if_done,
                     )
         self._summary.log()
@@ -91,7 +94,7 @@ class Dispatcher:
     def _start(self) -> None:
         access = sessions.current_access()
         self._measure_latency()
-        self.pools.start(access)
+        self.pools.start(access, self._long_jobs.reporting)
         self._maintenance.start()
         if alias := conf().listen_database:
             start_listener(alias, self._wake, self._listening)
@@ -159,6 +162,8 @@ class Dispatcher:
         wait = min(conf().poll_interval.total_seconds(), LONGEST_WAIT_SECONDS)
         if self._completer or self.pools.requests:
             wait = min(wait, RETRY_SECONDS)
+        if self._claimed or self._long_jobs.reporting:
+            wait = min(wait, self._long_jobs.due_at - now)
         if self._config.burst and not self._claimed:
             wait = min(wait, 0.005)
         next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
@@ -234,6 +239,11 @@ class Dispatcher:
             self._claimed.update({claim.id: claim for claim in claims})
             self.pools.submit(claims)
         self._hurry_settling()
+
+    def _look_after_long_jobs(self) -> None:
+        self._long_jobs.look_after(self._claimed, self._shared.running)
+        if not self._claimed:  # The process may be about to leave.
+            self._long_jobs.write_progress()
 
     def _running(self) -> int:
         return len(self._claimed) - self.pools.unstarted()

@@ -39,9 +39,10 @@ class Pools:
         self._placed: tuple[int, ...] = ()
         self._started_as_task: set[int] = set()
 
-    def start(self, access: Access) -> None:
+    def start(self, access: Access, reporting: dict[int, Claim]) -> None:
+        services = Services(self._shared, self._connections, self.requests, access, reporting)
         for pool in self._both:
-            pool.start(Services(self._shared, self._connections, self.requests, access))
+            pool.start(services)
         self._place_new_classes()
 
     def are_tainted(self) -> bool:

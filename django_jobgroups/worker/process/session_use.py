@@ -28,7 +28,7 @@ HARMLESS = {
     *("SELECT", "DISTINCT", "FROM", "JOIN", "ON", "WHERE", "HAVING", "BY", "OVER", "FILTER", "AS"),
     *("AND", "OR", "NOT", "IN", "ANY", "EXISTS", "WHEN", "THEN", "ELSE", "UNION", "ALL", "CASE"),
     *("VALUES", "CONFLICT", "UNNEST", "EXTRACT", "DATE_TRUNC", "STATEMENT_TIMESTAMP"),
-    *("varchar", "numeric"),
+    *("RETURNING", "varchar", "numeric"),
     *(
         name
         for module in (aggregates, functions)

@@ -20,7 +20,10 @@ from psycopg.pq import TransactionStatus
 
 from django_jobgroups import compat
 from django_jobgroups.conf import conf
+from django_jobgroups.context import running_job
+from django_jobgroups.exceptions import Stopping
 from django_jobgroups.execution.connections import Connections, Loss
+from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.connections import (
     answer_seconds,
@@ -43,9 +46,12 @@ class PooledConnections(Connections):
         self._pool = pool
         self._taken: list[Pooled] = []
         self._refused: Loss | None = None
+        self._to_stop: Claim | None = None
+        self.is_working: Callable[[], bool] = lambda: False
         # What a backend adds to Django's wrapper, such as django-tenants' schema.
         self._additions: list[tuple[BaseDatabaseWrapper, dict[str, Any]]] = []
         for wrapper in self._wrappers:
+            wrapper.execute_wrappers.append(self._stop_if_cancelled)
             if wrapper.vendor == "postgresql":
                 plain = vars(DatabaseWrapper(wrapper.settings_dict, wrapper.alias))
                 if added := {k: v for k, v in vars(wrapper).items() if k not in plain}:
@@ -102,11 +108,17 @@ class PooledConnections(Connections):
             self.release()
         return True
 
-    # The next three are called from the watchdog's thread.
+    # The next four are called from the watchdog's thread.
+
+    def stop_at_query(self, claim: Claim) -> None:
+        """Make the job's present query, or else its next, raise ``Stopping``."""
+        self._to_stop = claim
+        self.cancel_queries()
 
     def cancel_queries(self) -> None:
         for pooled in list(self._taken):
             if pooled.connection.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                pooled.is_reusable = False  # The cancel may arrive late.
                 with suppress(psycopg.Error):
                     pooled.connection.cancel_safe(timeout=1)
 
@@ -122,6 +134,23 @@ class PooledConnections(Connections):
                 with suppress(psycopg.Error, OSError), socket_of(pooled.connection) as line:
                     option = socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT
                     line.setsockopt(*option, UNACKNOWLEDGED_MILLISECONDS)
+
+    def _stop_if_cancelled(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        if self._to_stop and not str(sql).startswith(("ROLLBACK", "RELEASE")):
+            self._raise_once()
+        try:
+            return execute(sql, *rest)
+        except db.OperationalError:
+            self._raise_once()
+            raise
+
+    def _raise_once(self) -> None:
+        """Once, so that the job can still clean up."""
+        claim, self._to_stop = self._to_stop, None
+        context = running_job.get()
+        if claim and context and context._claim is claim and self.is_working():
+            claim.was_told_to_stop = True
+            raise Stopping
 
     def _of_jobs_database(self) -> Pooled | None:
         connection = db.connections[conf().database].connection

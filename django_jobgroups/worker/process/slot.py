@@ -8,7 +8,14 @@ from typing import TypeVar
 
 from django_jobgroups.context import running_job
 from django_jobgroups.execution.host import Host
-from django_jobgroups.execution.outcomes import ErrorReport, Failed, Lost, Outcome, Released
+from django_jobgroups.execution.outcomes import (
+    Cancelled,
+    ErrorReport,
+    Failed,
+    Lost,
+    Outcome,
+    Released,
+)
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.sessions import Access
@@ -34,16 +41,19 @@ class Services:
     connections: ConnectionPool
     requests: Requests
     access: Access
+    reporting: dict[int, Claim]
 
 
 class Slot(Host):
     timer: SlotTimer
+    claim: Claim | None = None
 
     def __init__(self, services: Services) -> None:
         self.access = services.access
         self.programs = Programs()
         self._status = services.shared.status
         self._requests = services.requests
+        self._reporting = services.reporting
 
     def is_stopping(self) -> bool:
         return bool(self._status.command >= Command.STOP)
@@ -60,14 +70,23 @@ class Slot(Host):
             except Empty:
                 self._allow_for_outage()
 
-    def group_is_cancelled(self, claim: Claim) -> bool:
+    def note_progress(self, claim: Claim) -> None:
+        self._reporting[claim.id] = claim
+
+    def is_cancelled(self, claim: Claim) -> bool:
         """In an outage the job goes on, as it would if it had not asked."""
+        if not claim.group_id:  # The dispatcher's own looks are enough.
+            return False
         answers: SimpleQueue[bool] = SimpleQueue()
         if not any(self._status.is_cut_off):
-            self._requests.put(running.group_is_cancelled, claim, answers.put)
+            self._requests.put(running.is_cancelled, claim, answers.put)
             with suppress(Empty):
                 return answers.get(timeout=1)
         return False
+
+    def _is_to_be_stopped(self) -> Claim | None:
+        claim = self.claim
+        return claim if claim and claim.is_cancelled and not claim.was_told_to_stop else None
 
     def _allow_for_outage(self) -> None:
         if any(self._status.is_cut_off):
@@ -78,7 +97,7 @@ class Slot(Host):
         return Failed(ErrorReport.of(error))
 
     def _clear_programs(self, outcome: Outcome) -> None:
-        if self.timer.has_expired or isinstance(outcome, Released | Lost):
+        if self.timer.has_expired or isinstance(outcome, Released | Lost | Cancelled):
             self.programs.kill()  # They must not run on beside the job's next start.
         self.programs = Programs()
 

@@ -96,7 +96,7 @@ class TaskPool:
         """``current_job().group`` cannot await its row."""
         futures: dict[int, Future[GroupRow]] = {}
         for claim in claims:
-            if group_id := claim.group_id or claim.ended_group_id:
+            if group_id := claim.ended_group_id or claim.group_id:
                 if group_id not in futures:
                     future = futures[group_id] = Future()
                     self._services.requests.put(running.group_row, claim, future.set_result)

@@ -8,9 +8,8 @@ from django_jobgroups.context import running_job
 from django_jobgroups.definition import registry
 from django_jobgroups.execution.attempt import attempt
 from django_jobgroups.execution.event_loop import Call, send_sync_calls_to
-from django_jobgroups.execution.outcomes import UNSTARTED, Outcome
+from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.runner import LoopRunner
-from django_jobgroups.store.jobs import running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.process.slot import Services, Slot
@@ -25,7 +24,6 @@ GroupRow = dict[str, Any] | None
 class TaskSlot(Slot):
     connections: SyncCalls
     timer: TaskTimer
-    claim: Claim | None = None
 
     def __init__(self, number: int, services: Services, threads: SyncThreads) -> None:
         super().__init__(services)
@@ -40,10 +38,7 @@ class TaskSlot(Slot):
         self.timer.occupy(claim.id, now)
         send_sync_calls_to(self._submit)
         try:
-            if now < claim.start_by or await self._runner.ask(running.may_still_start, claim):
-                outcome, _ = await attempt(claim, registry.find(claim.name), self._runner)
-            else:
-                outcome = UNSTARTED
+            outcome, _ = await attempt(claim, registry.find(claim.name), self._runner)
         except BaseException as error:
             outcome = self._after_own_error(claim, error)
         self.claim = None
@@ -74,14 +69,21 @@ class TaskSlot(Slot):
         """Called from the watchdog's thread."""
         if self.timer.is_overdue():
             self.timer.cancel_soon()
+        elif claim := self._is_to_be_stopped():
+            self.timer.task.get_loop().call_soon_threadsafe(self._stop, claim)
         if borrowed := self.connections.borrowed:
             if self.timer.is_stuck():
                 borrowed.cut()
             elif database_is_in_doubt:
                 borrowed.give_up_if_unacknowledged()
-        if self.timer.has_just_expired():
+        if self.timer.has_just_cancelled():
             self.connections.cancel_queries()
             self.programs.kill()
+
+    def _stop(self, claim: Claim) -> None:
+        if claim is self._is_to_be_stopped() and self.timer.is_armed:
+            claim.was_told_to_stop = True
+            self.timer.cancel_task()
 
     def _submit(self, call: Call) -> None:
         context = running_job.get()

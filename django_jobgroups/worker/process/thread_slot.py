@@ -1,9 +1,10 @@
 """A slot that is a thread."""
 
+from functools import partial
+
 from django_jobgroups.execution.attempt import run_on_this_thread
-from django_jobgroups.execution.outcomes import UNSTARTED, Outcome
+from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.runner import ThreadRunner
-from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.process.lock_wait import LockWait
@@ -22,20 +23,19 @@ class ThreadSlot(Slot):
         super().__init__(services)
         self.connections = PooledConnections(services.connections)
         self.timer = ThreadTimer(services.shared, number)
+        self.connections.is_working = lambda: self.timer.is_armed
         self.lock_wait = LockWait()
         self.was_refused_a_connection = False
         self._runner = ThreadRunner(self)
 
     def run(self, claim: Claim, now: float) -> Outcome:
+        self.claim = claim
         self.timer.occupy(claim.id, now)
         try:
-            # Since an old claim was made, its group may have been blocked or its worker reaped.
-            if now < claim.start_by or self.ask(running.may_still_start, claim):
-                outcome, _ = run_on_this_thread(claim, self._runner)
-            else:
-                outcome = UNSTARTED
+            outcome, _ = run_on_this_thread(claim, self._runner)
         except BaseException as error:
             outcome = self._after_own_error(claim, error)
+        self.claim = None
         if self.programs.any_were_started:
             self._clear_programs(outcome)
         if self.connections.may_be_in_use:
@@ -50,8 +50,16 @@ class ThreadSlot(Slot):
             self.programs.kill()
         elif self.timer.is_stuck():
             self.connections.cut()  # The jobs beside it may be waiting for its locks.
+        elif claim := self._is_to_be_stopped():
+            self.timer.while_armed(claim.id, partial(self._stop, claim))
         elif database_is_in_doubt:
             self.connections.give_up_if_unacknowledged()
+
+    def _stop(self, claim: Claim) -> None:
+        """No exception is injected, so plain Python runs on and the process stays sound."""
+        if self.timer.bridge and self.timer.bridge.cancel_step():
+            claim.was_told_to_stop = True
+        self.connections.stop_at_query(claim)
 
     def _clear_connections(self, claim: Claim) -> None:
         if self.connections.roll_back_to(self.connections.baseline):

@@ -1,5 +1,6 @@
+import django.db.models.deletion
+import django.db.models.functions.datetime
 from django.db import migrations, models
-from django.db.models.functions import Now
 
 
 class Migration(migrations.Migration):
@@ -8,6 +9,20 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                ("job_id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("value", models.TextField()),
+            ],
+            options={
+                "db_table": "jobgroups_checkpoint",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
         migrations.CreateModel(
             name="KeyBucket",
             fields=[
@@ -40,7 +55,10 @@ class Migration(migrations.Migration):
                 ),
                 ("reason", models.TextField(db_default="")),
                 ("set_by", models.TextField(db_default="")),
-                ("set_at", models.DateTimeField(db_default=Now())),
+                (
+                    "set_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
                 ("concurrency", models.IntegerField(null=True)),
                 ("rate", models.TextField(null=True)),
             ],
@@ -68,7 +86,10 @@ class Migration(migrations.Migration):
                 ),
                 ("reason", models.TextField(db_default="")),
                 ("set_by", models.TextField(db_default="")),
-                ("set_at", models.DateTimeField(db_default=Now())),
+                (
+                    "set_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
                 ("until", models.DateTimeField(null=True)),
             ],
             options={
@@ -85,6 +106,41 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="ProgressReport",
+            fields=[
+                ("job_id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("done", models.BigIntegerField()),
+                ("total", models.BigIntegerField(null=True)),
+                ("message", models.TextField()),
+            ],
+            options={
+                "db_table": "jobgroups_progress",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.AlterModelOptions(
+            name="jobrecord",
+            options={
+                "base_manager_name": "objects",
+                "default_permissions": ("view", "delete"),
+                "permissions": [
+                    ("retry_jobrecord", "Can retry failed job"),
+                    ("run_now_jobrecord", "Can run scheduled job now"),
+                    ("cancel_jobrecord", "Can cancel job"),
+                ],
+                "verbose_name": "job",
+                "verbose_name_plural": "jobs",
+            },
+        ),
+        migrations.AddField(
+            model_name="callback",
+            name="expires_after",
+            field=models.FloatField(null=True),
+        ),
         migrations.AddField(
             model_name="callback",
             name="limit_concurrency",
@@ -104,6 +160,57 @@ class Migration(migrations.Migration):
             model_name="callback",
             name="limit_rate",
             field=models.TextField(blank=True, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="blocked_above",
+            field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="fails_parent",
+            field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="interrupts",
+            field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="parent",
+            field=models.ForeignKey(
+                blank=True,
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="django_jobgroups.jobgroup",
+            ),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="path",
+            field=models.TextField(blank=True, db_collation="C", db_default=""),
+        ),
+        migrations.AddField(
+            model_name="jobgroup",
+            name="predecessor",
+            field=models.ForeignKey(
+                blank=True,
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="django_jobgroups.jobgroup",
+            ),
+        ),
+        migrations.AddField(
+            model_name="jobrecord",
+            name="expires_at",
+            field=models.DateTimeField(blank=True, null=True),
         ),
         migrations.AddField(
             model_name="jobrecord",
@@ -112,6 +219,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="jobrecord",
+            name="is_cancelled",
+            field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobrecord",
             name="limit_concurrency",
             field=models.IntegerField(blank=True, null=True),
         ),
@@ -132,8 +244,43 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="jobrecord",
+            name="outlasts_cancel",
+            field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobrecord",
             name="parked",
             field=models.BooleanField(db_default=False),
+        ),
+        migrations.AddField(
+            model_name="jobrecord",
+            name="root",
+            field=models.ForeignKey(
+                blank=True,
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="django_jobgroups.jobgroup",
+            ),
+        ),
+        migrations.AddField(
+            model_name="ledgerentry",
+            name="root",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="django_jobgroups.jobgroup",
+            ),
+        ),
+        migrations.AddField(
+            model_name="stage",
+            name="state",
+            field=models.TextField(db_collation="C", db_default="unchecked"),
         ),
         migrations.AddIndex(
             model_name="keybucket",

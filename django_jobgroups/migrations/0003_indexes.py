@@ -1,0 +1,192 @@
+"""Enqueueing and workers go on while these are built, and an interrupted run can be repeated."""
+
+from typing import Any
+
+import django.db.models.expressions
+import django.db.models.functions.comparison
+from django.db import migrations, models
+
+
+class Concurrently:
+    """Builds or drops an index, whichever the two states call for."""
+
+    model_name: str
+
+    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        old, new = (state.apps.get_model(app_label, self.model_name) for state in (before, after))
+        if not self.allow_migrate_model(editor.connection.alias, new):  # type: ignore[attr-defined]
+            return
+        for name in indexes_of(old).keys() - indexes_of(new).keys():
+            editor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+        for name, index in indexes_of(new).items():
+            if name not in indexes_of(old) and not is_built(editor, name):
+                editor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+                sql = str(index.create_sql(new, editor))
+                editor.execute(sql.replace("INDEX", "INDEX CONCURRENTLY", 1), None)
+
+    database_backwards = database_forwards
+
+
+class AddIndex(Concurrently, migrations.AddIndex):
+    pass
+
+
+class RemoveIndex(Concurrently, migrations.RemoveIndex):
+    pass
+
+
+class AddConstraint(Concurrently, migrations.AddConstraint):
+    pass
+
+
+class RemoveConstraint(Concurrently, migrations.RemoveConstraint):
+    pass
+
+
+def indexes_of(model: Any) -> dict[str, Any]:
+    return {index.name: index for index in (*model._meta.indexes, *model._meta.constraints)}
+
+
+def is_built(editor: Any, name: str) -> bool:
+    with editor.connection.cursor() as cursor:
+        query = "SELECT FROM pg_index WHERE indexrelid = to_regclass(%s) AND indisvalid"
+        cursor.execute(query, [name])
+        return bool(cursor.rowcount)
+
+
+class Migration(migrations.Migration):
+    atomic = False
+
+    dependencies = [
+        ("django_jobgroups", "0002_tables"),
+    ]
+
+    operations = [
+        AddIndex(
+            model_name="jobgroup",
+            index=models.Index(
+                condition=models.Q(("path", ""), _negated=True),
+                fields=["path"],
+                name="jobgroups_group_path",
+            ),
+        ),
+        AddIndex(
+            model_name="jobgroup",
+            index=models.Index(
+                models.F("parent"),
+                models.F("state"),
+                models.F("blocked_above"),
+                django.db.models.expressions.CombinedExpression(
+                    models.F("id"), "+", models.Value(0)
+                ),
+                condition=models.Q(("parent__isnull", False)),
+                name="jobgroups_group_children",
+            ),
+        ),
+        AddIndex(
+            model_name="jobgroup",
+            index=models.Index(
+                models.F("parent"),
+                django.db.models.expressions.CombinedExpression(
+                    models.F("id"), "+", models.Value(0)
+                ),
+                condition=models.Q(("fails_parent", True)),
+                name="jobgroups_group_failing",
+            ),
+        ),
+        AddIndex(
+            model_name="jobgroup",
+            index=models.Index(
+                condition=models.Q(("predecessor__isnull", False)),
+                fields=["predecessor"],
+                name="jobgroups_group_successors",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                models.F("quarantined"),
+                models.F("queue"),
+                models.F("priority"),
+                django.db.models.functions.comparison.Coalesce("root", "group", 0),
+                models.F("id"),
+                condition=models.Q(
+                    ("limit_key__isnull", True), ("parked", False), ("state", "ready")
+                ),
+                name="jobgroups_job_lanes",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                condition=models.Q(
+                    ("limit_key__isnull", False), ("parked", False), ("state", "ready")
+                ),
+                fields=["quarantined", "queue", "priority", "limit_key", "id"],
+                name="jobgroups_job_key_lanes",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                models.F("limit_key"),
+                django.db.models.expressions.CombinedExpression(
+                    models.F("id"), "+", models.Value(0)
+                ),
+                condition=models.Q(("limit_key__isnull", False)),
+                name="jobgroups_job_key_order",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                condition=models.Q(("limit_key__isnull", False), ("state", "running")),
+                fields=["limit_key", "worker_id"],
+                name="jobgroups_job_key_running",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                condition=models.Q(("parked", True)),
+                fields=["name", "id"],
+                name="jobgroups_job_parked",
+            ),
+        ),
+        AddIndex(
+            model_name="jobrecord",
+            index=models.Index(
+                condition=models.Q(("expires_at__isnull", False)),
+                fields=["expires_at"],
+                name="jobgroups_job_expiry",
+            ),
+        ),
+        AddIndex(
+            model_name="ledgerentry",
+            index=models.Index(
+                condition=models.Q(("root__isnull", False)),
+                fields=["root"],
+                name="jobgroups_ledger_root",
+            ),
+        ),
+        AddIndex(
+            model_name="stage",
+            index=models.Index(fields=["later", "state", "earlier"], name="jobgroups_stage_state"),
+        ),
+        AddConstraint(
+            model_name="jobrecord",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("claim", 0), ("unique_key__isnull", False)),
+                fields=("unique_key", "name"),
+                name="jobgroups_job_unique",
+            ),
+        ),
+        RemoveConstraint(
+            model_name="jobrecord",
+            name="jobgroups_job_unique_key",
+        ),
+        RemoveIndex(
+            model_name="jobrecord",
+            name="jobgroups_job_ready",
+        ),
+    ]

@@ -1,0 +1,97 @@
+"""Long jobs' progress and checkpoints.
+
+They have tables of their own. A write to the job's row would conflict with an atomic job's commit,
+or keep the row locked until then.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from django_jobgroups.store import database, sessions
+from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.validation import storable
+
+MAX_MESSAGE_LENGTH = 500
+CHUNK = 500
+
+# The token rises once more as the attempt ends, and its last report may come after that.
+WRITE_PROGRESS = """
+    INSERT INTO jobgroups_progress (job_id, done, total, message)
+    SELECT job_id, done, total, message FROM json_to_recordset(%(reports)s) AS report (
+        job_id bigint, token integer, done bigint, total bigint, message text
+    )
+    WHERE (SELECT claim FROM jobgroups_job WHERE id = job_id) <= token + 1
+    ON CONFLICT (job_id) DO UPDATE
+    SET (done, total, message) = (excluded.done, excluded.total, excluded.message)
+"""
+
+# The lock keeps the job from being taken away until the checkpoint is committed.
+SAVE_CHECKPOINT = """
+    INSERT INTO jobgroups_checkpoint (job_id, value)
+    SELECT id, %(value)s FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s FOR KEY SHARE
+    ON CONFLICT (job_id) DO UPDATE SET value = excluded.value
+    RETURNING job_id
+"""
+
+CHECKPOINTS = (
+    "SELECT job_id, value FROM jobgroups_checkpoint WHERE job_id = ANY (%(ids)s::bigint[])"
+)
+
+DROP_LEFTOVERS = f"""
+    WITH dropped AS (
+        DELETE FROM {{table}} WHERE job_id = ANY (ARRAY (
+            SELECT job_id FROM {{table}}
+            WHERE (SELECT id FROM jobgroups_job WHERE id = job_id) IS NULL
+            ORDER BY job_id LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING 1
+    )
+    SELECT count(*) FROM dropped
+"""
+
+
+def write_progress(claims: Sequence[Claim]) -> None:
+    reports = {
+        claim.id: {
+            "job_id": claim.id,
+            "token": claim.token,
+            "done": progress[0],
+            "total": progress[1],
+            "message": storable(progress[2][:MAX_MESSAGE_LENGTH]),
+        }
+        for claim in claims
+        if (progress := claim.progress)
+    }
+    database.execute(WRITE_PROGRESS, reports=msgspec.json.encode([*reports.values()]).decode())
+
+
+def save_checkpoints(claims: Sequence[Claim]) -> dict[int, bool]:
+    """False for a claim that is lost."""
+    return {c.id: bool(database.execute(SAVE_CHECKPOINT, **_values_of(c))) for c in claims}
+
+
+def save_checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> bool:
+    return bool(sessions.execute_with(access, SAVE_CHECKPOINT, **_values_of(claim)))
+
+
+def checkpoints(claims: Sequence[Claim]) -> dict[int, str | None]:
+    ids = database.array(claim.id for claim in claims)
+    found: dict[int, str] = dict(database.execute(CHECKPOINTS, ids=ids))
+    return {claim.id: found.get(claim.id) for claim in claims}
+
+
+def checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> str | None:
+    rows = sessions.execute_with(access, CHECKPOINTS, ids=database.array([claim.id]))
+    return rows[0][1] if rows else None
+
+
+def drop_leftovers() -> bool:
+    """Drop a chunk of the rows whose jobs are gone. Return whether there may be more."""
+    tables = "jobgroups_progress", "jobgroups_checkpoint"
+    sql = ";".join(DROP_LEFTOVERS.format(table=table) for table in tables)
+    return any(count == CHUNK for [(count,)] in database.execute_all(sql))
+
+
+def _values_of(claim: Claim) -> dict[str, object]:
+    return {"id": claim.id, "token": claim.token, "value": claim.checkpoint}
