@@ -47,6 +47,11 @@ class ReadOnlyAdmin(ModelAdmin):
         opts = (model or self.model)._meta
         return request.user.has_perm(f"{opts.app_label}.{get_permission_codename(verb, opts)}")
 
+    def job_permissions(self, request: HttpRequest) -> dict[str, bool]:
+        may_view = self.may(request, "view", JobRecord)
+        may_cancel = may_view and self.may(request, "cancel", JobRecord)
+        return {"may_view_jobs": may_view, "may_cancel_jobs": may_cancel}
+
     def url(self, page: str, *args: object, model: type[Model] | None = None) -> str:
         opts = (model or self.model)._meta
         name = f"admin:{opts.app_label}_{opts.model_name}_{page}"

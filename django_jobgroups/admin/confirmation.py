@@ -60,6 +60,7 @@ class Confirmation:
             "notice": notice,
             "offers_waiver": evidence.offers_waiver,
             "reason": self.request.POST.get("reason", ""),
+            "interrupt": "interrupt" in self.request.POST,
             "carried": [*self._order(), ("post", "yes"), ("shown", evidence.sign(self._salt()))],
         }
 

@@ -35,6 +35,7 @@ class Question:
     # The label of a box that lets the action go ahead when things never stop changing.
     waiver: str = ""
     asks_for_reason: bool = False
+    offers_interrupt: bool = False
 
 
 def of_cancelling(groups: JobGroupQuerySet) -> Question:
@@ -66,6 +67,7 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
         ),
         waiver=_("Also discard any jobs and later stages that are added meanwhile"),
         asks_for_reason=True,
+        offers_interrupt=True,
     )
 
 
@@ -95,8 +97,11 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
     except ProtectedError as error:
         return Question(title=title, refusals=[error.args[0]])
 
-    failed, results = _failures(groups).count(), Result.objects.filter(group__in=groups).count()
+    failed, groups = _failures(groups).count(), groups.with_descendants()
+    results = Result.objects.filter(group__in=groups).count()
     consequences = [_("%s will be discarded.") % formatting.failed_jobs(failed)]
+    if inside := groups.exclude(pk__in=ids).count():
+        consequences.append(_("%s inside will be deleted too.") % formatting.groups(inside))
     if results:
         template = ngettext(
             "%s kept result will be deleted.", "%s kept results will be deleted.", results
@@ -155,6 +160,25 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
     )
 
 
+def of_cancelling_jobs(jobs: JobRecordQuerySet) -> Question:
+    counts = dict(jobs.order_by().values_list("state").annotate(jobs=Count("*")))
+    running, failed = counts.pop(JobRecord.State.RUNNING, 0), counts.pop(JobRecord.State.FAILED, 0)
+    waiting = sum(counts.values())
+    title = _("Cancel %s?") % formatting.jobs(running + waiting)
+    if not running + waiting:
+        return Question(title=title, futility=_("None of those jobs is waiting or running."))
+    sentences = [
+        (running, _("Running, to be stopped and not retried: %s.")),
+        (waiting, _("Waiting, to be discarded: %s.")),
+        (failed, _("Failed, and left as they are: %s.")),
+    ]
+    return Question(
+        title=title,
+        consequences=[text % formatting.jobs(count) for count, text in sentences if count],
+        extent=Extent(counts={"jobs": running + waiting}),
+    )
+
+
 def _ids(groups: JobGroupQuerySet) -> set[int]:
     return set(groups.order_by().values_list("pk", flat=True))
 
@@ -172,7 +196,9 @@ def _digests(rows: list[str]) -> set[int]:
 
 
 def _failures(groups: JobGroupQuerySet) -> JobRecordQuerySet:
-    return JobRecord.objects.filter(state=JobRecord.State.FAILED, group__in=groups)
+    return JobRecord.objects.filter(
+        state=JobRecord.State.FAILED, group__in=groups.with_descendants()
+    )
 
 
 def _referred_to_by_other_apps() -> Q:

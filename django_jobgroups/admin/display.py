@@ -9,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
-from django_jobgroups.models import Progress
+from django_jobgroups.models import JobProgress, Progress
 from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.status import Snapshot
 
@@ -62,9 +62,30 @@ def progress_bar(progress: Progress) -> SafeString:
     )
 
 
+def job_bar(progress: JobProgress) -> SafeString:
+    percent = min(100, 100 * progress.done // progress.total) if progress.total else None
+    bar = format_html(
+        '<svg role="progressbar" aria-label="{}" aria-valuenow="{}">'
+        '<rect class="jg-running" width="{}%" height="100%"/></svg>',
+        _("Progress"),
+        percent,
+        percent,
+    )
+    return format_html(
+        '<div class="jg-progress">{}<div class="jg-quiet jg-text">{} {}</div></div>',
+        "" if percent is None else bar,
+        formatting.share_done(progress.done, progress.total),
+        progress.message,
+    )
+
+
 @dataclass(frozen=True)
 class GroupDisplay:
     snapshot: Snapshot
+
+    @property
+    def label(self) -> str:
+        return formatting.label(self.snapshot.group)
 
     @property
     def badge(self) -> SafeString:

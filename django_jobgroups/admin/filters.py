@@ -1,6 +1,6 @@
 """The lists' filters. None of them reads a whole table to find its choices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.contrib import admin
@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import limits
+from django_jobgroups.monitoring import limits, tree
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.status import Status, having_failures, having_status
 from django_jobgroups.store.reports import queue_counts
@@ -22,6 +22,7 @@ Choices = Iterable[tuple[str, Any]]
 MAX_CHOICES = 50
 GROUP_CHOICES = 8
 NO_GROUP = "none"
+ANY_LEVEL = "any"
 WITH_FAILURES = "failures"
 
 
@@ -50,6 +51,28 @@ class StatusFilter(admin.SimpleListFilter):
         if value not in Status.values:
             raise IncorrectLookupParameters
         return queryset.filter(having_status(value))
+
+
+class LevelFilter(admin.SimpleListFilter):
+    """Lists only roots, unless groups are asked for by a search or by their ids."""
+
+    title = _("level")
+    parameter_name = "level"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        return [(ANY_LEVEL, _("Nested groups too"))]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        default, *others = super().choices(changelist)
+        yield from ({**default, "display": _("Roots")}, *others)
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        is_specific = request.GET.get("q") or any(
+            p.startswith(("id", "parent")) for p in request.GET
+        )
+        return (
+            queryset if self.value() == ANY_LEVEL or is_specific else queryset.filter(parent=None)
+        )
 
 
 class ColumnFilter(admin.SimpleListFilter):
@@ -119,13 +142,15 @@ class KeyFilter(ColumnFilter):
 
 
 class GroupFilter(admin.SimpleListFilter):
-    """Offers the newest live groups. Any other's page links to its jobs."""
+    """Covers a group's descendants. It offers the newest live roots; other groups link here."""
 
     title = _("group")
     parameter_name = "group"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
-        offered = JobGroup.objects.filter(finished_at=None).order_by("-pk")[:GROUP_CHOICES]
+        offered = JobGroup.objects.filter(finished_at=None, parent=None).order_by("-pk")[
+            :GROUP_CHOICES
+        ]
         chosen = self.value() or ""
         groups = {*offered, *JobGroup.objects.filter(pk__in=[chosen] if is_id(chosen) else [])}
         newest_first = sorted(groups, key=lambda group: -group.pk)
@@ -137,6 +162,8 @@ class GroupFilter(admin.SimpleListFilter):
             return queryset
         if value != NO_GROUP and not is_id(value):
             raise IncorrectLookupParameters
-        # Naming the states lets the query use the index of members.
-        group = None if value == NO_GROUP else int(value)
-        return queryset.filter(group=group, state__in=JobRecord.State.values)
+        if value == NO_GROUP:
+            # Naming the states lets the query use the index of members.
+            return queryset.filter(group=None, state__in=JobRecord.State.values)
+        group = JobGroup.objects.filter(pk=value).first()
+        return tree.jobs_inside(group, queryset) if group else queryset.none()

@@ -63,7 +63,7 @@ class GroupActions(OperatorAdmin):
             return None
 
         def cancel(shown: JobGroupQuerySet, _jobs: Q) -> None:
-            self._apply(request, shown, order)
+            self._apply(request, shown, partial(order, interrupt="interrupt" in request.POST))
 
         return self.confirm(request, "cancel", groups, consequences.of_cancelling, cancel)
 

@@ -8,12 +8,13 @@ from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.admin.children import children_of
 from django_jobgroups.admin.display import GroupDisplay, badge, live, relative
-from django_jobgroups.admin.filters import StatusFilter
+from django_jobgroups.admin.filters import LevelFilter, StatusFilter
 from django_jobgroups.admin.group_actions import GroupActions
 from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring import formatting, tree
 from django_jobgroups.monitoring.explanation import explain
 from django_jobgroups.monitoring.failures import failures_by_kind
 from django_jobgroups.monitoring.formatting import is_id
@@ -40,7 +41,7 @@ class GroupList(ChangeList):
 
 class JobGroupAdmin(GroupActions):
     list_display = ("title", "status", "bar", "rate", "time_left", "created")
-    list_filter = (StatusFilter,)
+    list_filter = (StatusFilter, LevelFilter)
     search_fields = ("name", "key")
     search_help_text = _("Name, key or id")
     ordering = ("-pk",)
@@ -89,7 +90,7 @@ class JobGroupAdmin(GroupActions):
         snapshot = next((s.snapshot for s in pipeline.steps if s.snapshot.group == obj), None)
         if snapshot is None:
             raise Http404(self.missing_message())
-        failures = failures_by_kind(obj)
+        failures = failures_by_kind(obj) if snapshot.progress.failed else []
         unlisted = snapshot.progress.failed - sum(kind.jobs for kind in failures)
         return {
             "group": snapshot.group,
@@ -104,8 +105,10 @@ class JobGroupAdmin(GroupActions):
             ],
             "failures": [(kind, formatting.number(kind.jobs)) for kind in failures],
             "unlisted_failures": formatting.failed_jobs(unlisted) if unlisted > 0 else "",
-            "may_view_jobs": self.may(request, "view", JobRecord),
-            **running_jobs(JobRecord.objects.filter(group=obj), RUNNING_SHOWN),
+            "ancestors": [(each, formatting.label(each)) for each in tree.ancestors_of(obj)],
+            **self.job_permissions(request),
+            **children_of(request, obj),
+            **running_jobs(tree.jobs_inside(obj, JobRecord.objects.all()), RUNNING_SHOWN),
             **_callbacks(obj),
         }
 

@@ -17,12 +17,13 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups import compat
 from django_jobgroups.admin import consequences, filters
 from django_jobgroups.admin.base import OperatorAdmin
-from django_jobgroups.admin.display import badge, relative
+from django_jobgroups.admin.display import badge, job_bar, relative
 from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import formatting, limits
 from django_jobgroups.monitoring.failures import if_small
 from django_jobgroups.monitoring.formatting import is_id
+from django_jobgroups.monitoring.job_progress import progress_of
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.store.reports import listing
 from django_jobgroups.utils.validation import storable
@@ -72,7 +73,7 @@ class JobRecordAdmin(OperatorAdmin):
     search_help_text = gettext_lazy("Name or id")
     ordering = ("-pk",)
     sortable_by = ()
-    actions = ("retry", "run_now", "delete_selected")
+    actions = ("retry", "run_now", "cancel", "delete_selected")
     detail_template = "jobrecord/detail.html"
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
@@ -80,6 +81,9 @@ class JobRecordAdmin(OperatorAdmin):
 
     def has_run_now_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "run_now")
+
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "cancel")
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
@@ -120,6 +124,8 @@ class JobRecordAdmin(OperatorAdmin):
 
     @admin.display(description=gettext_lazy("state"))
     def status(self, job: JobRecord) -> str:
+        if job.is_cancelled:
+            return badge("cancelling", _("cancelling"))
         return badge(job.state, job.get_state_display())
 
     @admin.display(description=gettext_lazy("group"))
@@ -148,11 +154,13 @@ class JobRecordAdmin(OperatorAdmin):
         buttons = [
             ("retry", _("Retry"), obj.state == JobRecord.State.FAILED),
             ("run_now", _("Run now"), obj.state == JobRecord.State.SCHEDULED),
+            ("cancel", _("Cancel"), obj.state == JobRecord.State.RUNNING and not obj.is_cancelled),
             ("delete_selected", _("Delete"), obj.state != JobRecord.State.RUNNING),
         ]
         return {
             "job": obj,
             "badge": badge("held", _("held back")) if is_held_back else self.status(obj),
+            "bar": job_bar(report) if (report := progress_of([obj.pk]).get(obj.pk)) else "",
             "obstacles": obstacles,
             "limit_numbers": limits.describe_numbers(
                 obj.limit_concurrency, obj.limit_rate, obj.limit_ordered
@@ -190,6 +198,23 @@ class JobRecordAdmin(OperatorAdmin):
             return
         self.write_bulk_history(request, sample, formatting.jobs(count), _("Made due."), CHANGE)
         self.message_user(request, _("Made %s due now.") % formatting.jobs(count), messages.SUCCESS)
+
+    @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
+    def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        def cancel(jobs: Any, _as_shown: Q) -> None:
+            sample = self.history_sample(jobs.exclude(state=JobRecord.State.FAILED))
+            if not (count := jobs.cancel()):
+                note = _("Nothing was cancelled: those jobs have ended.")
+                self.message_user(request, note, messages.WARNING)
+                return
+            self.write_bulk_history(
+                request, sample, formatting.jobs(count), _("Cancelled."), CHANGE
+            )
+            self.message_user(
+                request, _("Cancelled %s.") % formatting.jobs(count), messages.SUCCESS
+            )
+
+        return self.confirm(request, "cancel", queryset, consequences.of_cancelling_jobs, cancel)
 
     @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
     def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:

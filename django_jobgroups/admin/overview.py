@@ -39,9 +39,9 @@ class OverviewAdmin(PageAdmin):
             workers=workers,
             more_running=running["more_running"],
             schedules=entries.upcoming(),
-            may_view_jobs=self.may(request, "view", JobRecord),
             pauses=[capfirst(limits.describe_pause(pause)) for pause in pauses[:PAUSES_SHOWN]],
             more_pauses=pauses[PAUSES_SHOWN:].count(),
+            **self.job_permissions(request),
             **context,
         )
 

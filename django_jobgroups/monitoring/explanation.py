@@ -6,9 +6,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring import formatting, tree
 from django_jobgroups.monitoring.limits import obstacles_of
-from django_jobgroups.monitoring.status import Snapshot, Status
+from django_jobgroups.monitoring.status import Snapshot, Status, snapshots
 from django_jobgroups.store.reports import inspection
 
 
@@ -20,8 +20,46 @@ def explain(snapshot: Snapshot) -> str:
         )
     if snapshot.status == Status.CANCELLED:
         return _("Cancelled: %s") % group.cancel_reason if group.cancel_reason else _("Cancelled.")
-    reasons = [*_obstacles(snapshot)] or [_("a worker has yet to record its end")]
-    return _("Not finished: %s.") % "; ".join(reasons)
+    return _("Not finished: %s.") % "; ".join([*_ancestors(group), *_reasons(snapshot)])
+
+
+def innermost_awaited(snapshot: Snapshot) -> Snapshot:
+    """The descendant that explains the group's wait best, or else the group itself."""
+    while snapshot.status not in (Status.BLOCKED, Status.WAITING):
+        child = tree.most_awaited_child(snapshot.group)
+        if not (found := child and snapshots(JobGroup.objects.filter(pk=child.pk))):
+            break
+        [snapshot] = found
+    return snapshot
+
+
+def _ancestors(group: JobGroup) -> Iterator[str]:
+    for ancestor in tree.ancestors_of(group):
+        if ancestor.state != JobGroup.State.ACTIVE:
+            yield _("it is inside %s, which is being cancelled") % formatting.label(ancestor)
+            return
+        if ancestor.blocked:
+            yield _("it is inside %s, which is blocked") % formatting.label(ancestor)
+        elif ancestor.waiting:
+            yield _("it is inside %s, which waits for an earlier stage") % formatting.label(
+                ancestor
+            )
+
+
+def _reasons(snapshot: Snapshot) -> list[str]:
+    reasons = [*_obstacles(snapshot)]
+    if (inner := innermost_awaited(snapshot)) is not snapshot:
+        count = tree.live_children(snapshot.group).count()
+        template = ngettext(
+            "%(count)s group inside it has not ended (%(group)s: %(reasons)s)",
+            "%(count)s groups inside it have not ended (%(group)s, for one: %(reasons)s)",
+            count,
+        )
+        words = {"group": formatting.label(inner.group), "reasons": "; ".join(_reasons(inner))}
+        reasons.append(template % {**words, "count": formatting.number(count)})
+    if reasons or snapshot.group.blocked_above:
+        return reasons
+    return [_("a worker has yet to record its end")]
 
 
 def _obstacles(snapshot: Snapshot) -> Iterator[str]:
@@ -32,13 +70,16 @@ def _obstacles(snapshot: Snapshot) -> Iterator[str]:
         yield from _gates(snapshot)
     if not progress.pending:
         return
+    activity = inspection.activity(group.pk)
+    if not activity.has_members:  # What is pending is further inside.
+        return
     if queues := inspection.unserved_queues(group.pk):
         yield ngettext(
             "no live worker serves the queue %s",
             "no live worker serves the queues %s",
             len(queues),
         ) % formatting.some_of(queues)
-    elif work := _work_left(snapshot):
+    elif work := _work_left(snapshot, activity):
         yield work
     if snapshot.status == Status.ACTIVE:
         ids = inspection.limited_members(group.pk, 2 * formatting.NAMES_SHOWN)
@@ -62,10 +103,10 @@ def _gates(snapshot: Snapshot) -> Iterator[str]:
         yield _("queueing is not complete")
 
 
-def _work_left(snapshot: Snapshot) -> str | None:
+def _work_left(snapshot: Snapshot, activity: inspection.Activity) -> str | None:
     """What is to be said of pending members for which there are workers."""
     group, pending = snapshot.group, snapshot.progress.pending
-    running, has_due_members, next_run = inspection.activity(group.pk)
+    running, has_due_members, _has_members, next_run = activity
     if snapshot.status != Status.ACTIVE:
         template = ngettext("%s job is still running", "%s jobs are still running", running)
         return template % formatting.number(running) if running else None

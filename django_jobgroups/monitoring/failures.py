@@ -45,11 +45,10 @@ def if_small(column: str, max_bytes: int) -> Case:
 
 
 def _message(job_name: str, error_type: str, traceback: str, *documents: str | None) -> str:
-    masker = Masker(job_name)
-    for document in documents:
-        if document is None:
-            return ""  # It could hold a secret that the message repeats.
-        masker.fields(document, indent=None)
+    known = [document for document in documents if document is not None]
+    if len(known) < len(documents):
+        return ""  # It could hold a secret that the message repeats.
+    masker = Masker.knowing(job_name, *known)
     lines = masker.error(traceback).strip().splitlines() or [""]
     class_name = error_type.rpartition(".")[2]
     for line in reversed(lines):

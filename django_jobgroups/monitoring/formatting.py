@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from django.utils.formats import number_format
 from django.utils.translation import gettext as _
@@ -12,6 +13,16 @@ NAMES_SHOWN = 3
 
 def is_id(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9]{1,18}", text))
+
+
+def label(group: Any) -> str:
+    """Its name with its id, since many groups may have one name."""
+    return f"{group.name} #{group.pk}" if group.name else str(group)
+
+
+def share_done(done: int, total: int | None) -> str:
+    words = {"done": number(done), "total": number(total or 0)}
+    return number(done) if total is None else _("%(done)s of %(total)s") % words
 
 
 def number(value: int) -> str:

@@ -31,8 +31,8 @@ def unblock(group: JobGroup) -> ActionResult:
     return ActionResult(True, _("Unblocked “%s”.") % group)
 
 
-def cancel(group: JobGroup, reason: str) -> ActionResult:
-    if group.cancel(reason):
+def cancel(group: JobGroup, reason: str, interrupt: bool = False) -> ActionResult:
+    if group.cancel(reason, interrupt=interrupt):
         return ActionResult(True, _("Cancelled “%s”.") % group)
     return _unchanged(group, _("“%s” no longer exists."))
 

@@ -2,7 +2,7 @@
 
 import json
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from django.utils.translation import gettext as _
 
@@ -26,6 +26,13 @@ class Masker:
         self._job_class = definition.job_class if definition else None
         self._secrets = Secrets()
         self._values_left = 0
+
+    @classmethod
+    def knowing(cls, job_name: str, *documents: str) -> Self:
+        masker = cls(job_name)
+        for document in documents:
+            masker._secrets.collect_stored(masker._job_class, document)
+        return masker
 
     def fields(self, stored: str, indent: int | None = 2) -> dict[str, str]:
         """Each top-level field's name and its value as JSON."""

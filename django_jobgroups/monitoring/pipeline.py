@@ -55,5 +55,10 @@ def pipeline_of(group: JobGroup) -> Pipeline:
 
 def loss_by_cancelling(group_ids: Collection[int]) -> Loss:
     chosen = inspection.backlog(group_ids)
-    later_ids = set(inspection.linked_groups(chosen.group_ids, "later")).difference(group_ids)
-    return Loss(chosen, inspection.backlog(later_ids))
+    ending: set[int] = set()
+    newest = set(chosen.group_ids)
+    while newest:
+        linked = set(inspection.linked_groups(newest, "later")) - ending
+        ending |= linked
+        newest = inspection.stages_after_descendants(linked) - ending
+    return Loss(chosen, inspection.backlog(ending.difference(group_ids), but_for=group_ids))

@@ -4,15 +4,43 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, Min, OuterRef, Q, Subquery, Sum, TextChoices
+from django.db.models import (
+    BooleanField,
+    Exists,
+    ExpressionWrapper,
+    F,
+    Min,
+    OuterRef,
+    Q,
+    Subquery,
+    Sum,
+    TextChoices,
+)
 from django.db.models.functions import Now
+from django.db.models.lookups import IsNull
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups.models import JobGroup, LedgerEntry, Progress
+from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 
 # Over a shorter time, a rate would say more about batching than about the jobs.
 MIN_SECONDS_FOR_RATE = 1
+
+# As subqueries for one row, which no plan can turn into a pass over all failed jobs.
+_HAS_FAILURES = ExpressionWrapper(
+    Q(
+        IsNull(
+            Subquery(
+                JobRecord.objects.filter(state=JobRecord.State.FAILED, group=OuterRef("pk"))
+                .order_by("-priority")
+                .values("pk")[:1]
+            ),
+            False,
+        )
+    )
+    | Exists(JobGroup.objects.filter(parent=OuterRef("pk"), fails_parent=True)),
+    BooleanField(),
+)
 
 
 class Status(TextChoices):
@@ -33,6 +61,7 @@ class Snapshot:
     progress: Progress
     first_success_at: datetime | None
     read_at: datetime
+    has_failures: bool  # Such as its failure policy applies to.
 
     @property
     def status(self) -> Status:
@@ -40,7 +69,7 @@ class Snapshot:
             return Status(self.group.state)
         if self.group.blocked:
             return Status.BLOCKED
-        if self.group.waiting:
+        if self.group.waiting or self.group.blocked_above:
             return Status.WAITING
         return Status.HELD_BY_FAILURES if self.is_held_by_failures else Status.ACTIVE
 
@@ -49,7 +78,7 @@ class Snapshot:
         return (
             self.group.state == JobGroup.State.ACTIVE
             and self.group.failure_policy == JobGroup.FailurePolicy.HOLD
-            and self.progress.failed > 0
+            and self.has_failures
         )
 
     @property
@@ -76,9 +105,11 @@ class Snapshot:
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
     entries = LedgerEntry.objects.filter(group=OuterRef("pk")).values("group")
     first_success = Subquery(entries.annotate(at=Min("first_success_at")).values("at"))
-    annotated: Any = groups.with_progress().annotate(first_success_at=first_success, read_at=Now())
+    annotated: Any = groups.with_progress().annotate(
+        first_success_at=first_success, read_at=Now(), has_failures=_HAS_FAILURES
+    )
     return [
-        Snapshot(group, group.progress(), group.first_success_at, group.read_at)
+        Snapshot(group, group.progress(), group.first_success_at, group.read_at, group.has_failures)
         for group in annotated
     ]
 
@@ -86,15 +117,23 @@ def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
 def having_status(status: str) -> Q:
     """A filter for groups. Those that are blocked, waiting or held are active too."""
     active = Q(state=JobGroup.State.ACTIVE)
-    if status in (Status.BLOCKED, Status.WAITING):
-        return active & Q((status, True))
+    if status == Status.BLOCKED:
+        return active & Q(blocked=True)
+    if status == Status.WAITING:
+        return active & (Q(waiting=True) | Q(blocked_above=True))
     if status == Status.HELD_BY_FAILURES:
         totals = LedgerEntry.objects.values("group").annotate(
             failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
         )
         only_failures = totals.filter(failures__gt=0, failures=F("unfinished")).values("group")
-        return active & Q(
-            failure_policy=JobGroup.FailurePolicy.HOLD, queueing_complete=True, pk__in=only_failures
+        return (
+            active
+            & Q(_HAS_FAILURES)
+            & Q(
+                failure_policy=JobGroup.FailurePolicy.HOLD,
+                queueing_complete=True,
+                pk__in=only_failures,
+            )
         )
     return Q(state=status)
 

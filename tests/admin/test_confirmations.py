@@ -328,7 +328,7 @@ def test_nothing_can_be_added_between_the_check_and_the_cancelling(visit, monkey
         connection.cursor().execute("SET lock_timeout = 1")
         group.enqueue(Noop())
 
-    def cancel_after_an_addition(*args):
+    def cancel_after_an_addition(*args, interrupt):
         with ThreadPoolExecutor(1) as pool:
             refusal = pool.submit(in_thread, add).exception()
         assert refusal

@@ -12,7 +12,7 @@ from rich.console import Console, RenderableType
 from django_jobgroups import compat, stats
 from django_jobgroups.management.commands.jobworker import positive, seconds
 from django_jobgroups.management.terminal import controls, documents, text, watch
-from django_jobgroups.models import JobGroup
+from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import group_actions, limits
 from django_jobgroups.monitoring.failures import failures_by_kind
 from django_jobgroups.monitoring.formatting import is_id
@@ -50,10 +50,13 @@ class Command(BaseCommand):
                 add("--json", action="store_true", help="Print JSON.")
             return add
 
-        add = command("list", "List groups, newest first.", json=True)
+        add = command("list", "List root groups, newest first.", json=True)
         add("--state", choices=Status.values)
         add("--key", help="Only groups with exactly this key.")
         add("--search", metavar="TEXT", help="Only groups with this in their name or key.")
+        add("--parent", metavar="ID", help="Only this group's children.")
+        add("--all", action="store_true", help="Nested groups too, as with --key and --search.")
+        add("--before", type=positive, metavar="ID", help="Only groups older than this one.")
         add("--limit", type=positive, default=50, metavar="N", help="Default: %(default)s.")
 
         command("show", "Say why a group is not finished; show its failures.", ids=1, json=True)
@@ -71,6 +74,9 @@ class Command(BaseCommand):
 
         add = command("cancel", "Discard the groups' waiting jobs, without asking.", ids="+")
         add("--reason", default="By manage.py jobgroups.")
+        add("--interrupt", action="store_true", help="Stop the running jobs too.")
+
+        command("cancel-job", "Discard waiting jobs and stop running ones.", ids="+")
 
         add = command("retry", "Retry the groups' failed jobs.", ids="+")
         add(
@@ -97,7 +103,7 @@ class Command(BaseCommand):
             if command in controls.ORDERS:
                 self._write_line(controls.give_order(command, options))
             else:
-                getattr(self, f"handle_{command}")(**options)
+                getattr(self, f"handle_{command.replace('-', '_')}")(**options)
         except ImproperlyConfigured as error:
             raise CommandError(error) from error
         except db.OperationalError as error:
@@ -114,6 +120,12 @@ class Command(BaseCommand):
 
     def handle_list(self, limit: int, json: bool, **options: Any) -> None:
         groups = JobGroup.objects.order_by("-pk")
+        if options["parent"]:
+            groups = groups.filter(parent=find_groups([options["parent"]])[0])
+        elif not (options["all"] or options["search"] or options["key"] is not None):
+            groups = groups.filter(parent=None)
+        if options["before"]:
+            groups = groups.filter(pk__lt=options["before"])
         if options["state"]:
             groups = groups.filter(having_status(options["state"]))
         if options["key"] is not None:
@@ -126,7 +138,9 @@ class Command(BaseCommand):
         else:
             self._print([text.groups(found[:limit]) if found else "No groups."])
         if len(found) > limit:
-            self.stderr.write("There are older groups too: raise --limit.", str)
+            self.stderr.write(
+                f"There are older groups too: add --before {found[limit - 1].group.pk}.", str
+            )
 
     def handle_show(self, ids: list[str], json: bool, **options: Any) -> None:
         [group] = find_groups(ids)
@@ -157,7 +171,18 @@ class Command(BaseCommand):
         self._apply(ids, group_actions.unblock)
 
     def handle_cancel(self, ids: list[str], reason: str, **options: Any) -> None:
-        self._apply(ids, partial(group_actions.cancel, reason=reason))
+        self._apply(
+            ids, partial(group_actions.cancel, reason=reason, interrupt=options["interrupt"])
+        )
+
+    def handle_cancel_job(self, ids: list[str], **options: Any) -> None:
+        for given in ids:
+            if not is_id(given):
+                raise CommandError(f"No job has the id {text.printable(given)}.")
+        for given in ids:
+            is_done = JobRecord.objects.filter(pk=given).cancel()
+            why_not = f"Job {given} is already cancelled, has failed or is gone."
+            self._write_line(f"Cancelled job {given}." if is_done else why_not)
 
     def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
         self._apply(ids, partial(group_actions.retry_failed, error_type=error_type))

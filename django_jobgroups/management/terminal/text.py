@@ -8,9 +8,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from django_jobgroups.models import Progress
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring import formatting, tree
 from django_jobgroups.monitoring.explanation import explain
 from django_jobgroups.monitoring.failures import Failures
+from django_jobgroups.monitoring.job_progress import running_inside
 from django_jobgroups.monitoring.queues import FIGURES, Stats, figures_as_text, unserved
 from django_jobgroups.monitoring.status import Snapshot
 
@@ -92,7 +93,18 @@ def group(
         "\n",
         plain(explain(snapshot)),
     )
+    if ancestors := tree.ancestors_of(snapshot.group):
+        yield plain(f"Inside {' > '.join(map(formatting.label, ancestors))}")
     yield groups(stages)
+    if counts := tree.children_by_state(snapshot.group):
+        states = ", ".join(f"{formatting.number(n)} {state}" for state, n in counts.items())
+        yield plain(f"Children: {states}. `list --parent {snapshot.group.pk}` shows them.")
+    if running := running_inside(snapshot.group):
+        jobs = (
+            [job, "" if p is None else f"{formatting.share_done(p.done, p.total)} {p.message}"]
+            for job, p in running
+        )
+        yield table(["running", "progress"], [], jobs)
     if failures:
         rows = ([kind.error_type, kind.message, formatting.number(kind.jobs)] for kind in failures)
         yield table(["exception", "example"], ["jobs"], rows)

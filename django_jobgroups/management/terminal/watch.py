@@ -11,7 +11,7 @@ from rich.live import Live
 
 from django_jobgroups.management.terminal import documents, text
 from django_jobgroups.models import JobGroup
-from django_jobgroups.monitoring.explanation import explain
+from django_jobgroups.monitoring.explanation import explain, innermost_awaited
 from django_jobgroups.monitoring.status import Snapshot, Status, snapshots
 from django_jobgroups.store.reports import inspection
 
@@ -53,7 +53,7 @@ def watch(group_ids: Collection[int], timeout: float | None, show: Show) -> None
             if stage.status == Status.CANCELLED:
                 raise _stop(stage, EXIT_CANCELLED)
         for stage in stages:
-            if stage.is_held_by_failures or _is_behind_failures(stage):
+            if _needs_an_operator(stage):
                 raise _stop(stage, EXIT_HELD)
         if time.monotonic() >= deadline:
             raise _stop(unfinished[0], EXIT_TIMED_OUT)
@@ -93,9 +93,14 @@ def log_lines(write: Callable[[str], object], as_json: bool) -> Show:
     return show
 
 
-def _is_behind_failures(stage: Snapshot) -> bool:
-    is_closed = stage.status == Status.ACTIVE and stage.group.queueing_complete
-    return is_closed and inspection.is_behind_failures(stage.group.pk)
+def _needs_an_operator(stage: Snapshot) -> bool:
+    if stage.status not in (Status.ACTIVE, Status.HELD_BY_FAILURES):
+        return False
+    is_about_to_cancel = stage.has_failures and stage.group.failure_policy == "cancel"
+    inner = innermost_awaited(stage) if stage.progress.failed and not is_about_to_cancel else stage
+    is_closed = inner.status == Status.ACTIVE and inner.group.queueing_complete
+    is_held = stage.is_held_by_failures or inner.is_held_by_failures
+    return is_held or (is_closed and inspection.is_behind_failures(inner.group.pk))
 
 
 def _sentence(stage: Snapshot) -> str:

@@ -9,6 +9,8 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import may_start, oldest_of_key
 from django_jobgroups.store.groups import members
+from django_jobgroups.store.groups.ledger import totals_of
+from django_jobgroups.store.groups.paths import ancestors_of, is_below, with_descendants
 from django_jobgroups.store.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
 from django_jobgroups.store.types import WAITING_STATES
 
@@ -52,6 +54,7 @@ UNSERVED_QUEUES = f"""
 ACTIVITY = f"""
     SELECT (SELECT count(*) FROM jobgroups_job WHERE state = 'running' AND group_id = %(id)s),
            EXISTS {_first("id", "ready")} OR EXISTS {_first("id", "held")},
+           {" OR ".join(f"EXISTS {_first('id', state)}" for state in ("running", *WAITING_STATES))},
            (SELECT CASE WHEN count(*) < %(limit)s THEN min(run_after) END
             FROM {_first("run_after", "scheduled")} AS member)
 """
@@ -71,25 +74,45 @@ IS_BEHIND_FAILURES = f"""
 """
 
 FAILURE_KINDS = f"""
-    SELECT error_type, count(*), max(id) FROM {_first("id, error_type", "failed")} AS member
+    SELECT error_type, count(*), max(id) FROM (
+        SELECT member.* FROM ({with_descendants("%(id)s")}) AS g, LATERAL (
+            SELECT id, error_type {members.in_state("failed", "g.id", members.FIRST_TO_RUN)}
+            LIMIT %(limit)s
+        ) AS member LIMIT %(limit)s
+    ) AS member
     GROUP BY error_type ORDER BY count(*) DESC, error_type
 """
 
 # One statement, so that a member which ends meanwhile is not taken for a waiting one.
 # IS TRUE makes a hashed filter. As a join, stale statistics could ruin the plan.
-BACKLOG = """
+BACKLOG = f"""
     WITH active AS (
-        SELECT id FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
+        SELECT id, path FROM jobgroups_group
+        WHERE id = ANY (%(ids)s::bigint[]) AND state = 'active'
     ),
+    top AS (SELECT * FROM active WHERE NOT {ancestors_of("active")} && %(counted)s::bigint[]),
     running AS (
-        SELECT id FROM jobgroups_job
-        WHERE state = 'running' AND (group_id IN (SELECT id FROM active)) IS TRUE
+        SELECT id FROM jobgroups_job AS job
+        WHERE state = 'running' AND (group_id IN (SELECT id FROM top) OR (root_id IS NOT NULL AND (
+            SELECT {ancestors_of("own")} && ARRAY (SELECT id FROM top)
+            FROM jobgroups_group AS own WHERE own.id = job.group_id
+        ))) IS TRUE
     )
     SELECT ARRAY (SELECT id FROM active),
-           greatest(0, sum(added - succeeded - failed - cancelled)::bigint
-                       - (SELECT count(*) FROM running)),
+           greatest(0, sum(n[1] - n[2] - n[3] - n[4])::bigint - (SELECT count(*) FROM running)),
            ARRAY (SELECT id FROM running LIMIT %(limit)s)
-    FROM jobgroups_ledger WHERE group_id = ANY (ARRAY (SELECT id FROM active))
+    FROM (SELECT {totals_of("top")} FROM top OFFSET 0) AS totals (n)
+"""
+
+# The stages outside these groups that wait for one inside them.
+AFTER_DESCENDANTS = f"""
+    SELECT later.id FROM jobgroups_group AS top, LATERAL (
+        SELECT later_id FROM jobgroups_group AS below, LATERAL (
+            SELECT later_id FROM jobgroups_stage WHERE earlier_id = below.id OFFSET 0
+        ) AS link
+        WHERE {is_below("below", "top")} AND finished_at IS NULL OFFSET 0
+    ) AS link, LATERAL (SELECT id, path FROM jobgroups_group WHERE id = later_id OFFSET 0) AS later
+    WHERE top.id = ANY (%(ids)s::bigint[]) AND NOT {is_below("later", "top")}
 """
 
 EARLIER = "SELECT earlier_id FROM jobgroups_stage WHERE later_id = linked.id"
@@ -110,6 +133,7 @@ LINKED = """
 class Activity(NamedTuple):
     running: int
     has_due_members: bool
+    has_members: bool  # That wait or run.
     # None if no member is scheduled, or too many to look at.
     next_run: datetime | None
 
@@ -154,13 +178,18 @@ def is_behind_failures(group_id: int) -> bool:
     return bool(rows[0][0])
 
 
-def backlog(group_ids: Collection[int]) -> Backlog:
-    """Those of the groups that are active, and their members that wait or run."""
-    return Backlog(
-        *database.execute(
-            BACKLOG, database.REPORT, ids=database.array(group_ids), limit=RUNNING_LISTED
-        )[0]
+def backlog(group_ids: Collection[int], but_for: Collection[int] = ()) -> Backlog:
+    """Those of the groups that are active, and the jobs inside them that wait or run."""
+    ids, counted = database.array(group_ids), database.array([*group_ids, *but_for])
+    [row] = database.execute(
+        BACKLOG, database.REPORT, ids=ids, counted=counted, limit=RUNNING_LISTED
     )
+    return Backlog(*row)
+
+
+def stages_after_descendants(group_ids: Collection[int]) -> set[int]:
+    rows = database.execute(AFTER_DESCENDANTS, database.REPORT, ids=database.array(group_ids))
+    return {pk for (pk,) in rows}
 
 
 def failure_kinds(group_id: int) -> list[FailureKind]:
