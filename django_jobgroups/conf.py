@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from django_jobgroups.limits import RateLimit
-from django_jobgroups.utils.validation import check_delay, check_period, check_queue
+from django_jobgroups.utils.validation import check_delay, check_integer, check_period, check_queue
 
 DEFAULTS: dict[str, Any] = {
     "DATABASE": "default",
@@ -20,6 +20,8 @@ DEFAULTS: dict[str, Any] = {
     "WORKER_TIMEOUT": timedelta(seconds=30),
     "POLL_INTERVAL": timedelta(seconds=1),
     "KEEP_FINISHED": timedelta(days=7),
+    "KEEP_HISTORY": timedelta(days=7),
+    "HISTORY_LIMIT": 1_000_000,
     "RATE_LIMITS": {},
     "SCHEDULE": {},
 }
@@ -32,6 +34,8 @@ class Conf:
     worker_timeout: timedelta
     poll_interval: timedelta
     keep_finished: timedelta
+    keep_history: timedelta
+    history_limit: int
     rate_limits: Mapping[str, RateLimit]
     schedule: Mapping[str, Any]
 
@@ -63,9 +67,11 @@ def _parse(given: dict[str, Any]) -> Conf:
         _check_alias("LISTEN_DATABASE", values["LISTEN_DATABASE"])
     check_period("WORKER_TIMEOUT", values["WORKER_TIMEOUT"])
     check_period("POLL_INTERVAL", values["POLL_INTERVAL"])
-    check_delay("KEEP_FINISHED", values["KEEP_FINISHED"])
-    if values["KEEP_FINISHED"] < timedelta(0):
-        raise ValueError("KEEP_FINISHED must not be negative.")
+    for name in ("KEEP_FINISHED", "KEEP_HISTORY"):
+        check_delay(name, values[name])
+        if values[name] < timedelta(0):
+            raise ValueError(f"{name} must not be negative.")
+    check_integer("HISTORY_LIMIT", values["HISTORY_LIMIT"], 1)
     _check_mapping("SCHEDULE", values["SCHEDULE"])
     _check_mapping("RATE_LIMITS", values["RATE_LIMITS"])
     values["RATE_LIMITS"] = {

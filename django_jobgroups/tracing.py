@@ -45,8 +45,9 @@ def instrument(
             span.add_event("snoozed" if isinstance(pause, Snooze) else _stop_of(context))
         except BaseException as error:
             span.record_exception(masked_error(error, current_secrets()))
-            span.set_attribute("error.type", type(error).__qualname__)
-            span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+            kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+            span.set_attribute("error.type", kind)
+            span.set_status(trace.StatusCode.ERROR, kind)
         finally:
             otel_context.detach(token)
             span.end()
@@ -80,7 +81,9 @@ def _stop_of(context: JobContext) -> str:
 def _attributes(context: JobContext) -> dict[str, str | int]:
     return {
         "messaging.system": "django_jobgroups",
+        "messaging.operation.name": "process",
         "messaging.operation.type": "process",
+        "messaging.destination.name": context.queue,
         "messaging.message.id": str(context.id),
         "jobgroups.attempt": context.attempt,
         **({"jobgroups.group_id": context.group_id} if context.group_id else {}),

@@ -29,7 +29,15 @@ __all__ = ["JobGroupsBackend", "as_job"]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-OPTIONS = ("max_attempts", "timeout", "atomic", "at_most_once", "expires_after", "retry_on")
+OPTIONS = (
+    "max_attempts",
+    "timeout",
+    "atomic",
+    "at_most_once",
+    "expires_after",
+    "retry_on",
+    "history",
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +48,7 @@ class JobGroupsTask(AnyTask):
     timeout: timedelta | None = None
     atomic: bool | None = None
     at_most_once: bool | None = None
+    history: bool | None = None
     expires_after: timedelta | None = None
     retry_on: tuple[type[BaseException], ...] | None = None
     limited_by: Callable[..., Limit | None] | None = None

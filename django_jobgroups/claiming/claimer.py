@@ -83,7 +83,7 @@ class Claimer:
         else:
             claims = self._overtake(at_most)
         for claim in claims:
-            claim.start_by, claim.worker_id = start_by, self._worker_id
+            claim.claimed_at, claim.start_by, claim.worker_id = now, start_by, self._worker_id
             if claim.expires_at:
                 claim.start_by = min(start_by, now + claim.expires_at - claim.started_at)
         return claims

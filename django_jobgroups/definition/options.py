@@ -20,6 +20,7 @@ class Options:
     atomic: bool = False
     at_most_once: bool = False
     keep_result: bool = False
+    history: bool = True
     removed_fields: Sequence[str] = ()
     expires_after: timedelta | None = None
     retry_on: tuple[type[BaseException], ...] = (BaseException,)
@@ -42,7 +43,7 @@ class Options:
         if self.expires_after is not None:
             validation.check_period("Meta.expires_after", self.expires_after)
         _check_exceptions(self.retry_on)
-        for flag in ("atomic", "at_most_once", "keep_result"):
+        for flag in ("atomic", "at_most_once", "keep_result", "history"):
             if not isinstance(value := getattr(self, flag), bool):
                 raise TypeError(f"Meta.{flag} must be True or False, not {value!r}.")
 

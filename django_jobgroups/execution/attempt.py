@@ -4,15 +4,16 @@ import time
 from contextvars import Context
 
 from django_jobgroups import signals
-from django_jobgroups.context import JobContext
+from django_jobgroups.context import JobContext, current_secrets
 from django_jobgroups.definition import registry
 from django_jobgroups.definition.registry import Definition
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.lifecycle import Ending, Lifecycle
-from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Failed, Lost
+from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Failed, Lost, Outcome
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.job import Job
+from django_jobgroups.store.history.recording import MAX_ARGUMENT_BYTES
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.awaiting import run_to_end
@@ -59,7 +60,19 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
         return UNSTARTED, None
 
     pending_error = retry_policy.pending_error(claim, details.last_error) if details else None
-    return await Lifecycle(definition, claim, context, runner).run(pending_error)
+    claim.began_at, claim.records_success = time.monotonic(), definition.options.history
+    ending = await Lifecycle(definition, claim, context, runner).run(pending_error)
+    claim.ended_at = time.monotonic()
+    if ending[1] is not None:
+        _mask_for_history(claim, ending[0])
+    return ending
+
+
+def _mask_for_history(claim: Claim, outcome: Outcome) -> None:
+    """The history's readers mask by the arguments, but it keeps no large ones, and no metadata."""
+    is_large = len((claim.arguments or "")[:MAX_ARGUMENT_BYTES].encode()) >= MAX_ARGUMENT_BYTES
+    if (error := getattr(outcome, "error", None)) and (is_large or claim.metadata):
+        claim.masked_traceback = current_secrets().mask_traceback(error.traceback)
 
 
 async def _put_off(context: JobContext, runner: Runner, sender: type, reason: str) -> Ending:

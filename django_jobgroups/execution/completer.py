@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import TypeVar
 
 from django import db
@@ -49,6 +50,7 @@ class Completer:
             if type(outcome) is Succeeded:
                 writes.append((claim, outcome.result))
             elif transition := outcome.transition():
+                transition.outcome = outcome.kind if outcome.is_an_attempt() else None
                 writes.append((claim, transition))
         self._batches.extend(_in_batches(writes))
 
@@ -129,7 +131,7 @@ def complete(reports: Iterable[Report]) -> int:
 
 
 def _statement_for(batch: Batch) -> database.Statement:
-    claims = [claim for claim, _ in batch]
+    claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
     if transitions := {claim.id: change for claim, change in batch if type(change) is Transition}:
         return finishing.transitions_of(claims, transitions)
     return finishing.success_of(

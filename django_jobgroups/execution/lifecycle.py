@@ -71,7 +71,6 @@ class Lifecycle:
     async def run(self, pending_error: Exception | None) -> Ending:
         receivers: list[Entered] = []
         around_hooks: list[Entered] = []
-        began_at = time.monotonic()
         try:
             try:
                 self._timer.arm(self._definition.timeout_seconds)
@@ -93,7 +92,7 @@ class Lifecycle:
         if around_hooks:
             ending = await self._unwind(around_hooks, ending, errors_count=False)
         if signals.job_finished.receivers:
-            duration = timedelta(seconds=time.monotonic() - began_at)
+            duration = timedelta(seconds=time.monotonic() - (self._claim.began_at or 0))
             await self._notify(signals.job_finished, outcome=str(ending[0].kind), duration=duration)
         if receivers:
             ending = await self._unwind(receivers, ending, errors_count=True)

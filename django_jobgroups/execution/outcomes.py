@@ -44,6 +44,10 @@ class Outcome(msgspec.Struct, frozen=True):
         """None if the job leaves no row to change."""
         return None
 
+    def is_an_attempt(self) -> bool:
+        """Whether it belongs in the history."""
+        return True
+
 
 class Succeeded(Outcome, frozen=True):
     in_words = "succeeded"
@@ -125,6 +129,9 @@ class Postponed(Outcome, frozen=True):
             is_unknown=True,
         )
 
+    def is_an_attempt(self) -> bool:
+        return False
+
 
 class Released(Outcome, frozen=True):
     """The job goes back as it was before the claim."""
@@ -132,9 +139,13 @@ class Released(Outcome, frozen=True):
     in_words = "handed back"
 
     has_started: bool
+    is_certain: bool = True  # False of a job that a dead process held, and was not running.
 
     def transition(self) -> Transition:
         return Transition(is_unstarted=not self.has_started)
+
+    def is_an_attempt(self) -> bool:
+        return self.has_started and self.is_certain
 
 
 class Interrupted(Outcome, frozen=True, kw_only=True):

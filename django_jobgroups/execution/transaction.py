@@ -1,5 +1,6 @@
 """The transactions around a job's work: an atomic job's own, and those that hooks have opened."""
 
+import time
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -57,6 +58,7 @@ class WorkTransaction:
         if not self._is_atomic:
             return success
         self.may_have_committed = self._is_outermost
+        self._claim.ended_at = time.monotonic()
         reset = self._connections.early_reset() if self._is_outermost else None
         succeeded = finishing.succeed_in_transaction(
             self._claim, success.result, self._host.access, commit=self._is_outermost, reset=reset

@@ -24,6 +24,53 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="JobAttempt",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("job_id", models.BigIntegerField()),
+                ("group_id", models.BigIntegerField(blank=True, null=True)),
+                ("enqueued_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField()),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("finished_at", models.DateTimeField()),
+                ("attempt", models.IntegerField()),
+                ("name", models.TextField()),
+                ("queue", models.TextField()),
+                (
+                    "outcome",
+                    models.TextField(
+                        choices=[
+                            ("succeeded", "succeeded"),
+                            ("errored", "errored"),
+                            ("failed", "failed"),
+                            ("snoozed", "snoozed"),
+                            ("interrupted", "interrupted"),
+                            ("cancelled", "cancelled"),
+                            ("expired", "expired"),
+                        ]
+                    ),
+                ),
+                ("worker", models.TextField(blank=True, help_text="The host and the process id.")),
+                ("error_type", models.TextField(blank=True)),
+                ("traceback", models.TextField(blank=True)),
+                ("arguments", models.TextField(blank=True, null=True)),
+            ],
+            options={
+                "verbose_name": "attempt",
+                "verbose_name_plural": "history",
+                "db_table": "jobgroups_attempt",
+                "abstract": False,
+                "default_permissions": ("view",),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="KeyBucket",
             fields=[
                 ("key", models.TextField(primary_key=True, serialize=False)),
@@ -33,6 +80,29 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "jobgroups_key_bucket",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Metric",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("span", models.IntegerField()),
+                ("start", models.DateTimeField()),
+                ("name", models.TextField()),
+                ("queue", models.TextField()),
+                ("figures", models.JSONField()),
+            ],
+            options={
+                "db_table": "jobgroups_metric",
                 "abstract": False,
                 "default_permissions": (),
                 "required_db_vendor": "postgresql",
@@ -116,6 +186,33 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "jobgroups_progress",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("finished_at", models.DateTimeField()),
+                ("name", models.TextField()),
+                ("queue", models.TextField()),
+                ("outcome", models.TextField()),
+                ("attempts", models.IntegerField()),
+                ("run", models.FloatField(null=True)),
+                ("wait", models.FloatField(null=True)),
+                ("run_bucket", models.SmallIntegerField(null=True)),
+                ("wait_bucket", models.SmallIntegerField(null=True)),
+            ],
+            options={
+                "db_table": "jobgroups_tally",
                 "abstract": False,
                 "default_permissions": (),
                 "required_db_vendor": "postgresql",
@@ -283,8 +380,38 @@ class Migration(migrations.Migration):
             field=models.TextField(db_collation="C", db_default="unchecked"),
         ),
         migrations.AddIndex(
+            model_name="jobattempt",
+            index=models.Index(fields=["job_id"], name="jobgroups_attempt_job"),
+        ),
+        migrations.AddIndex(
+            model_name="jobattempt",
+            index=models.Index(fields=["finished_at"], name="jobgroups_attempt_time"),
+        ),
+        migrations.AddIndex(
+            model_name="jobattempt",
+            index=models.Index(
+                condition=models.Q(("group_id__isnull", False)),
+                fields=["group_id"],
+                name="jobgroups_attempt_group",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="jobattempt",
+            index=models.Index(
+                condition=models.Q(("outcome", "succeeded"), _negated=True),
+                fields=["id"],
+                name="jobgroups_attempt_trouble",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="keybucket",
             index=models.Index(fields=["until"], name="jobgroups_key_bucket_expiry"),
+        ),
+        migrations.AddConstraint(
+            model_name="metric",
+            constraint=models.UniqueConstraint(
+                fields=("span", "start", "name", "queue"), name="jobgroups_metric_unique"
+            ),
         ),
         migrations.AddConstraint(
             model_name="override",

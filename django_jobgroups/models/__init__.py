@@ -1,6 +1,7 @@
 from django_jobgroups.models import restoring  # noqa: F401
 from django_jobgroups.models.controls import KeyBucket, Override, Pause
 from django_jobgroups.models.group import JobGroup
+from django_jobgroups.models.history import JobAttempt, Metric, Tally
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.progress import JobProgress, Progress
 from django_jobgroups.models.tables import (
@@ -19,11 +20,13 @@ __all__ = [
     "Bucket",
     "Callback",
     "Checkpoint",
+    "JobAttempt",
     "JobGroup",
     "JobProgress",
     "JobRecord",
     "KeyBucket",
     "LedgerEntry",
+    "Metric",
     "Override",
     "Pause",
     "Progress",
@@ -31,5 +34,6 @@ __all__ = [
     "Result",
     "ScheduleSlot",
     "Stage",
+    "Tally",
     "Worker",
 ]

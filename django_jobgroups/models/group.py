@@ -18,6 +18,7 @@ from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.models.base import Table, alters_data, loose_group_key
 from django_jobgroups.models.group_manager import JobGroupManager, JobGroupQuerySet
+from django_jobgroups.models.history import JobAttempt
 from django_jobgroups.models.job import JobRecord, JobRecordQuerySet, retry_among
 from django_jobgroups.models.progress import Progress
 from django_jobgroups.models.settling import group_ended, settle_on_commit
@@ -188,6 +189,11 @@ class JobGroup(Table):
         for name, stored, arguments in results.of_group(self._id, bool(with_jobs)):
             value = registry.load_result(name, stored)
             yield (registry.load_job(name, arguments), value) if with_jobs else value
+
+    def history(self) -> models.QuerySet[JobAttempt]:
+        """The ended attempts of its members and its descendants' members, oldest first."""
+        tree = self._as_queryset().with_descendants()
+        return JobAttempt.objects.filter(group_id__in=tree).order_by("finished_at", "pk")
 
     def children(self) -> JobGroupQuerySet:
         return JobGroup.objects.filter(parent=self._id).order_by("pk")

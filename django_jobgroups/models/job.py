@@ -15,6 +15,7 @@ from django_jobgroups.models.base import (
     alters_data,
     loose_group_key,
 )
+from django_jobgroups.models.history import JobAttempt
 from django_jobgroups.models.progress import JobProgress
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.models.tables import ProgressReport, Result
@@ -210,6 +211,10 @@ class JobRecord(StoredJob, LimitColumns):
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         return self._as_queryset().delete()
+
+    def history(self) -> models.QuerySet[JobAttempt]:
+        """Its attempts that have ended, oldest first. They outlast the job."""
+        return JobAttempt.objects.filter(job_id=self.pk).order_by("pk")
 
     def result(self) -> Any:
         """The return value of a ``keep_result`` job; ``LookupError`` until it has succeeded."""

@@ -11,12 +11,14 @@ from django.dispatch import receiver
 
 from django_jobgroups import compat
 from django_jobgroups.conf import conf
+from django_jobgroups.models.history import JobAttempt
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.tables import Result
 from django_jobgroups.store.jobs import results
 
 
 @receiver(pre_save, sender=JobRecord)
+@receiver(pre_save, sender=JobAttempt)
 @receiver(pre_save, sender=Result)
 def skip_used_ids_after_loading(raw: bool, using: str, **kwargs: Any) -> None:
     if not raw or using != conf().database:

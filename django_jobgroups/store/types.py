@@ -172,6 +172,13 @@ class Claim(msgspec.Struct, gc=False):
     worker_id: int | None = None
     start_by: float = float("inf")
     was_told_to_stop: bool = False
+    # For the history. The times are the monotonic clock's.
+    claimed_at: float = 0
+    began_at: float | None = None
+    ended_at: float = 0
+    process: str = ""  # If it is another than this one.
+    records_success: bool = True
+    masked_traceback: str | None = None
     # What the job has last reported, or is saving.
     progress: tuple[int, int | None, str] | None = None
     checkpoint: str | None = None
@@ -193,3 +200,7 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     free_retries: int | None = None
     quarantined: bool | None = None
     interruption: str | None = None
+    # What the history is to say, if anything.
+    outcome: str | None = None
+    worker: str | None = None
+    masked_traceback: str | None = None

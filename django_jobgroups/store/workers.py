@@ -1,7 +1,6 @@
 """Worker processes' rows: heartbeats, and finding what the dead have left behind."""
 
 from collections.abc import Collection, Sequence
-from itertools import starmap
 
 import msgspec
 
@@ -16,7 +15,7 @@ NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || ':'"
 
 CLAIM_COLUMNS = """
     id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
-    free_retries, interruption
+    free_retries, interruption, worker_id
 """
 
 # A backend outlives a vanished machine by hours, with all its locks. A transaction that began
@@ -105,11 +104,11 @@ def end_abandoned_transactions(departed_id: int | None) -> None:
 
 
 def claims_of(worker_id: int) -> list[Claim]:
-    return list(starmap(Claim, database.execute(CLAIMS_OF_WORKER, id=worker_id)))
+    return _as_claims(database.execute(CLAIMS_OF_WORKER, id=worker_id))
 
 
 def orphaned_claims(at_most: int) -> list[Claim]:
-    return list(starmap(Claim, database.execute(ORPHANED_CLAIMS, limit=at_most)))
+    return _as_claims(database.execute(ORPHANED_CLAIMS, limit=at_most))
 
 
 def siblings_are_busy(worker_id: int) -> bool:
@@ -123,6 +122,10 @@ def siblings_are_busy(worker_id: int) -> bool:
 
 def expired_have_jobs(queues: Sequence[str]) -> bool:
     return _any_job_claimed_by(f"expires_at < {NOW}", queues)
+
+
+def _as_claims(rows: list[database.Row]) -> list[Claim]:
+    return [msgspec.structs.replace(Claim(*row[:-1]), worker_id=row[-1]) for row in rows]
 
 
 def _any_job_claimed_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -39,6 +39,19 @@ def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
     options = {**NETWORK_OPTIONS, **entry["OPTIONS"], "application_name": "jobworker"}
     options.pop("pool", None)  # A process has a pool of its own, which never runs dry.
     return {**entry, "OPTIONS": options, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
+
+
+@contextmanager
+def supervisor_connection() -> Iterator[None]:
+    """Swap in a connection that is set up to last."""
+    original = database.connection()
+    own = type(original)(worker_settings(original.settings_dict), original.alias)
+    db.connections[original.alias] = own
+    try:
+        with closing(own):
+            yield
+    finally:
+        db.connections[original.alias] = original
 
 
 def is_connection_error(error: BaseException) -> bool:

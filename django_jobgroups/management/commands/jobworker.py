@@ -3,7 +3,7 @@ import sys
 import threading
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -16,7 +16,7 @@ from django_jobgroups.management import reloading
 from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database
 from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.connections import worker_settings
+from django_jobgroups.worker.connections import supervisor_connection
 from django_jobgroups.worker.launch import own_launch
 from django_jobgroups.worker.logs import configure_logging
 from django_jobgroups.worker.process.main import run as run_process
@@ -98,19 +98,6 @@ class Command(BaseCommand):
                 supervisor.run()
         except (CannotStart, ImproperlyConfigured) as error:
             raise CommandError(error) from error
-
-
-@contextmanager
-def supervisor_connection() -> Iterator[None]:
-    """Swap in a connection that is set up to last."""
-    original = database.connection()
-    own = type(original)(worker_settings(original.settings_dict), original.alias)
-    db.connections[original.alias] = own
-    try:
-        with closing(own):
-            yield
-    finally:
-        db.connections[original.alias] = original
 
 
 def require_migrations() -> None:

@@ -1,24 +1,30 @@
 """The ledger: each group's counts, and the durable list of groups that need settling.
 
-A group's settled row has its totals, with all that its descendants have passed up. Counts that are
-still on their way name the tree's root.
+A group's settled rows have its totals, with all that its descendants have passed up. Counts that
+are still on their way name the tree's root.
 """
 
 from collections.abc import Collection
 
 from django_jobgroups.store import database
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.groups.paths import has_children, is_below, root_above
 
 COUNTS = ("added", "succeeded", "failed", "cancelled")
 COLUMNS = ", ".join([*COUNTS, "first_success_at"])
 SUMS = ", ".join([*(f"sum({count})" for count in COUNTS), "min(first_success_at)"])
 
+# The totals are kept in a few slices of time, the newest of which give the group's present rate.
+SLICE = f"""width_bucket(
+    coalesce(date_part('epoch', {NOW} - first_success_at), 0), ARRAY [10, 60, 600, 3600]::float[]
+)"""
+
 FOLD = f"""
     WITH folded AS (
         DELETE FROM jobgroups_ledger WHERE group_id = ANY (%(ids)s::bigint[]) RETURNING *
     )
     INSERT INTO jobgroups_ledger (group_id, root_id, settled, {COLUMNS})
-    SELECT group_id, NULL, true, {SUMS} FROM folded GROUP BY group_id
+    SELECT group_id, NULL, true, {SUMS} FROM folded GROUP BY group_id, {SLICE}
     UNION ALL
     SELECT parent_id, root_id, false, {SUMS} FROM folded, LATERAL (
         SELECT parent_id FROM jobgroups_group WHERE id = group_id AND path <> '' OFFSET 0
@@ -69,7 +75,7 @@ def unsettled(after_id: int = 0, limit: int | None = None) -> list[int]:
 
 
 def fold(group_ids: Collection[int]) -> None:
-    """Take groups off the list, leaving each one row with its totals."""
+    """Take groups off the list, leaving only their totals."""
     database.execute(FOLD, ids=database.array(group_ids))
 
 

@@ -7,6 +7,8 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.history import recording
+from django_jobgroups.store.types import AttemptOutcome
 from django_jobgroups.store.wakeups import Topic, wake
 
 THESE = "id = ANY (ARRAY ({selection}))"
@@ -24,19 +26,21 @@ RUN_NOW = f"""
 WERE_FAILED = "count(*) FILTER (WHERE state = 'failed')"
 
 
-def _deleting(condition: str) -> str:
+def _deleting(condition: str, more: str = "") -> str:
     return f"""
         WITH deleted AS (
             DELETE FROM jobgroups_job WHERE {THESE} AND {condition}
-            RETURNING group_id, root_id, state
+            RETURNING state, {recording.JOB_COLUMNS}
         ),
-        counted AS ({entries_for("deleted", cancelled="count(*)", failed=f"-{WERE_FAILED}")})
+        counted AS ({entries_for("deleted", cancelled="count(*)", failed=f"-{WERE_FAILED}")}) {more}
         SELECT count(*) FROM deleted
     """
 
 
 DELETE = _deleting("state <> 'running'")
-DISCARD_WAITING = _deleting("state NOT IN ('running', 'failed')")
+_RECORDING = f", {recording.of_unstarted('deleted', AttemptOutcome.CANCELLED)}"
+DISCARD_WAITING = _deleting("state NOT IN ('running', 'failed')", _RECORDING)
+DISCARD_MARKED = _deleting("is_cancelled AND state <> 'running'", _RECORDING)
 
 # Not only running jobs: one may have come back since the waiting ones were discarded.
 MARK_CANCELLED = f"""
@@ -60,12 +64,13 @@ def cancel(selection: str) -> int:
     """Within the caller's transaction."""
     count = _apply(DISCARD_WAITING, selection)
     if marked := _apply(MARK_CANCELLED, selection):
-        _apply(_deleting("is_cancelled AND state <> 'running'"), selection)
+        _apply(DISCARD_MARKED, selection)
     return count + marked
 
 
 def _apply(sql: str, selection: str) -> int:
-    [(count,)] = database.execute(sql.format(selection=selection.replace("%", "%%")))
+    sql = sql.format(selection=selection.replace("%", "%%"))
+    [(count,)] = database.execute(sql, **recording.keeping())
     if count:
         wake(Topic.CLAIM)
         wake(Topic.MAINTENANCE)

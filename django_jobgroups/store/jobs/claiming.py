@@ -31,7 +31,8 @@ WORKER_IS_ALIVE = """(
 
 TAKE_PICKED = f"""
     UPDATE jobgroups_job
-    SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s, started_at = {NOW}
+    SET state = 'running', claim = claim + 1, worker_id = %(worker_id)s,
+        started_at = CASE WHEN interruption = '' THEN {NOW} ELSE started_at END
     WHERE ctid = ANY (ARRAY (SELECT ctid FROM picked))
     RETURNING id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
               free_retries, interruption, CASE WHEN {IS_SMALL} THEN arguments END,

@@ -4,8 +4,9 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import HAS_EXPIRED
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
-from django_jobgroups.store.types import Lane, LaneKind
+from django_jobgroups.store.types import AttemptOutcome, Lane, LaneKind
 
 CHUNK = 2000
 LOOK_PAST = 200_000
@@ -18,7 +19,8 @@ EXPIRE = f"""
         ))
         RETURNING *
     ),
-    counted AS ({entries_for("expired", cancelled="count(*)")})
+    counted AS ({entries_for("expired", cancelled="count(*)")}),
+    {recording.of_unstarted("expired", AttemptOutcome.EXPIRED)}
     SELECT count(*) FROM expired
 """
 

@@ -11,6 +11,7 @@ from django_jobgroups.store import database, sessions
 from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
 from django_jobgroups.store.types import Claim, Scope, Transition
 
@@ -28,7 +29,8 @@ SUCCEED = f"""
         ))
         RETURNING {{columns}}
     ),
-    counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}) {{keep}}
+    counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
+    {recording.of_successes("done", recording.TIMED_IN_BATCH)} {{keep}}
     SELECT count(*) FROM done
 """
 
@@ -40,7 +42,7 @@ KEEP_RESULTS = f"""
     )
 """
 
-# Each atomic job runs this, so it is kept quick to plan. If the claim is lost or the job is
+# Each atomic job runs this. If the claim is lost or the job is
 # cancelled it divides by zero, since only an error stops the COMMIT that follows.
 SUCCEED_ALONE = f"""
     WITH done AS (
@@ -50,14 +52,17 @@ SUCCEED_ALONE = f"""
     counted AS (
         INSERT INTO jobgroups_ledger (group_id, root_id, succeeded, first_success_at)
         SELECT group_id, root_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
-    ) {{keep}}
+    ),
+    {recording.of_successes("done", recording.TIMED_ALONE)} {{keep}}
     SELECT 1 / count(*) FROM done
 """
 
 # The token rises on the way out too, so a matching token always means "running".
+# An attempt that leaves an error pending is recorded by the one that raises that error.
 APPLY_TRANSITIONS = f"""
     WITH locked AS MATERIALIZED (
-        SELECT ctid, is_cancelled OR %(transitions)s::jsonb -> id::text ? 'cancels' AS goes
+        SELECT ctid, is_cancelled OR %(transitions)s::jsonb -> id::text ? 'cancels' AS goes,
+               {recording.JOB_COLUMNS}
         FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
     ),
     cancelled AS (
@@ -98,7 +103,7 @@ APPLY_TRANSITIONS = f"""
             )
         )
         WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT goes))
-        RETURNING id, group_id, root_id, state, limit_key, run_after
+        RETURNING id, group_id, root_id, state, limit_key, run_after, interruption
     ),
     paused AS (
         INSERT INTO jobgroups_pause (scope, target, until)
@@ -106,21 +111,46 @@ APPLY_TRANSITIONS = f"""
         WHERE limit_key IS NOT NULL AND state = 'scheduled' AND id = ANY (%(pausing)s::bigint[])
     ),
     counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),
-    counted_out AS ({entries_for("cancelled", cancelled="count(*)")})
+    counted_out AS ({entries_for("cancelled", cancelled="count(*)")}),
+    ended AS (
+        SELECT locked.*, CASE WHEN goes THEN 'cancelled' ELSE given.outcome END AS outcome, worker,
+               coalesce(error_type, '') AS recorded_error,
+               coalesce(masked_traceback, given.traceback, '') AS traceback
+        FROM locked, jsonb_to_record(%(transitions)s::jsonb -> id::text) AS given (
+            outcome text, worker text, error_type text, traceback text, masked_traceback text
+        )
+        WHERE (id IN (SELECT id FROM cancelled) OR (
+            given.outcome IS NOT NULL AND id IN (SELECT id FROM changed WHERE interruption = '')
+        )) IS TRUE
+    ),
+    {recording.of_others("ended")}
     SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled)
 """
 
 
 def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
-    """Deletes the jobs, keeping the results given by job id, and returns their number."""
+    """Deletes the jobs, keeping the results given by job id, and returns their number.
+
+    Here and in the next, the claims are in order of id.
+    """
     sql = _keeping(bool(results), SUCCEED)
-    return Statement(sql, {**pairs(claims), "results": _as_json(results)})
+    return Statement(
+        sql, {**pairs(claims), **recording.timings(claims), **_of_successes(claims, results)}
+    )
 
 
 def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
     """Changes each job as the transition under its id says, and returns their number."""
     pausing = database.array(job_id for job_id, each in transitions.items() if each.pauses_key)
-    given = {"transitions": _as_json(transitions), "pausing": pausing}
+    for claim in claims:
+        transitions[claim.id].worker = claim.process or recording.process_name()
+        transitions[claim.id].masked_traceback = claim.masked_traceback
+    given = {
+        "transitions": _as_json(transitions),
+        "pausing": pausing,
+        **recording.timings(claims),
+        **recording.keeping(),
+    }
     return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
 
 
@@ -136,7 +166,8 @@ def succeed_in_transaction(
     parameters = {
         "id": claim.id,
         "token": claim.token,
-        "results": _as_json(results),
+        **dict(zip(("delay", "duration"), recording.timing_of(claim), strict=True)),
+        **_of_successes([claim], results),
         **sessions.borrowing(access),
     }
     if reset:
@@ -157,11 +188,21 @@ def succeed_in_transaction(
     return True
 
 
+def _of_successes(claims: Sequence[Claim], results: Mapping[int, str]) -> dict[str, object]:
+    unrecorded = {claim.name for claim in claims if not claim.records_success}
+    return {
+        "results": _as_json(results),
+        "worker": recording.process_name(),
+        "unrecorded": list(unrecorded) or "{}",
+        **recording.keeping(),
+    }
+
+
 @cache
 def _keeping(has_results: bool, sql: str) -> str:
     if has_results:
         return sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS)
-    return sql.format(columns="group_id, root_id", keep="")
+    return sql.format(columns=recording.JOB_COLUMNS, keep="")
 
 
 def _as_json(by_id: Mapping[int, object]) -> str:

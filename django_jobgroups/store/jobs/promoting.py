@@ -6,6 +6,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.expiring import EXPIRE
 from django_jobgroups.store.jobs.parking import UNPARK
 from django_jobgroups.store.wakeups import Topic, wake
@@ -37,7 +38,7 @@ def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, fl
     Return their number, and the seconds until the next job is due.
     """
     [(expired,)], [(unparked,)], [(count, next_due)] = database.execute_all(
-        f"{EXPIRE}; {UNPARK}; {PROMOTE}", ahead=ahead, size=size
+        f"{EXPIRE}; {UNPARK}; {PROMOTE}", ahead=ahead, size=size, **recording.keeping()
     )
     if moved := expired + unparked + count:
         wake(Topic.CLAIM)

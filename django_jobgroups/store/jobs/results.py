@@ -40,7 +40,10 @@ DROP_SURPLUS = f"""
 
 SKIP_USED_IDS = """
     SELECT setval(sequence, used) FROM
-        (SELECT max(id) FROM jobgroups_result) AS results (used),
+        greatest(
+            (SELECT max(id) FROM jobgroups_result), (SELECT max(job_id) FROM jobgroups_attempt),
+            (SELECT max(job_id) FROM jobgroups_checkpoint)
+        ) AS used,
         pg_get_serial_sequence('jobgroups_job', 'id') AS sequence
     WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')
                 AND has_sequence_privilege(sequence, 'USAGE')
@@ -63,7 +66,7 @@ def drop_older_than(age: timedelta) -> bool:
 
 
 def skip_used_ids() -> None:
-    """Give new jobs higher ids than the kept results have, whatever has reset the sequence."""
+    """Give new jobs higher ids than any that are still on record, whatever reset the sequence."""
     database.execute(SKIP_USED_IDS)
 
 

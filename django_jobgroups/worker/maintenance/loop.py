@@ -11,6 +11,7 @@ from django_jobgroups.store.groups import ledger
 from django_jobgroups.store.jobs import promoting
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import OwnConnection
+from django_jobgroups.worker.maintenance.history import HistoryKeeper
 from django_jobgroups.worker.maintenance.pruning import Pruner
 from django_jobgroups.worker.maintenance.scheduler import Scheduler
 
@@ -32,7 +33,14 @@ class Maintenance:
         self.is_contended = False
         self._on_new_jobs = on_new_jobs
         self._pruner = Pruner()
-        self._chores = [self._settle, self._promote, Scheduler().fire_due, self._pruner.prune]
+        self._history = HistoryKeeper()
+        self._chores = [
+            self._settle,
+            self._promote,
+            Scheduler().fire_due,
+            self._pruner.prune,
+            self._history.tend,
+        ]
         self._alarm = threading.Condition()
         self._due_at = 0.0
         self._retry_in = FIRST_RETRY_SECONDS
@@ -53,6 +61,7 @@ class Maintenance:
         with self._alarm:
             if prune:
                 self._pruner.hurry()
+                self._history.hurry()
             self.wake()
             return self._rounds_begun + 1
 

@@ -1,4 +1,4 @@
-"""``--health-port``: an HTTP answer for probes."""
+"""``--health-port``: HTTP answers for probes, and for Prometheus."""
 
 import socket
 import threading
@@ -6,13 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from importlib.util import find_spec
 from socketserver import ThreadingTCPServer
+from urllib.parse import urlsplit
 
+from django import db
+
+from django_jobgroups.store import database
+from django_jobgroups.utils.logs import logger
+from django_jobgroups.worker.connections import answer_seconds, supervisor_connection
 from django_jobgroups.worker.supervisor.main import CannotStart
 
 
 @contextmanager
 def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterator[None]:
+    one_scrape = threading.Lock()
+
     # Not HTTPServer, which waits for a DNS lookup of its own name.
     class Server(ThreadingTCPServer):
         allow_reuse_address = daemon_threads = True
@@ -22,9 +31,18 @@ def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterat
         timeout = 5
 
         def do_GET(self) -> None:
-            self.send_response(HTTPStatus.OK if is_healthy() else HTTPStatus.SERVICE_UNAVAILABLE)
-            self.send_header("Content-Length", "0")
+            if urlsplit(self.path).path == "/metrics":
+                with one_scrape:  # So that they share one connection.
+                    status, body = _metrics()
+            else:
+                status = HTTPStatus.OK if is_healthy() else HTTPStatus.SERVICE_UNAVAILABLE
+                body = b""
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
 
         do_HEAD = do_GET
 
@@ -41,3 +59,20 @@ def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterat
             yield
         finally:
             server.shutdown()
+
+
+def _metrics() -> tuple[HTTPStatus, bytes]:
+    if not find_spec("prometheus_client"):
+        return HTTPStatus.NOT_FOUND, b"Install django-jobgroups[prometheus] for metrics.\n"
+    from prometheus_client import CollectorRegistry, generate_latest
+
+    from django_jobgroups.prometheus import Collector
+
+    registry = CollectorRegistry()
+    registry.register(Collector())
+    try:
+        with supervisor_connection(), database.waiting_at_most(1, answer_seconds()):
+            return HTTPStatus.OK, generate_latest(registry)
+    except db.Error as error:
+        logger.warning("Could not read the metrics: %s", error)
+        return HTTPStatus.SERVICE_UNAVAILABLE, b"The database cannot be read.\n"

@@ -10,6 +10,7 @@ from django_jobgroups.utils.logs import logger
 
 class Heartbeat:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.reaped_hosts: dict[int, str] = {}  # By the ids of the workers that were last reaped.
         self._clock = clock
         self._timeout = conf().worker_timeout.total_seconds()
         self._last_at = self._unbroken_since = -float("inf")
@@ -35,6 +36,8 @@ class Heartbeat:
             self._unbroken_since = now
         self._last_at = now
         if self.may_judge_others():
-            for worker_id, host in workers.reap_expired():
+            reaped = dict(workers.reap_expired())
+            self.reaped_hosts = reaped or self.reaped_hosts
+            for worker_id, host in reaped.items():
                 logger.warning("Worker %d on %r has stopped answering.", worker_id, host)
         return set(worker_ids) - alive

@@ -162,6 +162,7 @@ class Supervisor:
             child = self._departed[0]
             recovery.recover(
                 child.worker_id,
+                child.pid,
                 crash=child.cause_of_crash(),
                 running=child.shared.running(),
                 timed_out=child.timed_out,
@@ -176,7 +177,7 @@ class Supervisor:
 
     def _recover_orphans(self) -> None:
         if self._may_find_orphans:
-            self._may_find_orphans = recovery.recover_orphans() > 0
+            self._may_find_orphans = recovery.recover_orphans(self._heartbeat.reaped_hosts) > 0
             if self._may_find_orphans:
                 self._expect_more_jobs()
             self._look_for_suspects()

@@ -1,6 +1,6 @@
 """Releasing the jobs of a process that is gone."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from functools import cache
 
 import psycopg
@@ -10,6 +10,7 @@ from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Outcome, Released
 from django_jobgroups.store import database, workers
+from django_jobgroups.store.history.recording import process_name
 from django_jobgroups.store.types import Claim
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.logs import logger
@@ -19,16 +20,22 @@ ORPHANS_AT_ONCE = 500
 
 
 def recover(
-    worker_id: int, *, crash: str | None, running: Container[int], timed_out: Container[int]
+    worker_id: int,
+    pid: int,
+    *,
+    crash: str | None,
+    running: Container[int],
+    timed_out: Container[int],
 ) -> None:
     """Release the jobs of a process whose supervisor saw it end. Locked ones become orphans."""
 
     def outcome_of(claim: Claim) -> Outcome:
+        claim.process = process_name(pid)
         if claim.id in timed_out:
             return retry_policy.after_fatal_timeout(claim)
         if crash and claim.id in running:
             return retry_policy.after_crash(claim, crash)
-        return Released(has_started=True)
+        return Released(has_started=True, is_certain=claim.id in running)
 
     _end_abandoned_transactions(worker_id)
     complete([(claim, outcome_of(claim)) for claim in workers.claims_of(worker_id)])
@@ -36,10 +43,12 @@ def recover(
     wake(Topic.MAINTENANCE)
 
 
-def recover_orphans() -> int:
+def recover_orphans(hosts: Mapping[int, str]) -> int:
     """Release some jobs of workers that were reaped, and return their number."""
     _end_abandoned_transactions()
     claims = workers.orphaned_claims(ORPHANS_AT_ONCE)
+    for claim in claims:  # Its process id has gone with its supervisor.
+        claim.process = f"{hosts.get(claim.worker_id or 0, '')} worker {claim.worker_id}".strip()
     if count := complete(
         [(claim, retry_policy.after_crash(claim, "vanished")) for claim in claims]
     ):
