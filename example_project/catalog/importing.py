@@ -1,4 +1,4 @@
-"""An import is three job groups in a row: products, their links, and a notification."""
+"""An import is one job group with three stages inside: products, links and a notification."""
 
 from collections.abc import Sequence
 
@@ -21,38 +21,32 @@ def start_import(
     catalog_import = CatalogImport.of_all_tenants.create(
         organization=organization, file_name=file_name
     )
-    key = catalog_import.group_key
     chunks = [rows[start : start + ROWS_PER_JOB] for start in range(0, len(rows), ROWS_PER_JOB)]
+    record_outcome = RecordOutcome(organization=organization, catalog_import=catalog_import)
 
-    def record(status: CatalogImport.Status) -> RecordOutcome:
-        return RecordOutcome(
-            organization=organization, catalog_import=catalog_import, status=status
-        )
-
-    with JobGroup.objects.open(name="Products", key=key, blocked=blocked) as products:
-        products.enqueue_many(
-            ImportProducts(organization=organization, rows=list(chunk)) for chunk in chunks
-        )
-
-    # A link may point further down the file, so links wait for every product.
     with JobGroup.objects.open(
-        name="Links",
-        key=key,
-        after=[products],
-        on_completion_job=record(CatalogImport.Status.COMPLETED),
-        on_cancellation_job=record(CatalogImport.Status.CANCELLED),
-    ) as links:
-        links.enqueue_many(
-            LinkProducts(
-                organization=organization,
-                related_skus={row.sku: row.related_skus for row in chunk},
+        name="Import",
+        key=catalog_import.group_key,
+        blocked=blocked,
+        on_completion_job=record_outcome,
+        on_cancellation_job=record_outcome,
+    ) as root:
+        with JobGroup.objects.open(name="Products", parent=root) as products:
+            products.enqueue_many(
+                ImportProducts(organization=organization, rows=list(chunk)) for chunk in chunks
             )
-            for chunk in chunks
-        )
 
-    with JobGroup.objects.open(name="Notification", key=key, after=[links]) as notification:
-        notification.enqueue(
-            AnnounceImport(organization=organization, catalog_import=catalog_import)
-        )
+        # A link may point further down the file, so links wait for every product.
+        with JobGroup.objects.open(name="Links", parent=root, after=[products]) as links:
+            links.enqueue_many(
+                LinkProducts(
+                    organization=organization,
+                    related_skus={row.sku: row.related_skus for row in chunk},
+                )
+                for chunk in chunks
+            )
+
+        with JobGroup.objects.open(name="Notification", parent=root, after=[links]) as last:
+            last.enqueue(AnnounceImport(organization=organization, catalog_import=catalog_import))
 
     return catalog_import

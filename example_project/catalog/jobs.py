@@ -64,10 +64,14 @@ class LinkProducts(ImportJob):
 
 class RecordOutcome(ImportJob):
     catalog_import: CatalogImport
-    status: CatalogImport.Status
 
     def perform(self) -> None:
-        self.catalog_import.status = self.status
+        # Ask the stages: a root also completes when one of them was cancelled in the admin.
+        stages = self.catalog_import.group().children()
+        if all(stage.state == "completed" for stage in stages):
+            self.catalog_import.status = CatalogImport.Status.COMPLETED
+        else:
+            self.catalog_import.status = CatalogImport.Status.CANCELLED
         self.catalog_import.save(update_fields=["status"])
 
 

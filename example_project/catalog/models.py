@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 from django.db import models
 from django.template.defaultfilters import pluralize
 
@@ -56,12 +58,13 @@ class CatalogImport(TenantModel):
     def is_unfinished(self) -> bool:
         return self.status == self.Status.UNFINISHED
 
-    def stages(self) -> list[JobGroup]:
-        return list(JobGroup.objects.with_progress().filter(key=self.group_key).order_by("pk"))
+    def group(self) -> JobGroup:
+        """The root of the stages. Jobs retried after its end get a later group with this key."""
+        return JobGroup.objects.filter(key=self.group_key).earliest("pk")
 
     def cancel(self, reason: str) -> None:
-        for stage in self.stages():
-            stage.cancel(reason)
+        with suppress(JobGroup.DoesNotExist):  # It ended long ago, and is pruned.
+            self.group().cancel(reason)
 
 
 class Notification(TenantModel):

@@ -11,23 +11,19 @@ REFRESH_SECONDS = 0.1
 
 def watch(catalog_import: CatalogImport, worker: Popen[bytes]) -> None:
     """Show a bar for each stage until the import has completed, or cannot."""
+    root = catalog_import.group()
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), "jobs", TimeElapsedColumn())
     with Progress(*columns) as display:
-        bars = {
-            stage.pk: display.add_task(stage.name, total=None) for stage in catalog_import.stages()
-        }
-        while True:
+        bars = {stage.pk: display.add_task(stage.name, total=None) for stage in root.children()}
+        while catalog_import.is_unfinished:
+            time.sleep(REFRESH_SECONDS)
             catalog_import.refresh_from_db()
-            stages = catalog_import.stages()
-            for stage in stages:
+            for stage in root.children().with_progress():
                 progress = stage.progress()
                 display.update(bars[stage.pk], total=progress.total, completed=progress.succeeded)
-                if stage.state == "cancelled":
-                    raise CommandError(f"The stage {stage.name} was cancelled.")
                 if progress.failed:
                     raise CommandError(f"Failed jobs hold the stage {stage.name}.")
-            if stages[-1].state == "completed" and not catalog_import.is_unfinished:
-                return
             if worker.poll() is not None:
                 raise CommandError(f"The worker exited with status {worker.returncode}.")
-            time.sleep(REFRESH_SECONDS)
+    if catalog_import.status == CatalogImport.Status.CANCELLED:
+        raise CommandError("The import was cancelled.")

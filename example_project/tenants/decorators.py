@@ -3,8 +3,8 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_required
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 
 from example_project.tenants.context import tenant
 from example_project.tenants.models import Organization
@@ -19,7 +19,7 @@ def tenant_required(view: View) -> View:
     def view_as_tenant(request: HttpRequest, **kwargs: Any) -> HttpResponse:
         organization = Organization.objects.filter(membership__user=request.user.pk).first()
         if organization is None:
-            raise PermissionDenied("This user belongs to no organization.")
+            return render(request, "tenants/no_organization.html", status=403)
         with tenant(organization):
             return view(request, **kwargs)
 

@@ -47,12 +47,28 @@ class ImportTests(TestCase):
 
         assert stored_catalog(self.acme) == [renamed]
 
+    def test_an_import_is_one_group_with_its_stages_inside(self):
+        root = start_import(self.acme, "office.csv", [DESK, LAMP]).group()
+
+        assert [stage.name for stage in root.children()] == ["Products", "Links", "Notification"]
+        assert root.progress().total == 3
+
+    def test_cancelling_one_stage_cancels_the_import(self):
+        catalog_import = start_import(self.acme, "office.csv", [DESK, LAMP])
+
+        catalog_import.group().children().get(name="Links").cancel()
+        drain()
+
+        catalog_import.refresh_from_db()
+        assert catalog_import.status == "cancelled"
+        assert not Notification.of_all_tenants.exists()
+
     def test_a_blocked_import_waits(self):
         catalog_import = start_import(self.acme, "office.csv", [DESK, LAMP], blocked=True)
         drain()
         assert stored_catalog(self.acme) == []
 
-        catalog_import.stages()[0].unblock()
+        catalog_import.group().unblock()
         drain()
 
         assert stored_catalog(self.acme) == [DESK, LAMP]

@@ -61,7 +61,7 @@ def test_an_error_is_reported_and_holds_the_import_until_it_is_retried(acme, cap
     assert not Notification.of_all_tenants.exists()
 
     run(ImportProducts(organization=acme, rows=[LAMP]))
-    catalog_import.stages()[1].retry_failed()
+    catalog_import.group().retry_failed()
     drain()
 
     assert stored_catalog(acme) == [DESK, LAMP]

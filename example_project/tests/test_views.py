@@ -1,9 +1,12 @@
+import re
+
 import pytest
 from django.test import Client
 from django.urls import reverse
 
 from django_jobgroups.testing import drain
 from example_project.catalog.importing import start_import
+from example_project.catalog.views import RECENT_IMPORTS
 from example_project.tenants.models import Membership
 from example_project.tests.catalogs import DESK, LAMP, stored_catalog
 
@@ -37,7 +40,8 @@ def test_the_page_follows_an_import(browser, acme):
     drain()
     after = browser.get("/").text
 
-    assert before.count("0 of 1 job") == after.count("1 of 1 job") == 3
+    assert "0 of 3 jobs" in before
+    assert "3 of 3 jobs" in after
     assert cancel_url(catalog_import) in before
     assert cancel_url(catalog_import) not in after
     assert "office.csv is imported" in after
@@ -66,8 +70,46 @@ def test_a_member_cancels_an_import(browser, acme):
     browser.post(cancel_url(catalog_import))
 
     assert status_after_draining(catalog_import) == "cancelled"
-    assert [stage.state for stage in catalog_import.stages()] == ["cancelled"] * 3
+    assert [stage.state for stage in catalog_import.group().children()] == ["cancelled"] * 3
     assert stored_catalog(acme) == []
+
+
+def test_a_cancel_shows_before_any_worker_has_run(browser, acme):
+    catalog_import = start_import(acme, "office.csv", [LAMP], blocked=True)
+
+    page = browser.post(cancel_url(catalog_import), follow=True).text
+
+    assert re.search("cancell(ing|ed), queued", page)
+    assert cancel_url(catalog_import) not in page
+    assert "blocked" not in page
+
+
+def test_an_unfinished_import_stays_listed_behind_newer_ones(browser, acme):
+    start_import(acme, "finished.csv", [LAMP])
+    waiting = start_import(acme, "waiting.csv", [LAMP], blocked=True)
+    for _ in range(RECENT_IMPORTS):
+        start_import(acme, "newer.csv", [LAMP])
+    drain()
+
+    page = browser.get("/").text
+
+    assert cancel_url(waiting) in page
+    assert page.count("newer.csv\n") == RECENT_IMPORTS
+    assert "finished.csv" not in page
+
+
+def test_an_import_outlives_its_groups(browser, acme):
+    catalog_import = start_import(acme, "office.csv", [LAMP])
+    drain()
+    catalog_import.group().delete()
+
+    assert "completed, queued" in browser.post(cancel_url(catalog_import), follow=True).text
+
+
+def test_the_page_has_no_reload_and_nothing_inline(browser, acme):
+    start_import(acme, "office.csv", [LAMP])
+
+    assert not re.search(r"http-equiv|<script(?![^>]* src=)| on\w+=|style=", browser.get("/").text)
 
 
 def test_another_tenants_import_is_out_of_sight_and_reach(browser, globex):
@@ -96,5 +138,16 @@ def test_a_visitor_is_asked_to_log_in(client, acme):
     assert status_after_draining(catalog_import) == "completed"
 
 
-def test_a_user_without_an_organization_is_refused(admin_client):
-    assert admin_client.get("/").status_code == 403
+def test_a_user_without_an_organization_is_told_what_to_do_and_can_log_out(browser, member):
+    member.membership.delete()
+
+    response = browser.get("/")
+
+    assert response.status_code == 403
+    assert "Ask an administrator" in response.text
+    assert f'action="{reverse("logout")}"' in response.text
+    assert "Log in" in browser.post(reverse("logout"), follow=True).text
+
+
+def test_an_administrator_without_an_organization_is_led_to_the_admin(admin_client):
+    assert reverse("admin:tenants_membership_add") in admin_client.get("/").text

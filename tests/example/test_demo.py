@@ -21,6 +21,11 @@ class Browser:
         return self.get(url, urlencode({**fields, "csrfmiddlewaretoken": token}).encode())
 
 
+def read_invitation(demo):
+    invitation = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+    return dict(re.findall(r"^  (\w+): +(\S+)$", invitation, re.MULTILINE))
+
+
 def test_the_demo_imports_its_generated_catalog(example):
     output = example.manage("demo")
 
@@ -47,14 +52,13 @@ def test_the_admin_demo_runs_its_import_once_it_is_unblocked(example, tmp_path):
     file.write_text(CATALOG, encoding="utf-8")
 
     with example.start("manage.py", "demo", "--admin", file) as demo:
-        invitation = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
-        shown = dict(re.findall(r"^  (\w+): +(\S+)$", invitation, re.MULTILINE))
+        shown = read_invitation(demo)
         assert shown["Admin"].startswith("http://127.0.0.1:")
         browser = Browser()
         page = browser.submit(
             shown["Imports"] + "login/", username=shown["Username"], password=shown["Password"]
         )
-        assert "0 of 1 job, blocked" in page
+        assert "0 of 3 jobs, blocked" in page
         assert "progress" in browser.get(shown["Imports"] + "static/catalog/catalog.css")
 
         groups = re.findall(r'name="_selected_action" value="(\d+)"', browser.get(shown["Admin"]))

@@ -86,7 +86,7 @@ class Command(BaseCommand):
         user.save()
         Membership.objects.update_or_create(user=user, defaults={"organization": organization})
         self.stdout.write(
-            "An import is waiting: unblock its Products group in the admin, and watch it run.\n\n"
+            "An import is waiting: unblock the group Import in the admin, and watch it run.\n\n"
             f"  Admin:     {address}/admin/django_jobgroups/jobgroup/\n"
             f"  Imports:   {address}/\n"
             f"  Username:  {USERNAME}\n"
