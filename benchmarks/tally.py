@@ -29,6 +29,9 @@ class Tally:
         number = self.runs.find(b"\0", numbers.start, numbers.stop)
         return None if number == -1 else number
 
+    def count_run(self, numbers: range) -> int:
+        return len(numbers) - self.runs[numbers.start : numbers.stop].count(0)
+
     def start_times(self, numbers: range) -> list[float]:
         """When those of the jobs that have run started, in the order of their numbers."""
         return [start for start in self.starts[numbers.start : numbers.stop] if start]

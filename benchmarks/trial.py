@@ -92,6 +92,10 @@ class Trial:
             numbers = range(number, numbers.stop)
             self.wait_until(lambda: self.tally.runs[number])
 
+    def wait_for_any(self, count: int, numbers: range) -> None:
+        """Wait until so many of the jobs have run, for those that do not run in order."""
+        self.wait_until(lambda: self.tally.count_run(numbers) >= count, interval=0.02)
+
     def wait_for_commit(self, numbers: range) -> float:
         """Wait until the jobs have run and the last finish is committed, and return when."""
         self.wait_for_runs(numbers)

@@ -49,14 +49,24 @@ def cancel(trial: Trial) -> Readings:
 
 
 def stop_huge_group(trial: Trial, stop: Callable[[JobGroup], object], final_state: str) -> Readings:
-    """Stop the group, then watch for five seconds and until it is in its final state."""
     members = trial.numbers(trial.scaled(1_000_000, minimum=20_000), must_run=False)
     with JobGroup.objects.open() as group:
         group.enqueue_many(NoOp(number=number) for number in members)
+    return stop_while_running(trial, group, members, stop, final_state)
+
+
+def stop_while_running(
+    trial: Trial,
+    group: JobGroup,
+    members: range,
+    stop: Callable[[JobGroup], object],
+    final_state: str,
+) -> Readings:
+    """Stop the group, then watch until it is in its final state, and for five seconds at least."""
     others = trial.numbers(trial.scaled(60_000, minimum=5_000), must_run=False)
     sleeping_group(others, 0.01)
     trial.start_worker()
-    trial.wait_for_runs(members[:100])
+    trial.wait_for_any(100, members)
     trial.wait_for_runs(others[:10])
 
     commits: list[float] = []
@@ -65,8 +75,9 @@ def stop_huge_group(trial: Trial, stop: Callable[[JobGroup], object], final_stat
         transaction.on_commit(lambda: commits.append(time.monotonic()))
         stop(group)
     returned = time.monotonic()
-    time.sleep(trial.scaled(5, minimum=2))
-    end = trial.wait_until(lambda: has_state(group, final_state), interval=0.1)
+    settled = trial.wait_until(lambda: has_state(group, final_state), interval=0.1)
+    end = max(settled, returned + trial.scaled(5, minimum=2))
+    time.sleep(max(0, end - time.monotonic()))
     trial.stop_workers()
 
     if trial.tally.first_not_run(members) is None:
@@ -74,6 +85,7 @@ def stop_huge_group(trial: Trial, stop: Callable[[JobGroup], object], final_stat
     other_starts = sorted(s for s in trial.tally.start_times(others) if call < s < end)
     return {
         "call": returned - call,
+        "time to the end": settled - call,
         "last start after the commit": max(0, max(trial.tally.start_times(members)) - commits[0]),
         "another group's longest pause": max(
             b - a for a, b in pairwise([call, *other_starts, end])
