@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from django import db
+from django.db.models.functions import Now
 from django.test import TestCase
 
 from django_jobgroups import compat
@@ -77,6 +78,7 @@ def enqueued(job_class: Any) -> list[Any]:
         n for n, known in registry.definitions.items() if issubclass(known.job_class, job_class)
     ]
     waiting = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
+    waiting = waiting.exclude(expires_at__lte=Now())
     return [
         registry.definitions[name].arguments.load(arguments)
         for name, arguments in waiting.order_by("pk").values_list("name", "arguments")

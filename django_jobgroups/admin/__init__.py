@@ -1,16 +1,18 @@
-"""The admin's pages for groups, jobs, pauses and limits, and the overview of queues and workers."""
+"""The admin's pages for groups, jobs, their history, pauses and limits, and the overview."""
 
 from django.contrib import admin
 
 from django_jobgroups.admin.controls import ControlsAdmin
 from django_jobgroups.admin.groups import JobGroupAdmin
+from django_jobgroups.admin.history import HistoryAdmin
 from django_jobgroups.admin.jobs import JobRecordAdmin
 from django_jobgroups.admin.overview import OverviewAdmin
-from django_jobgroups.models import JobGroup, JobRecord, Pause, Worker
+from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Pause, Worker
 
-__all__ = ["ControlsAdmin", "JobGroupAdmin", "JobRecordAdmin", "OverviewAdmin"]
+__all__ = ["ControlsAdmin", "HistoryAdmin", "JobGroupAdmin", "JobRecordAdmin", "OverviewAdmin"]
 
 admin.site.register(JobGroup, JobGroupAdmin)
 admin.site.register(JobRecord, JobRecordAdmin)
 admin.site.register(Worker, OverviewAdmin)
 admin.site.register(Pause, ControlsAdmin)
+admin.site.register(JobAttempt, HistoryAdmin)

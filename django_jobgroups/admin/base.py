@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, ActionForm
 from django.contrib.admin.models import LogEntry
-from django.contrib.admin.options import get_content_type_for_model
+from django.contrib.admin.options import IncorrectLookupParameters, get_content_type_for_model
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.admin.views.main import ERROR_FLAG, ChangeList
 from django.contrib.auth import get_permission_codename
 from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
@@ -18,7 +20,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.utils.validation import storable
 
@@ -50,7 +52,12 @@ class ReadOnlyAdmin(ModelAdmin):
     def job_permissions(self, request: HttpRequest) -> dict[str, bool]:
         may_view = self.may(request, "view", JobRecord)
         may_cancel = may_view and self.may(request, "cancel", JobRecord)
-        return {"may_view_jobs": may_view, "may_cancel_jobs": may_cancel}
+        return {
+            "may_view_jobs": may_view,
+            "may_cancel_jobs": may_cancel,
+            "may_view_history": self.may(request, "view", JobAttempt)
+            and self.admin_site.is_registered(JobAttempt),
+        }
 
     def url(self, page: str, *args: object, model: type[Model] | None = None) -> str:
         opts = (model or self.model)._meta
@@ -63,6 +70,7 @@ class ReadOnlyAdmin(ModelAdmin):
             **self.admin_site.each_context(request),
             **keep_messages_from_refresh(request),
             "opts": self.opts,
+            "preserved_filters": self.get_preserved_filters(request),
             "subtitle": None,
             "has_view_permission": True,
             **context,
@@ -110,9 +118,28 @@ class PageAdmin(ReadOnlyAdmin):
         return self.show(request, **(extra_context or {}))
 
 
+class SteadyList(ChangeList):
+    """A page that an action has emptied gives way to the last. Django would drop the filters."""
+
+    def get_results(self, request: HttpRequest) -> None:
+        try:
+            super().get_results(request)
+        except IncorrectLookupParameters:
+            self.page_num = Paginator(self.queryset, self.list_per_page).num_pages
+            super().get_results(request)
+
+
+class SkinnedActionForm(ActionForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # django-unfold shows its Run button only once this has told it of a choice.
+        self.fields["action"].widget.attrs.update({"x-model": "action", "class": "jg-action"})
+
+
 class OperatorAdmin(ReadOnlyAdmin):
     """An object's page runs the same actions as the list, under the same permissions."""
 
+    action_form = SkinnedActionForm
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
@@ -120,6 +147,9 @@ class OperatorAdmin(ReadOnlyAdmin):
 
     def detail_context(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
         raise NotImplementedError
+
+    def title_of(self, obj: Any) -> str:
+        return str(obj)
 
     def missing_message(self) -> str:
         raise NotImplementedError
@@ -131,6 +161,9 @@ class OperatorAdmin(ReadOnlyAdmin):
             self._require_action(request, name)
         if not all(map(is_id, request.POST.getlist(ACTION_CHECKBOX_NAME))):
             raise BadRequest("The selection holds something other than ids.")
+        if ERROR_FLAG in request.GET:
+            note = _("That filter was not understood, so this list is not filtered.")
+            self.message_user(request, note, messages.WARNING)
         context = {
             "title": capfirst(self.opts.verbose_name_plural),
             "allowed": self.get_actions(request),
@@ -152,7 +185,7 @@ class OperatorAdmin(ReadOnlyAdmin):
         if request.method == "POST":
             return self._act_on(request, obj, request.POST.get("action", ""))
         context = {
-            "title": str(obj),
+            "title": self.title_of(obj),
             "original": obj,
             "allowed": self.get_actions(request),
             **self.detail_context(request, obj),
@@ -178,6 +211,11 @@ class OperatorAdmin(ReadOnlyAdmin):
         allowed = self.get_actions(request)
         return [(name, label) for name, label, applies in buttons if applies and name in allowed]
 
+    def keeping_filters(self, request: HttpRequest, url: str) -> str:
+        """So that the way back leads to the list as it was."""
+        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
+        return add_preserved_filters(filters, url)
+
     def page_after_action(self, request: HttpRequest, obj: Any) -> str:
         """The object's page if it is still there, else the list."""
         if self.get_queryset(request).filter(pk=obj.pk).exists():
@@ -192,7 +230,9 @@ class OperatorAdmin(ReadOnlyAdmin):
         if context is None:
             return None
         object_id = object_id_in(request)
-        back = self.url("change", object_id) if object_id else request.get_full_path()
+        back = request.get_full_path()
+        if object_id:
+            back = self.keeping_filters(request, self.url("change", object_id))
         return self.render(request, "confirm.html", original=context["title"], back=back, **context)
 
     def write_bulk_history(
@@ -218,7 +258,7 @@ class OperatorAdmin(ReadOnlyAdmin):
         if REFRESH_HEADER in request.headers:
             raise Http404
         self.message_user(request, self.missing_message(), messages.WARNING)
-        return HttpResponseRedirect(self.url("changelist"))
+        return HttpResponseRedirect(self.keeping_filters(request, self.url("changelist")))
 
     def _require_action(self, request: HttpRequest, name: str) -> None:
         if name not in self.get_actions(request) or name not in (self.actions or ()):
@@ -228,9 +268,8 @@ class OperatorAdmin(ReadOnlyAdmin):
         self._require_action(request, action)
         chosen = self.get_queryset(request).filter(pk=obj.pk)
         response: HttpResponse | None = getattr(self, action)(request, chosen)
-        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
         return response or HttpResponseRedirect(
-            add_preserved_filters(filters, self.page_after_action(request, obj))
+            self.keeping_filters(request, self.page_after_action(request, obj))
         )
 
 

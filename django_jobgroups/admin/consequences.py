@@ -185,7 +185,9 @@ def _ids(groups: JobGroupQuerySet) -> set[int]:
 
 def _names(ids: set[int]) -> str:
     first = JobGroup.objects.filter(pk__in=sorted(ids)[: formatting.NAMES_SHOWN]).order_by("pk")
-    return formatting.some_of([f"“{group}”" for group in first], len(ids)) or formatting.groups(0)
+    return formatting.some_of(
+        [f"“{formatting.label(group)}”" for group in first], len(ids)
+    ) or formatting.groups(0)
 
 
 def _digests(rows: list[str]) -> set[int]:

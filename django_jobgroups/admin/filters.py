@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import limits, tree
+from django_jobgroups.monitoring import formatting, limits, tree
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.status import Status, having_failures, having_status
 from django_jobgroups.store.reports import queue_counts
@@ -32,6 +32,13 @@ def queues_and_names(request: HttpRequest) -> list[tuple[str, str]]:
     if "_jobgroups_in_use" not in known:
         known["_jobgroups_in_use"] = queue_counts.queues_and_names()
     return list(known["_jobgroups_in_use"])
+
+
+def error_types(request: HttpRequest) -> list[str]:
+    known = vars(request)
+    if "_jobgroups_errors" not in known:
+        known["_jobgroups_errors"] = queue_counts.error_types()
+    return list(known["_jobgroups_errors"])
 
 
 class StatusFilter(admin.SimpleListFilter):
@@ -108,6 +115,8 @@ class StateFilter(ColumnFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.value() == JobRecord.State.HELD:
             return queryset.filter(limits.being_held())
+        if self.value() == JobRecord.State.READY:  # With no worker, due jobs are not promoted.
+            return queryset.filter(limits.being_due())
         return super().queryset(request, queryset)
 
 
@@ -128,10 +137,23 @@ class NameFilter(ColumnFilter):
 
 
 class ErrorFilter(ColumnFilter):
-    """Appears when a link from a group's failures has chosen it."""
-
     title = _("exception type")
     parameter_name = "error_type"
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return error_types(request)
+
+
+class AgeFilter(ColumnFilter):
+    """Appears when the link to the jobs that a list has left out has chosen it."""
+
+    title = _("id below")
+    parameter_name = "before"
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if (value := self.value()) is not None and not is_id(value):
+            raise IncorrectLookupParameters
+        return queryset if value is None else queryset.filter(pk__lt=value)
 
 
 class KeyFilter(ColumnFilter):
@@ -154,7 +176,10 @@ class GroupFilter(admin.SimpleListFilter):
         chosen = self.value() or ""
         groups = {*offered, *JobGroup.objects.filter(pk__in=[chosen] if is_id(chosen) else [])}
         newest_first = sorted(groups, key=lambda group: -group.pk)
-        return [(NO_GROUP, _("No group")), *((str(g.pk), f"{g} ({g.pk})") for g in newest_first)]
+        return [
+            (NO_GROUP, _("No group")),
+            *((str(g.pk), formatting.label(g)) for g in newest_first),
+        ]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         value = self.value()

@@ -26,7 +26,15 @@ MAX_REASON_LENGTH = 500
 
 
 class GroupActions(OperatorAdmin):
-    actions = ("block", "unblock", "cancel", "retry_failed", "discard_failed", "delete_selected")
+    actions = (
+        "block",
+        "unblock",
+        "cancel",
+        "interrupt",
+        "retry_failed",
+        "discard_failed",
+        "delete_selected",
+    )
 
     def has_block_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "block")
@@ -63,9 +71,20 @@ class GroupActions(OperatorAdmin):
             return None
 
         def cancel(shown: JobGroupQuerySet, _jobs: Q) -> None:
-            self._apply(request, shown, partial(order, interrupt="interrupt" in request.POST))
+            self._apply(
+                request,
+                shown,
+                partial(order, interrupt="interrupt" in request.POST),
+                _("Reason: %s") % reason,
+            )
 
         return self.confirm(request, "cancel", groups, consequences.of_cancelling, cancel)
+
+    @admin.action(
+        permissions=["cancel"], description=gettext_lazy("Interrupt selected cancelling groups")
+    )
+    def interrupt(self, request: HttpRequest, queryset: Any) -> None:
+        self._apply(request, self._chosen(request, queryset), group_actions.interrupt)
 
     @admin.action(
         permissions=["retry_failed"],
@@ -125,6 +144,7 @@ class GroupActions(OperatorAdmin):
         request: HttpRequest,
         groups: JobGroupQuerySet,
         order: Callable[[JobGroup], ActionResult],
+        note: str = "",
     ) -> None:
         done: list[ActionResult] = []
         idle: list[ActionResult] = []
@@ -132,7 +152,8 @@ class GroupActions(OperatorAdmin):
         for group in groups.order_by("-pk"):
             outcome = order(group)
             if outcome.changed:
-                self.write_history(request, [(group.pk, group, outcome.message)], CHANGE)
+                entry = (group.pk, formatting.label(group), f"{outcome.message} {note}".strip())
+                self.write_history(request, [entry], CHANGE)
             (done if outcome.changed else idle).append(outcome)
         self._report(request, done, messages.SUCCESS, _("The same was done to %s more."))
         self._report(request, idle, messages.WARNING, _("There was nothing to do for %s more."))

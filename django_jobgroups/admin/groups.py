@@ -1,13 +1,16 @@
 """The list of groups and a group's page."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.admin.base import SteadyList
 from django_jobgroups.admin.children import children_of
 from django_jobgroups.admin.display import GroupDisplay, badge, live, relative
 from django_jobgroups.admin.filters import LevelFilter, StatusFilter
@@ -16,16 +19,15 @@ from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import formatting, tree
 from django_jobgroups.monitoring.explanation import explain
-from django_jobgroups.monitoring.failures import failures_by_kind
-from django_jobgroups.monitoring.formatting import is_id
+from django_jobgroups.monitoring.failures import failures_by_kind, retries_by_kind
 from django_jobgroups.monitoring.pipeline import pipeline_of
+from django_jobgroups.monitoring.searching import search_groups
 from django_jobgroups.monitoring.status import Snapshot, snapshots
-from django_jobgroups.utils.validation import storable
 
 RUNNING_SHOWN = 20
 
 
-class GroupList(ChangeList):
+class GroupList(SteadyList):
     def get_results(self, request: HttpRequest) -> None:
         """Find the page's groups first, so that no progress is summed for the pages before it."""
         super().get_results(request)
@@ -36,7 +38,7 @@ class GroupList(ChangeList):
             vars(snapshot.group)["display"] = GroupDisplay(snapshot)
         self.result_list = [snapshot.group for snapshot in found]
         # By id, since a group may leave the filter or the page while it is watched.
-        self.refresh_query = f"?id__in={','.join(map(str, ids))}" if ids else ""
+        self.refresh_query = f"?all=&id__in={','.join(map(str, ids))}" if ids else ""
 
 
 class JobGroupAdmin(GroupActions):
@@ -51,19 +53,19 @@ class JobGroupAdmin(GroupActions):
         return GroupList
 
     def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+        self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[QuerySet[Any], bool]:
-        found, has_duplicates = super().get_search_results(request, queryset, storable(search_term))
-        if is_id(search_term.strip()):
-            found |= queryset.filter(pk=search_term.strip())
-        return found, has_duplicates
+        return search_groups(queryset, search_term), False
+
+    def title_of(self, obj: JobGroup) -> str:
+        return formatting.label(obj)
 
     def missing_message(self) -> str:
         return str(_("A chosen group no longer exists: it has ended and was pruned or deleted."))
 
     @admin.display(description=_("name"), ordering="name")
     def title(self, group: JobGroup) -> str:
-        return str(group)
+        return format_html('{}<div class="jg-preview">{}</div>', formatting.label(group), group.key)
 
     @admin.display(description=_("state"))
     def status(self, group: Any) -> str:
@@ -100,12 +102,15 @@ class JobGroupAdmin(GroupActions):
             "buttons": self._buttons(request, snapshot),
             "pipeline": pipeline,
             "columns": [
-                [(step, GroupDisplay(step.snapshot)) for step in column]
+                [(step, GroupDisplay(step.snapshot), _labelled(step.after)) for step in column]
                 for column in pipeline.columns
             ],
             "failures": [(kind, formatting.number(kind.jobs)) for kind in failures],
             "unlisted_failures": formatting.failed_jobs(unlisted) if unlisted > 0 else "",
-            "ancestors": [(each, formatting.label(each)) for each in tree.ancestors_of(obj)],
+            "retries": [(kind, formatting.number(kind.jobs)) for kind in retries_by_kind(obj)],
+            "predecessors": _labelled(JobGroup.objects.filter(pk=obj.predecessor_id or 0)),
+            "successors": _labelled(JobGroup.objects.filter(predecessor=obj).order_by("pk")[:20]),
+            "ancestors": _labelled(tree.ancestors_of(obj)),
             **self.job_permissions(request),
             **children_of(request, obj),
             **running_jobs(tree.jobs_inside(obj, JobRecord.objects.all()), RUNNING_SHOWN),
@@ -115,15 +120,21 @@ class JobGroupAdmin(GroupActions):
     def _buttons(self, request: HttpRequest, snapshot: Snapshot) -> list[tuple[str, Any]]:
         group, has_failures = snapshot.group, snapshot.progress.failed > 0
         is_active = group.state == JobGroup.State.ACTIVE
+        is_cancelling = group.state == JobGroup.State.CANCELLING
         buttons = [
             ("unblock", _("Unblock"), is_active and group.blocked),
             ("retry_failed", _("Retry failed jobs"), has_failures),
             ("block", _("Block"), is_active and not group.blocked),
             ("discard_failed", _("Discard failed jobs"), has_failures),
             ("cancel", _("Cancel group"), is_active),
+            ("interrupt", _("Interrupt running jobs"), is_cancelling and not group.interrupts),
             ("delete_selected", _("Delete group"), group.finished_at is not None),
         ]
         return self.applicable(request, buttons)
+
+
+def _labelled(groups: Iterable[JobGroup]) -> list[tuple[JobGroup, str]]:
+    return [(group, formatting.label(group)) for group in groups]
 
 
 def _callbacks(group: JobGroup) -> dict[str, Any]:

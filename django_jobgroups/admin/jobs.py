@@ -5,8 +5,8 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION
-from django.contrib.admin.views.main import ChangeList
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
+from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
@@ -16,17 +16,17 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups import compat
 from django_jobgroups.admin import consequences, filters
-from django_jobgroups.admin.base import OperatorAdmin
+from django_jobgroups.admin.base import OperatorAdmin, SteadyList
 from django_jobgroups.admin.display import badge, job_bar, relative
+from django_jobgroups.admin.history import timeline_of
 from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting, limits
+from django_jobgroups.monitoring import formatting, limits, searching, tree
 from django_jobgroups.monitoring.failures import if_small
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.job_progress import progress_of
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.store.reports import listing
-from django_jobgroups.utils.validation import storable
 
 MAX_LISTED = 5000
 MAX_PREVIEW_BYTES = 1000
@@ -38,17 +38,21 @@ FILTERS = (
     filters.GroupFilter,
     filters.ErrorFilter,
     filters.KeyFilter,
+    filters.AgeFilter,
 )
 
 
-class JobList(ChangeList):
+class JobList(SteadyList):
     def get_results(self, request: HttpRequest) -> None:
         """One bounded pass over the table gives both the count and the page."""
         matching: Any = self.queryset
         # A posted action works on a queryset of its own, and shows no list.
         is_shown = request.method != "POST"
-        ids = listing.newest(matching.as_selection(), MAX_LISTED + 1) if is_shown else []
-        self.is_cut_short = len(ids) > MAX_LISTED
+        before = int(request.GET.get("before", 0))  # Its filter has checked it.
+        ids = listing.newest(matching, MAX_LISTED + 1, before) if is_shown else []
+        if len(ids) > MAX_LISTED:
+            self.older_query = self.get_query_string({"before": ids[MAX_LISTED - 1]}, [PAGE_VAR])
+            self.listed = formatting.jobs(MAX_LISTED)
 
         self.queryset = compat.PageableIds(ids[:MAX_LISTED])
         super().get_results(request)
@@ -61,6 +65,7 @@ class JobList(ChangeList):
                 read_at=Now(),
                 short_arguments=if_small("arguments", MAX_PREVIEW_BYTES),
                 group_name=Subquery(JobGroup.objects.filter(pk=OuterRef("group")).values("name")),
+                back_to_list=Value(self.preserved_filters),
             )
         )
 
@@ -70,7 +75,7 @@ class JobRecordAdmin(OperatorAdmin):
     list_display_links = None
     list_filter = FILTERS
     search_fields = ("name",)
-    search_help_text = gettext_lazy("Name or id")
+    search_help_text = gettext_lazy("Name, id or exception type")
     ordering = ("-pk",)
     sortable_by = ()
     actions = ("retry", "run_now", "cancel", "delete_selected")
@@ -96,17 +101,54 @@ class JobRecordAdmin(OperatorAdmin):
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
     ) -> tuple[QuerySet[Any], bool]:
         """Match the known names here, which is far cheaper than matching every row."""
-        term = storable(search_term.strip())
-        if not term:
+        if not (term := searching.cleaned(search_term)):
             return queryset, False
-        if is_id(term.removeprefix("#")):
-            return queryset.filter(pk=term.removeprefix("#")), False
+        if group := searching.labelled_group(term):
+            return tree.jobs_inside(group, queryset), False
+        if job_id := searching.id_in(term):
+            return queryset.filter(pk=job_id), False
+        if kinds := [
+            kind for kind in filters.error_types(request) if f".{kind}".endswith(f".{term}")
+        ]:
+            return queryset.filter(error_type__in=kinds), False
         known = {*registry.definitions, *(name for _q, name in filters.queues_and_names(request))}
         names = {term, *(name for name in known if term.casefold() in name.casefold())}
         return queryset.filter(name__in=sorted(names)), False
 
     def missing_message(self) -> str:
         return _("That job is gone: it has succeeded, or was discarded.")
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        """Once the job is gone, and for those who may see only its history, that is its page."""
+        if is_id(object_id) and self.job_permissions(request)["may_view_history"]:
+            is_gone = self.get_object(request, object_id) is None
+            if (is_gone or not self.has_view_permission(request)) and (
+                page := self._past(request, int(object_id), is_gone)
+            ):
+                return page
+        return super().change_view(request, object_id, *args, **kwargs)
+
+    def _past(self, request: HttpRequest, job_id: int, is_gone: bool) -> HttpResponse | None:
+        context = timeline_of(job_id)
+        if not context["timeline"] or request.method == "POST":
+            return None
+        last = context["timeline"][-1]
+        groups = JobGroup.objects.filter(pk=last.attempt.group_id or 0)
+        group = groups.first() if self.may(request, "view", JobGroup) else None
+        return self.render(
+            request,
+            "jobrecord/past.html",
+            title=f"{last.attempt.name} #{job_id}",
+            original=last,
+            has_view_permission=self.has_view_permission(request),
+            last=last,
+            arguments=list((last.shown.arguments or {}).items()),
+            is_gone=is_gone,
+            group=group and formatting.label(group),
+            **context,
+        )
 
     def page_after_action(self, request: HttpRequest, obj: Any) -> str:
         return self.url("changelist")  # The job may succeed before its page has loaded.
@@ -117,7 +159,7 @@ class JobRecordAdmin(OperatorAdmin):
         preview = ", ".join(f"{name}={value}" for name, value in fields.items())
         return format_html(
             '<a href="{}">{}</a><div class="jg-preview">{}</div>',
-            self.url("change", job.pk),
+            self.url("change", job.pk) + (f"?{job.back_to_list}" if job.back_to_list else ""),
             job,
             Truncator(preview).chars(PREVIEW_LENGTH),
         )
@@ -134,7 +176,7 @@ class JobRecordAdmin(OperatorAdmin):
             return ""
         link = self.url("change", job.group_id, model=JobGroup)
         group = JobGroup(pk=job.group_id, name=job.group_name)
-        return format_html('<a href="{}">{}</a>', link, group)
+        return format_html('<a href="{}">{}</a>', link, formatting.label(group))
 
     @admin.display(description=gettext_lazy("last error"))
     def error(self, job: JobRecord) -> str:
@@ -149,6 +191,7 @@ class JobRecordAdmin(OperatorAdmin):
         arguments, metadata = masker.fields(obj.arguments), masker.fields(obj.metadata)
         earlier = [e for e in obj.errors or () if e["traceback"] != obj.last_error]
         groups = JobGroup.objects.in_bulk({obj.group_id, obj.ended_group_id} - {None})
+        labels = {pk: formatting.label(group) for pk, group in groups.items()}
         obstacles = "; ".join(limits.obstacles_of(obj))
         is_held_back = obstacles and obj.state == JobRecord.State.READY
         buttons = [
@@ -157,7 +200,9 @@ class JobRecordAdmin(OperatorAdmin):
             ("cancel", _("Cancel"), obj.state == JobRecord.State.RUNNING and not obj.is_cancelled),
             ("delete_selected", _("Delete"), obj.state != JobRecord.State.RUNNING),
         ]
+        timeline = timeline_of(obj.pk) if self.job_permissions(request)["may_view_history"] else {}
         return {
+            **timeline,
             "job": obj,
             "badge": badge("held", _("held back")) if is_held_back else self.status(obj),
             "bar": job_bar(report) if (report := progress_of([obj.pk]).get(obj.pk)) else "",
@@ -165,8 +210,8 @@ class JobRecordAdmin(OperatorAdmin):
             "limit_numbers": limits.describe_numbers(
                 obj.limit_concurrency, obj.limit_rate, obj.limit_ordered
             ),
-            "group": groups.get(obj.group_id),
-            "ended_group": groups.get(obj.ended_group_id),
+            "group": labels.get(obj.group_id),
+            "ended_group": labels.get(obj.ended_group_id),
             "arguments": list(arguments.items()),
             "metadata": list(metadata.items()),
             "traceback": masker.error(obj.last_error),

@@ -1,4 +1,4 @@
-"""The overview of queues, workers and schedules. It takes the place of the list of workers."""
+"""The dashboard, with queues, workers and schedules. It takes the place of a list of workers."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -8,6 +8,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.base import PageAdmin
+from django_jobgroups.admin.dashboard import dashboard
 from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobRecord
 from django_jobgroups.monitoring import formatting, limits
@@ -38,7 +39,8 @@ class OverviewAdmin(PageAdmin):
             unserved=unserved(queues),
             workers=workers,
             more_running=running["more_running"],
-            schedules=entries.upcoming(),
+            schedules=[(e, formatting.moment(e.next_run)) for e in entries.upcoming()],
+            **dashboard(request),
             pauses=[capfirst(limits.describe_pause(pause)) for pause in pauses[:PAUSES_SHOWN]],
             more_pauses=pauses[PAUSES_SHOWN:].count(),
             **self.job_permissions(request),

@@ -1,10 +1,10 @@
 """Awaiting an attempt's async steps from the thread that the attempt runs on."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from django_jobgroups import compat
 from django_jobgroups.execution.event_loop import (
@@ -13,7 +13,9 @@ from django_jobgroups.execution.event_loop import (
     run_elsewhere,
     send_sync_calls_to,
 )
-from django_jobgroups.utils.awaiting import Captured, capture, release
+from django_jobgroups.utils.awaiting import Captured, capture, capture_call, release
+
+T = TypeVar("T")
 
 
 class Bridge:
@@ -52,6 +54,12 @@ class Bridge:
         [(captured, variables)] = endings
         compat.adopt_context(variables)
         return release(captured)
+
+    def call_back(self, function: Callable[[], T]) -> T:
+        """From a step, run the function on the waiting thread. That blocks the loop."""
+        answers: SimpleQueue[Captured] = SimpleQueue()
+        self._submit(lambda: answers.put(capture_call(function)))
+        return cast(T, release(answers.get()))
 
     def cancel_step(self) -> bool:
         """From any thread, cancel the step that is being awaited, if there is one."""

@@ -1,9 +1,13 @@
 """What an attempt needs from the place where it runs. These defaults are the test helpers'."""
 
+import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.connections import Connections
+from django_jobgroups.execution.event_loop import THREAD_NAME
 from django_jobgroups.store import sessions
 from django_jobgroups.store.jobs import long_jobs, running
 from django_jobgroups.store.jobs.running import Query
@@ -47,8 +51,7 @@ class Host:
 
     def ask(self, query: Query[T], claim: Claim) -> T:
         """Run one of the worker's own queries, and wait for its answer about this job."""
-        with sessions.with_access(self.access):
-            return query([claim])[claim.id]
+        return self._with_access(lambda: query([claim])[claim.id])
 
     async def ask_without_blocking(self, query: Query[T], claim: Claim) -> T:
         return self.ask(query, claim)
@@ -60,5 +63,11 @@ class Host:
         return self.ask(running.is_cancelled, claim)
 
     def note_progress(self, claim: Claim) -> None:
+        self._with_access(lambda: long_jobs.write_progress([claim]))
+
+    def _with_access(self, function: Callable[[], T]) -> T:
+        if self.timer.bridge and threading.current_thread().name == THREAD_NAME:
+            # A coroutine may not query, and only the test's thread sees the test's transaction.
+            return self.timer.bridge.call_back(partial(self._with_access, function))
         with sessions.with_access(self.access):
-            long_jobs.write_progress([claim])
+            return function()

@@ -188,7 +188,7 @@ class Lifecycle:
         error = retry_policy.out_of_its_group(error)
         loss = self._connections.loss_behind(error)
 
-        token = await self._current_token()
+        token = await self._current_token(is_in_doubt=isinstance(error, ClaimLost))
         if token is None and self._transaction.may_have_committed:
             # An on_commit callback raised, or the answer to COMMIT was lost.
             logger.error("%s raised after its commit.", self._context, exc_info=exc_info(error))
@@ -197,12 +197,12 @@ class Lifecycle:
             return Committed(), None
 
         outcome: Outcome | None
-        if token == self._claim.token and await self._is_cancelled(error):
+        if token == self._claim.token and retry_policy.comes_of_a_cancel(error, self._claim):
             outcome, cause = Cancelled(), error
             if not isinstance(error, Stopping):
                 error = Stopping()
                 error.__cause__ = cause
-        elif token != self._claim.token or isinstance(error, ClaimLost):
+        elif token != self._claim.token:
             logger.warning("%s was taken from this worker.", self._context)
             outcome = Lost()
         else:
@@ -213,19 +213,13 @@ class Lifecycle:
             await self._call_late([type(job).on_after], job)
         return outcome, error
 
-    async def _is_cancelled(self, error: BaseException) -> bool:
-        """An atomic job's commit is refused for a cancel just as for a lost claim."""
-        if isinstance(error, ClaimLost) and not self._claim.is_cancelled:
-            return await self._runner.ask(running.is_to_be_interrupted, self._claim)
-        return self._claim.is_cancelled
-
-    async def _current_token(self) -> int | None:
+    async def _current_token(self, *, is_in_doubt: bool = False) -> int | None:
         """Ask the database only where the claim is in doubt. Any write is fenced anyway."""
         transaction = self._transaction
         if transaction.may_have_committed:
-            is_in_doubt = not transaction.is_pending()
+            is_in_doubt |= not transaction.is_pending()
         else:
-            is_in_doubt = self._runner.host.may_be_presumed_dead()
+            is_in_doubt |= self._runner.host.may_be_presumed_dead()
         if not is_in_doubt:
             return self._claim.token
         return await self._runner.ask(running.current_token, self._claim)

@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from django_jobgroups.definition.options import Options
 from django_jobgroups.exceptions import (
+    ClaimLost,
     JobInterrupted,
     JobTimeout,
     PermanentError,
@@ -43,6 +44,14 @@ CONFLICT_DELAY = timedelta(milliseconds=20)
 
 CRASHES_TO_QUARANTINE = 2
 CRASHES_TO_FAIL = 5
+
+
+def comes_of_a_cancel(error: BaseException, claim: Claim) -> bool:
+    """For a claim that still stands. An error of the job's own is reported as any other."""
+    if isinstance(error, ClaimLost):  # An atomic job's commit was refused.
+        return True
+    is_interruption = isinstance(error, Stopping) or database.is_cancelled_query(error)
+    return claim.is_cancelled and (claim.was_told_to_stop or is_interruption)
 
 
 def without_an_attempt(

@@ -7,6 +7,7 @@ from django.db.models import F, ProtectedError, Q
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.models.base import (
     LimitColumns,
     PinnedQuerySet,
@@ -39,10 +40,9 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
 
     @alters_data
     def cancel(self) -> int:
-        """Discard the waiting jobs and stop the running ones. Return their number."""
-        with database.own_transaction():
-            settle_on_commit(self._group_ids())
-            return actions.cancel(self.as_selection())
+        """Discard the waiting jobs and stop the running ones but the caller. Return how many."""
+        caller = enqueuing_job.get()
+        return (self.exclude(pk=caller.id) if caller else self)._cancel()
 
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete the jobs, which their groups count as cancelled. Refused if one is running."""
@@ -54,6 +54,11 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
         return count, {self.model._meta.label: count}
 
     cancel.queryset_only = delete.queryset_only = True  # type: ignore[attr-defined]
+
+    def _cancel(self) -> int:
+        with database.own_transaction():
+            settle_on_commit(self._group_ids())
+            return actions.cancel(self.as_selection())
 
     def _group_ids(self) -> set[int]:
         return set(self.exclude(group=None).order_by().values_list("group", flat=True).distinct())
@@ -198,7 +203,9 @@ class JobRecord(StoredJob, LimitColumns):
     @alters_data
     def cancel(self) -> bool:
         """Discard the job if it waits, or stop it if it runs. Return whether it did either."""
-        has_changed = bool(self._as_queryset().cancel())
+        has_changed = bool(self._as_queryset()._cancel())
+        if (caller := enqueuing_job.get()) and caller.id == self.pk:
+            caller.is_cancelled = True  # Its worker cannot see into its transaction.
         self._refresh_after_change()
         return has_changed
 

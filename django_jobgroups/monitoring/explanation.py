@@ -64,8 +64,11 @@ def _reasons(snapshot: Snapshot) -> list[str]:
 
 def _obstacles(snapshot: Snapshot) -> Iterator[str]:
     group, progress = snapshot.group, snapshot.progress
-    if snapshot.status == Status.CANCELLING:
-        yield _("it is being cancelled")
+    if snapshot.doomed_by:
+        yield _("it will be cancelled after %s") % formatting.label(snapshot.doomed_by)
+    elif snapshot.status == Status.CANCELLING:
+        reason = group.cancel_reason.removesuffix(".")
+        yield _("it is being cancelled (%s)") % reason if reason else _("it is being cancelled")
     else:
         yield from _gates(snapshot)
     if not progress.pending:
@@ -81,6 +84,8 @@ def _obstacles(snapshot: Snapshot) -> Iterator[str]:
         ) % formatting.some_of(queues)
     elif work := _work_left(snapshot, activity):
         yield work
+    for kind in inspection.retry_kinds(group.pk)[:1]:
+        yield _("the commonest error that awaits a retry is %s") % kind.error_type
     if snapshot.status == Status.ACTIVE:
         ids = inspection.limited_members(group.pk, 2 * formatting.NAMES_SHOWN)
         members = JobRecord.objects.filter(pk__in=ids).defer("arguments", "metadata", "errors")
@@ -95,7 +100,9 @@ def _gates(snapshot: Snapshot) -> Iterator[str]:
     if group.waiting:
         awaited = group.earlier_stages().exclude(state=JobGroup.State.COMPLETED).order_by("pk")
         if first := list(awaited[: formatting.NAMES_SHOWN]):
-            yield _("it waits for %s") % formatting.some_of(first, awaited.count())
+            yield _("it waits for %s") % formatting.some_of(
+                [*map(formatting.label, first)], awaited.count()
+            )
     if snapshot.has_holding_failures:
         template = ngettext("%s failed job holds it", "%s failed jobs hold it", failed)
         yield template % formatting.number(failed)

@@ -1,6 +1,8 @@
 """A group's failures by exception type, each with the message of one example."""
 
+import re
 from dataclasses import dataclass
+from itertools import islice
 
 from django.db.models import Case, F, Func, IntegerField, When
 from django.db.models.lookups import LessThanOrEqual
@@ -13,6 +15,7 @@ from django_jobgroups.store.reports import inspection
 MAX_KINDS = 20
 MAX_EXAMPLE_BYTES = 200_000
 MAX_MESSAGE_LENGTH = 200
+MEMBER = re.compile(r"    \| ([\w.<>]+(?:: .*)?)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,14 @@ class Failures:
 
 def failures_by_kind(group: JobGroup) -> list[Failures]:
     """The commonest kinds. Of a very large number of failures, only the first are counted."""
-    kinds = inspection.failure_kinds(group.pk)[:MAX_KINDS]
+    return _with_messages(inspection.failure_kinds(group.pk)[:MAX_KINDS])
+
+
+def retries_by_kind(group: JobGroup) -> list[Failures]:
+    return _with_messages(inspection.retry_kinds(group.pk)[:MAX_KINDS])
+
+
+def _with_messages(kinds: list[inspection.FailureKind]) -> list[Failures]:
     examples = JobRecord.objects.filter(pk__in=[kind.example_id for kind in kinds]).values_list(
         "pk",
         "name",
@@ -49,10 +59,18 @@ def _message(job_name: str, error_type: str, traceback: str, *documents: str | N
     if len(known) < len(documents):
         return ""  # It could hold a secret that the message repeats.
     masker = Masker.knowing(job_name, *known)
-    lines = masker.error(traceback).strip().splitlines() or [""]
+    return message_in(masker.error(traceback), error_type)
+
+
+def message_in(traceback: str, error_type: str) -> str:
+    """The exception's own message and, for a group of them, its first member's."""
     class_name = error_type.rpartition(".")[2]
-    for line in reversed(lines):
-        raised, _, message = line.partition(": ")
+    # A group's lines are framed, and its members' are indented further.
+    lines = [line.removeprefix("  | ") for line in traceback.strip("\n").splitlines()] or [""]
+    for position in reversed(range(len(lines))):
+        raised, _, message = lines[position].partition(": ")
         if raised.rpartition(".")[2] == class_name and not raised.startswith(" "):
-            return Truncator(message).chars(MAX_MESSAGE_LENGTH)
+            members = filter(None, map(MEMBER.fullmatch, lines[position + 1 :]))
+            parts = [message, *(member[1] for member in islice(members, 1))]
+            return Truncator(": ".join(parts)).chars(MAX_MESSAGE_LENGTH)
     return Truncator(lines[-1]).chars(MAX_MESSAGE_LENGTH)

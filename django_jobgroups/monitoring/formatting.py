@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
+from django.utils import timezone
 from django.utils.formats import number_format
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
@@ -49,6 +51,33 @@ def duration(seconds: float) -> str:
     if seconds < 48 * 3600:
         return _("%d h") % round(seconds / 3600)
     return _("%s days") % number(round(seconds / 86400))
+
+
+def brief(seconds: float | None) -> str:
+    """With two or three digits, for spans that are often below a second."""
+    if seconds is None:
+        return ""
+    if seconds >= 60:
+        return (
+            _("%s min") % number_format(f"{seconds / 60:.2g}")
+            if seconds < 600
+            else duration(seconds)
+        )
+    value, template = (seconds, _("%s s")) if seconds >= 0.9995 else (1000 * seconds, _("%s ms"))
+    digits = 0 if value >= 10 else 1 if value >= 1 else 2
+    return template % number_format(f"{round(value, digits):g}")
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return _("under 0.1%") if 0 < share < 0.001 else f"{number_format(f'{100 * share:.1f}')}%"
+
+
+def moment(value: datetime) -> str:
+    """In the current time zone, which it names."""
+    aware = value if timezone.is_aware(value) else timezone.make_aware(value)
+    return timezone.localtime(aware).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def rate(per_second: float) -> str:

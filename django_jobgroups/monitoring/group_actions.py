@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.job import JobRecordQuerySet
 from django_jobgroups.monitoring import formatting
+from django_jobgroups.monitoring.formatting import label
 
 
 class ActionResult(NamedTuple):
@@ -19,7 +20,7 @@ class ActionResult(NamedTuple):
 
 def block(group: JobGroup) -> ActionResult:
     if group.block():
-        return ActionResult(True, _("Blocked “%s”.") % group)
+        return ActionResult(True, _("Blocked “%s”.") % label(group))
     return _unchanged(group, _("“%s” is blocked already."))
 
 
@@ -27,14 +28,22 @@ def unblock(group: JobGroup) -> ActionResult:
     if not group.unblock():
         return _unchanged(group, _("“%s” is not blocked."))
     if group.waiting:
-        return ActionResult(True, _("Unblocked “%s”. It still waits for earlier stages.") % group)
-    return ActionResult(True, _("Unblocked “%s”.") % group)
+        return ActionResult(
+            True, _("Unblocked “%s”. It still waits for earlier stages.") % label(group)
+        )
+    return ActionResult(True, _("Unblocked “%s”.") % label(group))
 
 
 def cancel(group: JobGroup, reason: str, interrupt: bool = False) -> ActionResult:
     if group.cancel(reason, interrupt=interrupt):
-        return ActionResult(True, _("Cancelled “%s”.") % group)
+        return ActionResult(True, _("Cancelled “%s”.") % label(group))
     return _unchanged(group, _("“%s” no longer exists."))
+
+
+def interrupt(group: JobGroup) -> ActionResult:
+    if group.state == JobGroup.State.CANCELLING and group.cancel(interrupt=True):
+        return ActionResult(True, _("Interrupted the running jobs of “%s”.") % label(group))
+    return _unchanged(group, _("“%s” is not being cancelled."))
 
 
 def retry_failed(group: JobGroup, error_type: str | None = None) -> ActionResult:
@@ -42,7 +51,7 @@ def retry_failed(group: JobGroup, error_type: str | None = None) -> ActionResult
     count = failures.count()
     if not count:
         return _no_failures(group)
-    words = {"jobs": formatting.failed_jobs(count), "group": group}
+    words = {"jobs": formatting.failed_jobs(count), "group": label(group)}
     if successor := group.retry_failed(among=failures):
         message = _("“%(group)s” has ended. Retried its %(jobs)s in the new group %(id)d.")
         return ActionResult(True, message % {**words, "id": successor.pk}, successor)
@@ -53,7 +62,7 @@ def discard_failed(group: JobGroup, error_type: str | None, only: Q) -> ActionRe
     count = failures_of(group, error_type).filter(only).delete()[0]
     if not count:
         return _no_failures(group)
-    words = {"jobs": formatting.failed_jobs(count), "group": group}
+    words = {"jobs": formatting.failed_jobs(count), "group": label(group)}
     return ActionResult(True, _("Discarded %(jobs)s of “%(group)s”.") % words)
 
 
@@ -64,8 +73,10 @@ def failures_of(group: JobGroup, error_type: str | None) -> JobRecordQuerySet:
 
 def _no_failures(group: JobGroup) -> ActionResult:
     if group.finished_at:
-        return ActionResult(False, _("“%s” has already ended and has no such failed jobs.") % group)
-    return ActionResult(False, _("“%s” has no such failed jobs.") % group)
+        return ActionResult(
+            False, _("“%s” has already ended and has no such failed jobs.") % label(group)
+        )
+    return ActionResult(False, _("“%s” has no such failed jobs.") % label(group))
 
 
 def _unchanged(group: JobGroup, if_active: str) -> ActionResult:
@@ -75,4 +86,4 @@ def _unchanged(group: JobGroup, if_active: str) -> ActionResult:
         JobGroup.State.COMPLETED: _("“%s” has already ended: it completed."),
         JobGroup.State.CANCELLED: _("“%s” has already ended: it was cancelled."),
     }
-    return ActionResult(False, by_state[group.state] % group)
+    return ActionResult(False, by_state[group.state] % label(group))

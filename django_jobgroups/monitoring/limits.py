@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_jobgroups.models import JobRecord, Override, Pause
+from django_jobgroups.models import JobGroup, JobRecord, Override, Pause
 from django_jobgroups.monitoring import formatting
 from django_jobgroups.store.jobs import keys
 from django_jobgroups.store.reports import keys as key_reports
@@ -29,6 +29,10 @@ def pauses() -> QuerySet[Any]:
     return in_force.annotate(time_left=F("until") - Now()).order_by("set_at", "pk")
 
 
+def being_due() -> Q:
+    return Q(state=JobState.READY) | Q(state=JobState.SCHEDULED, run_after__lte=Now())
+
+
 def being_held() -> Q:
     """A filter for the jobs that a group keeps back, or a pause or a key's limit may."""
 
@@ -44,7 +48,9 @@ def being_held() -> Q:
         | Q(limit_rate__gt="")
         | Q(limit_ordered=True)
     )
-    return Q(state=JobState.HELD) | (Q(state=JobState.READY) & gates)
+    closed = JobGroup.objects.filter(Q(blocked=True) | Q(waiting=True) | Q(blocked_above=True))
+    unpromoted = Q(state=JobState.SCHEDULED, run_after__lte=Now(), group__in=closed)
+    return Q(state=JobState.HELD) | (being_due() & gates) | unpromoted
 
 
 def busiest_keys(only: str = "") -> Keys:

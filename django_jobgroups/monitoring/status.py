@@ -1,5 +1,6 @@
-"""Where groups stand, read with one query however many there are."""
+"""Where groups stand, read with a few queries however many there are."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,7 +10,6 @@ from django.db.models import (
     Exists,
     ExpressionWrapper,
     F,
-    Min,
     OuterRef,
     Q,
     Subquery,
@@ -22,9 +22,13 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
 from django_jobgroups.models.group_manager import JobGroupQuerySet
+from django_jobgroups.store.reports import inspection
 
 # Over a shorter time, a rate would say more about batching than about the jobs.
 MIN_SECONDS_FOR_RATE = 1
+# The present rate reaches back at least this far.
+RECENT_SUCCESSES, RECENT_SECONDS = 10, 3
+STAGES_LOOKED_AT = 2000
 
 # As subqueries for one row, which no plan can turn into a pass over all failed jobs.
 _HAS_FAILURES = ExpressionWrapper(
@@ -59,14 +63,17 @@ class Status(TextChoices):
 class Snapshot:
     group: JobGroup
     progress: Progress
-    first_success_at: datetime | None
+    successes: list[tuple[datetime, int]]  # In slices, by their first one's time, newest first.
     read_at: datetime
     has_failures: bool  # Such as its failure policy applies to.
+    doomed_by: JobGroup | None  # An earlier stage that is being cancelled.
 
     @property
     def status(self) -> Status:
         if self.group.state != JobGroup.State.ACTIVE:
             return Status(self.group.state)
+        if self.doomed_by:
+            return Status.CANCELLING
         if self.group.blocked:
             return Status.BLOCKED
         if self.group.waiting or self.group.blocked_above:
@@ -89,13 +96,17 @@ class Snapshot:
 
     @property
     def rate(self) -> float | None:
-        """Successes a second since the first, for a group that is under way or has completed."""
-        if not self.first_success_at or self.status not in (Status.ACTIVE, Status.COMPLETED):
+        """Successes a second: lately while the group is under way, and overall once it is done."""
+        if self.status not in (Status.ACTIVE, Status.COMPLETED):
             return None
-        elapsed = ((self.group.finished_at or self.read_at) - self.first_success_at).total_seconds()
-        if elapsed < MIN_SECONDS_FOR_RATE or self.progress.succeeded < 2:
-            return None
-        return (self.progress.succeeded - 1) / elapsed
+        count, elapsed = 0, 0.0
+        for first_at, successes in self.successes:
+            count += successes
+            elapsed = ((self.group.finished_at or self.read_at) - first_at).total_seconds()
+            is_enough = count >= RECENT_SUCCESSES and elapsed >= RECENT_SECONDS
+            if is_enough and not self.group.finished_at:
+                break
+        return (count - 1) / elapsed if count > 1 and elapsed >= MIN_SECONDS_FOR_RATE else None
 
     @property
     def seconds_left(self) -> float | None:
@@ -103,15 +114,34 @@ class Snapshot:
 
 
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
-    entries = LedgerEntry.objects.filter(group=OuterRef("pk")).values("group")
-    first_success = Subquery(entries.annotate(at=Min("first_success_at")).values("at"))
-    annotated: Any = groups.with_progress().annotate(
-        first_success_at=first_success, read_at=Now(), has_failures=_HAS_FAILURES
+    found: list[Any] = list(
+        groups.with_progress().annotate(read_at=Now(), has_failures=_HAS_FAILURES)
     )
+    entries = LedgerEntry.objects.filter(group__in=[group.pk for group in found], succeeded__gt=0)
+    successes = defaultdict[int, list[Any]](list)
+    for group_id, *entry in entries.order_by("-first_success_at").values_list(
+        "group", "first_success_at", "succeeded"
+    ):
+        successes[group_id].append(tuple(entry))
+    doomed = _doomed([g.pk for g in found if g.waiting and g.state == JobGroup.State.ACTIVE])
     return [
-        Snapshot(group, group.progress(), group.first_success_at, group.read_at, group.has_failures)
-        for group in annotated
+        Snapshot(g, g.progress(), successes[g.pk], g.read_at, g.has_failures, doomed.get(g.pk))
+        for g in found
     ]
+
+
+def _doomed(waiting_ids: list[int]) -> dict[int, JobGroup]:
+    """Those that come after a stage which is being cancelled, each with that stage."""
+    if not waiting_ids:
+        return {}
+    earlier = inspection.linked_groups(waiting_ids, "earlier", STAGES_LOOKED_AT)
+    cancelling = JobGroup.objects.filter(pk__in=earlier, state=JobGroup.State.CANCELLING)
+    return {
+        later_id: stage
+        for stage in cancelling[:10]
+        for later_id in inspection.linked_groups([stage.pk], "later", STAGES_LOOKED_AT)
+        if later_id in waiting_ids
+    }
 
 
 def having_status(status: str) -> Q:

@@ -294,6 +294,10 @@ def is_lock_timeout(error: BaseException) -> bool:
     return sqlstate(error) == psycopg.errors.LockNotAvailable.sqlstate
 
 
+def is_cancelled_query(error: BaseException) -> bool:
+    return sqlstate(error) == psycopg.errors.QueryCanceled.sqlstate
+
+
 def is_own_conflict(error: BaseException) -> bool:
     """Whether a statement of the store's lost out to another transaction."""
     return bool(sqlstate(error)) and CONFLICT_NOTE in getattr(error, "__notes__", ())

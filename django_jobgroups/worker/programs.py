@@ -28,6 +28,9 @@ class Programs:
         with suppress(psutil.Error):
             self._processes.append(psutil.Process(pid))
 
+    def are_running(self) -> bool:
+        return any(process.is_running() for process in list(self._processes))
+
     def kill(self) -> None:
         for process in list(self._processes):
             if process.is_running():  # And its id has not been given to another.

@@ -266,7 +266,7 @@ def test_a_group_that_takes_anothers_place_in_the_filter_asks_again(visit, actio
     leaving.unblock()
     entering.block()
 
-    assert "“Entering”?" in asks_again(question).text
+    assert "“Entering #" in asks_again(question).text
 
 
 def test_a_group_that_leaves_the_filter_is_spared(visit):

@@ -24,7 +24,10 @@ def test_what_keeps_a_group_from_finishing():
 
     assert why(held) == "Not finished: 3 failed jobs hold it."
     assert why(blocked) == "Not finished: it is blocked."
-    assert why(group_of(after=[categories, blocked])) == "Not finished: it waits for Products."
+    assert (
+        why(group_of(after=[categories, blocked]))
+        == f"Not finished: it waits for Products #{blocked.pk}."
+    )
     assert why(JobGroup.objects.create()) == "Not finished: queueing is not complete."
     assert why(group_of(*noops(2), run_after=timedelta(hours=3))) == (
         "Not finished: 2 jobs are scheduled, the next to run in 3 h."
@@ -33,8 +36,9 @@ def test_what_keeps_a_group_from_finishing():
 
 def test_several_reasons_make_one_sentence():
     earlier = [group_of(name=name, blocked=True) for name in "ABCDE"]
+    names = ", ".join(f"{group.name} #{group.pk}" for group in earlier[:3])
     assert why(JobGroup.objects.create(blocked=True, after=earlier)) == (
-        "Not finished: it is blocked; it waits for A, B, C and 2 more; queueing is not complete."
+        f"Not finished: it is blocked; it waits for {names} and 2 more; queueing is not complete."
     )
 
 

@@ -50,14 +50,16 @@ def test_a_long_list_says_that_it_is_cut_short_and_actions_reach_past_it(visit, 
     page = visit(f"{JOBS}?p=2")
 
     assert page.rows == newest_first[50:60]
-    assert "More jobs match" in page.text
+    assert "More match than the newest 60 jobs" in page.text
+    [older] = [link for link in page.links if "before=" in link]
+    assert visit(JOBS + older).rows == newest_first[60:110]
     assert "Made 120 jobs due now." in page.press("run_now").text
     assert states() == ["ready"] * 120
     assert history() == [(None, f"Made due. Chosen at {JOBS}?p=2")]
 
 
 def test_a_filter_finds_old_and_recent_jobs_in_a_large_table(visit, monkeypatch):
-    monkeypatch.setattr(listing, "SORTED_UP_TO", 5)
+    monkeypatch.setattr(listing, "LOOKED_AT_FIRST", 5)
     old = Noop().enqueue(queue="100% mail")
     enqueue_many(noops(20))
     recent = Noop().enqueue(queue="100% mail")
@@ -132,7 +134,8 @@ def test_ticked_jobs_are_deleted_after_a_question(visit):
     assert JobRecord.objects.get() == kept
 
 
-def test_a_job_that_has_succeeded_is_said_to_be_gone(visit):
+def test_a_job_with_no_history_is_said_to_be_gone(visit, settings):
+    settings.JOBGROUPS = {"KEEP_HISTORY": timedelta(0)}
     job = Noop().enqueue()
     drain()
     assert "That job is gone: it has succeeded" in visit(url_of(job)).text

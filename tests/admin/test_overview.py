@@ -24,7 +24,7 @@ def test_it_shows_queues_workers_and_schedules(visit, settings):
     assert "dead-host" not in page.text
     assert url_of(JobRecord(pk=running.id)) in page.links
     year = entries.upcoming()[0].next_run.year
-    assert f"30 2 1 1 * Europe/Berlin Jan. 1, {year}, 1:30 a.m." in page.text
+    assert f"30 2 1 1 * Europe/Berlin {year}-01-01 01:30:00 UTC" in page.text
 
 
 def test_it_warns_of_a_queue_with_work_and_no_worker(visit):

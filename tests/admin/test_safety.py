@@ -149,7 +149,7 @@ def test_a_refresh_leaves_messages_for_the_next_page(operator, visit):
     post(operator, url_of(group), action="block")
     for url in (url_of(group), GROUPS, OVERVIEW):
         Page(operator, operator.get(url, headers={"X-Jobgroups-Refresh": "1"}))
-    assert "Blocked “Products”." in visit(url_of(group)).text
+    assert f"Blocked “Products #{group.pk}”." in visit(url_of(group)).text
 
 
 def test_queries_and_loaded_jobs_do_not_grow_with_the_data(visit, monkeypatch, connect):

@@ -67,20 +67,22 @@ def test_show():
 def test_block_unblock_retry_and_cancel():
     group = drained(Raise(), Raise(lookup=True))
 
-    assert run("block", group.pk) == "Blocked “Products”.\n"
+    assert run("block", group.pk) == f"Blocked “Products #{group.pk}”.\n"
     assert JobGroup.objects.get().blocked
-    assert run("unblock", group.pk) == "Unblocked “Products”.\n"
+    assert run("unblock", group.pk) == f"Unblocked “Products #{group.pk}”.\n"
     assert not JobGroup.objects.get().blocked
     run("retry", group.pk, "--error-type", "builtins.KeyError")
     assert group.failures().get().error_type == "builtins.ValueError"
-    assert run("retry", group.pk) == "Retried 1 failed job of “Products”.\n"
+    assert run("retry", group.pk) == f"Retried 1 failed job of “Products #{group.pk}”.\n"
     run("cancel", group.pk, "--reason", "Wrong file")
 
     assert JobGroup.objects.values_list("state", "cancel_reason").get() == (
         "cancelled",
         "Wrong file",
     )
-    assert run("block", group.pk) == "“Products” has already ended: it was cancelled.\n"
+    assert (
+        run("block", group.pk) == f"“Products #{group.pk}” has already ended: it was cancelled.\n"
+    )
 
 
 def test_an_unknown_id_is_named_and_nothing_is_changed():

@@ -116,6 +116,17 @@ def test_a_cancel_runs_each_cancellation_job_from_the_leaves_up(options):
     assert counts(root) == (4, 2, 0, 2, 0)
 
 
+def test_what_a_cancellation_job_adds_to_a_cancelled_parent_is_discarded():
+    root = opened()
+    JobGroup.objects.create(parent=root, on_cancellation_job=Attach(label="a"))
+    root.cancel()
+    drain()
+    assert (notes(), counts(root)) == (
+        ["attached a after cancelled", "root cancelled"],
+        (2, 1, 0, 1, 0),
+    )
+
+
 def test_a_cancellation_job_waits_while_an_ancestor_is_blocked():
     root = opened(blocked=True)
     middle = opened("middle", parent=root)

@@ -143,6 +143,52 @@ def test_a_job_that_is_cancelled_as_it_runs(connect, atomic, asks, kept, outcome
     assert timedelta(0) < duration < HOUR
 
 
+@pytest.mark.parametrize("whom", ["siblings", "itself"])
+def test_an_atomic_job_cancels(whom):
+    def work(job):
+        note("wrote")
+        members = job.group.members()
+        (members if whom == "siblings" else members.get(pk=job.id)).cancel()
+
+    group = filled(doing(work, atomic=True), Note(label="sibling"))
+    drain()
+    assert counts(group) == (2, 1, 0, 1, 0)
+    assert notes()[0] == ("wrote" if whom == "siblings" else "sibling")
+
+
+@pytest.mark.parametrize(("at_most_once", "left"), [(False, []), (True, ["failed"])])
+def test_a_cancelled_jobs_own_error_is_reported(caplog, at_most_once, left):
+    def work(job):
+        JobRecord.objects.get().cancel()
+        raise ConnectionError("after the charge")
+
+    doing(work, at_most_once=at_most_once).enqueue()
+    assert drain(raise_errors=False, include_scheduled=True) == 1
+    assert "after the charge" in caplog.text
+    assert list(JobRecord.objects.values_list("state", flat=True)) == left
+
+
+class AsyncSteps(Job):
+    class Meta:
+        keep_result = True
+
+    async def perform(self):
+        job = current_job()
+        job.save_checkpoint(step := (job.checkpoint or 0) + 1)
+        job.report_progress(step)
+        job.raise_if_stopping()
+        if step < 3:
+            raise Snooze(HOUR)
+        return step
+
+
+def test_an_async_job_resumes_in_a_tests_transaction():
+    with transaction.atomic():
+        record = AsyncSteps().enqueue()
+        drain(include_scheduled=True)
+        assert record.result() == 3
+
+
 class Perishable(Flaky):
     class Meta:
         expires_after = HOUR

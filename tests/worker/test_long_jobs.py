@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -64,6 +65,12 @@ class Atomic(Asking):
         super().perform()
 
 
+class InProgram(Endless):
+    def perform(self):
+        mark("started")
+        subprocess.run(["sleep", "1000"], check=False)
+
+
 class Awaiting(Endless):
     async def perform(self):
         mark("started")
@@ -82,7 +89,16 @@ class AwaitingOnAThread(Awaiting):
         pass
 
 
-KINDS = [InLongQuery, InQuickQueries, Asking, Atomic, Awaiting, AwaitingAQuery, AwaitingOnAThread]
+KINDS = [
+    InLongQuery,
+    InQuickQueries,
+    Asking,
+    Atomic,
+    InProgram,
+    Awaiting,
+    AwaitingAQuery,
+    AwaitingOnAThread,
+]
 
 
 @pytest.mark.parametrize("through", ["records", "group"])

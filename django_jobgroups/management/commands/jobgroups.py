@@ -6,17 +6,17 @@ from typing import Any
 from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
-from django.db.models import Q
 from rich.console import Console, RenderableType
 
 from django_jobgroups import compat, stats
 from django_jobgroups.management.commands.jobworker import positive, seconds
-from django_jobgroups.management.terminal import controls, documents, text, watch
+from django_jobgroups.management.terminal import controls, documents, history, text, watch
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import group_actions, limits
 from django_jobgroups.monitoring.failures import failures_by_kind
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.pipeline import pipeline_of
+from django_jobgroups.monitoring.searching import search_groups
 from django_jobgroups.monitoring.status import Status, having_status, snapshots
 from django_jobgroups.store import database
 from django_jobgroups.utils.validation import storable
@@ -83,6 +83,8 @@ class Command(BaseCommand):
             "--error-type", type=storable, metavar="TYPE", help="Only this one, as `show` names it."
         )
 
+        history.add_options(command("history", "List attempts, newest first.", json=True))
+
         add = command("stats", "Count each queue's jobs and list the live workers.", json=True)
         add("--exact", action="store_true", help="Never estimate, however long it takes.")
 
@@ -130,8 +132,7 @@ class Command(BaseCommand):
             groups = groups.filter(having_status(options["state"]))
         if options["key"] is not None:
             groups = groups.filter(key=storable(options["key"]))
-        if term := storable(options["search"] or ""):
-            groups = groups.filter(Q(name__icontains=term) | Q(key__icontains=term))
+        groups = search_groups(groups, options["search"] or "")
         found = snapshots(groups[: limit + 1])
         if json:
             self._print_json([documents.summary(snapshot) for snapshot in found[:limit]])
@@ -176,16 +177,27 @@ class Command(BaseCommand):
         )
 
     def handle_cancel_job(self, ids: list[str], **options: Any) -> None:
+        jobs = JobRecord.objects.only("name").in_bulk([int(pk) for pk in ids if is_id(pk)])
         for given in ids:
-            if not is_id(given):
+            if not is_id(given) or int(given) not in jobs:
                 raise CommandError(f"No job has the id {text.printable(given)}.")
-        for given in ids:
-            is_done = JobRecord.objects.filter(pk=given).cancel()
-            why_not = f"Job {given} is already cancelled, has failed or is gone."
-            self._write_line(f"Cancelled job {given}." if is_done else why_not)
+        for job in jobs.values():
+            why_not = f"Job {job.pk} is already cancelled, has failed or is gone."
+            self._write_line(f"Cancelled job {job.pk}." if job.cancel() else why_not)
 
     def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
         self._apply(ids, partial(group_actions.retry_failed, error_type=error_type))
+
+    def handle_history(self, json: bool, **options: Any) -> None:
+        found = history.find(options)
+        if json:
+            self._print_json(history.as_document(found))
+        else:
+            self._print(history.as_text(found, with_tracebacks=bool(options["job_id"])))
+        if found.next_before:
+            self.stderr.write(
+                f"There are older attempts too: add --before {found.next_before}.", str
+            )
 
     def handle_stats(self, exact: bool, json: bool, **options: Any) -> None:
         current = stats(exact=exact)

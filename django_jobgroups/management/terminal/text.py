@@ -71,7 +71,7 @@ def groups(snapshots: Iterable[Snapshot]) -> Table:
 def bars(snapshots: Iterable[Snapshot]) -> Table:
     rows = (
         [
-            s.group,
+            formatting.label(s.group),
             s.status.label,
             bar(s.progress),
             formatting.number(s.progress.failed),

@@ -5,6 +5,7 @@
   const MIN_PAUSE_MS = 1500;
   // The server spends at most a tenth of its time on one watcher.
   const PAUSE_PER_MS_TAKEN = 10;
+  const GIVE_UP_AFTER_MS = 8000;
 
   // An element is reused only for the same purpose: a focused "Block" never turns into "Cancel".
   const purpose = (node) =>
@@ -16,19 +17,47 @@
     } else if (node.nodeType !== Node.ELEMENT_NODE) {
       if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     } else if (!node.isEqualNode(fresh)) {
-      for (const name of node.getAttributeNames()) {
-        if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+      // Whether a traceback is unfolded is the reader's choice.
+      const names = new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()]);
+      names.delete("open");
+      for (const name of names) {
+        if (fresh.hasAttribute(name)) node.setAttribute(name, fresh.getAttribute(name));
+        else node.removeAttribute(name);
       }
-      for (const { name, value } of fresh.attributes) node.setAttribute(name, value);
-      const children = [...node.childNodes];
-      const freshChildren = [...fresh.childNodes];
-      children.slice(freshChildren.length).forEach((child) => child.remove());
-      freshChildren.forEach((child, i) => (children[i] ? update(children[i], child) : node.append(child)));
+      if (node.hasAttribute("data-steady")) updateSteadily(node, fresh);
+      else updateInOrder(node, fresh);
     }
   }
 
+  function updateInOrder(node, fresh) {
+    const children = [...node.childNodes];
+    const freshChildren = [...fresh.childNodes];
+    children.slice(freshChildren.length).forEach((child) => child.remove());
+    freshChildren.forEach((child, i) => (children[i] ? update(children[i], child) : node.append(child)));
+  }
+
+  // Nothing that can be clicked may slide under the pointer. So new children come last, and one
+  // that has gone keeps its place, disabled, for as long as the pointer or the focus is among them.
+  function updateSteadily(node, fresh) {
+    const keyed = (parent) => [...parent.querySelectorAll(":scope > [data-key]")];
+    const freshByKey = new Map(keyed(fresh).map((child) => [child.dataset.key, child]));
+    const isInUse = node.matches(":hover, :focus-within");
+    for (const child of keyed(node)) {
+      const twin = freshByKey.get(child.dataset.key);
+      freshByKey.delete(child.dataset.key);
+      if (twin) update(child, twin);
+      else if (!isInUse) child.remove();
+      else for (const each of [child, ...child.querySelectorAll("button")]) each.setAttribute("disabled", "");
+    }
+    node.append(...freshByKey.values());
+  }
+
   async function refresh(url) {
-    const response = await fetch(url, { headers: { "X-Jobgroups-Refresh": "1" }, redirect: "error" });
+    const response = await fetch(url, {
+      headers: { "X-Jobgroups-Refresh": "1" },
+      redirect: "error",
+      signal: AbortSignal.timeout(GIVE_UP_AFTER_MS),
+    });
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     for (const part of document.querySelectorAll("[data-live]")) {
@@ -40,7 +69,7 @@
   async function keepFresh(notice) {
     const url = location.pathname + notice.dataset.refresh;
     for (let taken = 0; ; ) {
-      const pause = Math.max(MIN_PAUSE_MS, Math.min(30000, PAUSE_PER_MS_TAKEN * taken));
+      const pause = Math.max(MIN_PAUSE_MS, Math.min(15000, PAUSE_PER_MS_TAKEN * taken));
       await new Promise((resolve) => setTimeout(resolve, pause));
       if (document.hidden) continue;
       const start = performance.now();

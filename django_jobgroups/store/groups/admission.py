@@ -13,12 +13,18 @@ IS_CANCELLED_ABOVE = any_ancestor("g", "ancestor.state <> 'active'")
 # FOR KEY SHARE keeps the group from ending before the caller commits, and hinders nothing else.
 ADMITTING_GROUP = f"""
     FROM jobgroups_group AS g
-    WHERE id = %(group_id)s AND state = 'active' AND (NOT queueing_complete OR {{is_insider}})
-      AND NOT {IS_CANCELLED_ABOVE}
+    WHERE id = %(group_id)s AND ({{is_exempt}} OR (
+        state = 'active' AND (NOT queueing_complete OR {{is_insider}}) AND NOT {IS_CANCELLED_ABOVE}
+    ))
     FOR KEY SHARE
 """
 
-IS_RUNNING = "EXISTS (SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s)"
+CALLER = "SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s"
+IS_RUNNING = f"EXISTS ({CALLER})"
+
+# A child's cancellation job may add to its parent even while that is being cancelled, which then
+# discards the addition. An error would hold the cancel up for all of the job's retries.
+OUTLASTS_CANCEL = f"EXISTS ({CALLER} AND outlasts_cancel AND group_id = g.id)"
 
 # While the caller runs, the group cannot end: the caller is inside it, or inside an earlier stage.
 HOLDS_IT_OPEN = f"""(
@@ -48,7 +54,8 @@ def for_caller(group_id: int, caller: Claim | None) -> tuple[str, dict[str, Any]
     is_member = caller.group_id == group_id
     values = {"caller": caller.id, "token": caller.token, "caller_group_id": caller.group_id}
     is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {HOLDS_IT_OPEN})"
-    return _admitting(is_insider), {"group_id": group_id, **values}
+    is_exempt = OUTLASTS_CANCEL if caller.ended_group_id else "false"
+    return _admitting(is_insider, is_exempt), {"group_id": group_id, **values}
 
 
 def note_addition(group_id: int | None) -> None:
@@ -74,5 +81,5 @@ def refusal(group_id: int, what: str = "jobs") -> GroupClosed:
 
 
 @cache
-def _admitting(is_insider: str) -> str:
-    return ADMITTING_GROUP.replace("{is_insider}", is_insider)
+def _admitting(is_insider: str, is_exempt: str = "false") -> str:
+    return ADMITTING_GROUP.format(is_insider=is_insider, is_exempt=is_exempt)

@@ -13,7 +13,7 @@ from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
-from django_jobgroups.store.types import Claim, Scope, Transition
+from django_jobgroups.store.types import Claim, Interruption, Scope, Transition
 
 ERRORS_KEPT = 20
 
@@ -57,12 +57,16 @@ SUCCEED_ALONE = f"""
     SELECT 1 / count(*) FROM done
 """
 
+GIVEN = "%(transitions)s::jsonb -> id::text"
+
+# A cancelled job goes, unless it is an at_most_once job that has failed and awaits a person.
 # The token rises on the way out too, so a matching token always means "running".
 # An attempt that leaves an error pending is recorded by the one that raises that error.
 APPLY_TRANSITIONS = f"""
     WITH locked AS MATERIALIZED (
-        SELECT ctid, is_cancelled OR %(transitions)s::jsonb -> id::text ? 'cancels' AS goes,
-               {recording.JOB_COLUMNS}
+        SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
+            is_cancelled AND NOT (interruption = '{Interruption.STARTED}' AND {GIVEN} ? 'fails')
+        ) AS goes
         FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
     ),
     cancelled AS (
@@ -70,7 +74,7 @@ APPLY_TRANSITIONS = f"""
         RETURNING *
     ),
     changed AS (
-        UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, (
+        UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, is_cancelled = false, (
             state, run_after, failed_at, unique_key, expires_at, unknown_since, crashes,
             free_retries, quarantined, interruption, error_type, last_error, attempts, errors
         ) = (
@@ -116,7 +120,7 @@ APPLY_TRANSITIONS = f"""
         SELECT locked.*, CASE WHEN goes THEN 'cancelled' ELSE given.outcome END AS outcome, worker,
                coalesce(error_type, '') AS recorded_error,
                coalesce(masked_traceback, given.traceback, '') AS traceback
-        FROM locked, jsonb_to_record(%(transitions)s::jsonb -> id::text) AS given (
+        FROM locked, jsonb_to_record({GIVEN}) AS given (
             outcome text, worker text, error_type text, traceback text, masked_traceback text
         )
         WHERE (id IN (SELECT id FROM cancelled) OR (

@@ -83,6 +83,11 @@ FAILURE_KINDS = f"""
     GROUP BY error_type ORDER BY count(*) DESC, error_type
 """
 
+RETRY_KINDS = f"""
+    SELECT error_type, count(*), max(id) FROM {_first("id, error_type", "scheduled")} AS member
+    WHERE error_type <> '' GROUP BY error_type ORDER BY count(*) DESC, error_type
+"""
+
 # One statement, so that a member which ends meanwhile is not taken for a waiting one.
 # IS TRUE makes a hashed filter. As a join, stale statistics could ruin the plan.
 BACKLOG = f"""
@@ -194,6 +199,12 @@ def stages_after_descendants(group_ids: Collection[int]) -> set[int]:
 
 def failure_kinds(group_id: int) -> list[FailureKind]:
     rows = database.execute(FAILURE_KINDS, database.REPORT, id=group_id, limit=FAILURES_LOOKED_AT)
+    return list(starmap(FailureKind, rows))
+
+
+def retry_kinds(group_id: int) -> list[FailureKind]:
+    """Among its first scheduled members."""
+    rows = database.execute(RETRY_KINDS, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)
     return list(starmap(FailureKind, rows))
 
 

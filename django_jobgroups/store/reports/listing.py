@@ -1,36 +1,55 @@
-"""Finding the newest jobs that match a filter which no index serves."""
+"""Finding the newest rows that match a filter which no index serves."""
+
+from typing import Any
+
+from django.db.models import Max, Min, QuerySet
 
 from django_jobgroups.store import database
 
-SORTED_UP_TO = 30_000
+LOOKED_AT_FIRST = 30_000
 
 RECENT_MATCHES = """
-    SELECT id FROM ({selection}) AS job (id)
+    SELECT id FROM ({selection}) AS match (id)
     WHERE id > coalesce(
-        (SELECT id FROM jobgroups_job ORDER BY id DESC OFFSET %(sorted)s LIMIT 1), 0
+        (SELECT id FROM {table} WHERE id < %(before)s ORDER BY id DESC OFFSET %(recent)s LIMIT 1), 0
     )
     ORDER BY id DESC LIMIT %(limit)s
 """
 
-ANY_MATCHES = (
-    "SELECT id FROM ({selection} LIMIT %(sorted)s) AS job (id) ORDER BY id DESC LIMIT %(limit)s"
+# Gathering the ids in blocks is several times quicker than sorting them all.
+ALL_MATCHES = """
+    SELECT id FROM (
+        SELECT ids, sum(cardinality(ids)) OVER (ORDER BY block DESC) - cardinality(ids) AS newer
+        FROM (
+            SELECT id >> 13 AS block, array_agg(id) AS ids FROM ({selection}) AS match (id)
+            GROUP BY 1
+        ) AS blocks
+    ) AS counted, unnest(ids) AS id
+    WHERE newer < %(limit)s ORDER BY id DESC LIMIT %(limit)s
+"""
+
+ONE_PASS = database.Prelude(
+    "SET LOCAL jit = off; SET LOCAL work_mem = '32MB';", in_transactions=True
 )
 
-# A scan then starts at the table's first page, so that each page of a list finds the same jobs.
-STEADY_SCAN = database.Prelude(
-    "SET LOCAL synchronize_seqscans = off; SET LOCAL jit = off;", in_transactions=True
-)
 
-
-def newest(selection: str, limit: int) -> list[int]:
-    """The highest ids in a query for job ids, with at most one pass over the table.
+def newest(matching: Any, limit: int, before: int | None = None) -> list[int]:
+    """The highest ids in a queryset, with at most one pass over its table.
 
     Left to itself, the planner walks the primary key backwards, which is slow when the matches
-    are old. The price: of very many old matches, these may not be the newest.
+    are old. ``before`` is the bound on the ids that the queryset has, if any.
     """
-    selection = selection.replace("%", "%%")
-    sizes = {"limit": limit, "sorted": SORTED_UP_TO}
-    rows = database.execute(RECENT_MATCHES.format(selection=selection), STEADY_SCAN, **sizes)
+    parts = {
+        "table": matching.model._meta.db_table,
+        "selection": matching.as_selection().replace("%", "%%"),
+    }
+    sizes = {"limit": limit, "recent": LOOKED_AT_FIRST, "before": before or 2**63 - 1}
+    rows = database.execute(RECENT_MATCHES.format(**parts), ONE_PASS, **sizes)
     if len(rows) < limit:
-        rows += database.execute(ANY_MATCHES.format(selection=selection), STEADY_SCAN, **sizes)
-    return sorted({pk for (pk,) in rows}, reverse=True)[:limit]
+        rows = database.execute(ALL_MATCHES.format(**parts), ONE_PASS, **sizes)
+    return [pk for (pk,) in rows]
+
+
+def id_range(rows: QuerySet[Any]) -> tuple[int, int]:
+    found = rows.aggregate(first=Min("pk", default=0), last=Max("pk", default=0))
+    return found["first"], found["last"]

@@ -95,6 +95,17 @@ TALLY = f"""
     GROUP BY 1, 2, 3
 """
 
+ERROR_TYPES = f"""
+    SELECT error_type FROM (
+        (SELECT error_type FROM jobgroups_job WHERE state = 'failed' {MEMBERS_ORDER} LIMIT 2000)
+        UNION ALL
+        (SELECT error_type FROM jobgroups_job WHERE state = 'scheduled'
+         ORDER BY run_after LIMIT 2000)
+        UNION ALL
+        SELECT error_type FROM jobgroups_job TABLESAMPLE SYSTEM (%(percent)s) REPEATABLE (0)
+    ) AS job WHERE error_type <> '' GROUP BY error_type
+"""
+
 FIGURES_BY_PART = {
     "keyed": ["held"],
     **{part: ["runnable", "held"] for part in ("due", "parked", "startable")},
@@ -185,6 +196,12 @@ def queues_and_names() -> list[tuple[str, str]]:
         limit=1000,
         percent=100 * share_of_table(500),
     )
+
+
+def error_types() -> list[str]:
+    """Those of jobs that have raised. In a large table, a rare one can be missed."""
+    rows = database.execute(ERROR_TYPES, database.REPORT, percent=100 * share_of_table(500))
+    return [kind for (kind,) in rows]
 
 
 def live_workers() -> list[dict[str, object]]:

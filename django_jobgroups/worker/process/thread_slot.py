@@ -60,6 +60,9 @@ class ThreadSlot(Slot):
         if self.timer.bridge and self.timer.bridge.cancel_step():
             claim.was_told_to_stop = True
         self.connections.stop_at_query(claim)
+        if self.programs.are_running():
+            claim.was_told_to_stop = True
+            self.programs.kill()
 
     def _clear_connections(self, claim: Claim) -> None:
         if self.connections.roll_back_to(self.connections.baseline):

@@ -1,5 +1,7 @@
 import secrets
 import signal
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from django.db import OperationalError
 from example_project.catalog.importing import start_import
 from example_project.catalog.models import catalog_size
 from example_project.catalog.reader import CatalogError, Row, read_catalog
+from example_project.demo.jobs import take_orders
 from example_project.demo.progress import watch
 from example_project.demo.sample import sample_catalog
 from example_project.demo.worker import running_worker
@@ -67,7 +70,10 @@ class Command(BaseCommand):
         with self.bind(port) as server, running_worker(), suppress(KeyboardInterrupt):
             start_import(organization, file_name, rows, blocked=True)
             self.invite(organization, f"http://{LOOPBACK}:{server.server_port}")
-            server.serve_forever()
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            while True:
+                take_orders()
+                time.sleep(1)
 
     def bind(self, port: int) -> basehttp.WSGIServer:
         try:
@@ -88,6 +94,7 @@ class Command(BaseCommand):
         self.stdout.write(
             "An import is waiting: unblock the group Import in the admin, and watch it run.\n\n"
             f"  Admin:     {address}/admin/django_jobgroups/jobgroup/\n"
+            f"  Charts:    {address}/admin/django_jobgroups/worker/\n"
             f"  Imports:   {address}/\n"
             f"  Username:  {USERNAME}\n"
             f"  Password:  {password}\n\n"

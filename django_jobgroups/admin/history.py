@@ -1,0 +1,148 @@
+"""The History page, and the timeline of attempts on a job's page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.text import Truncator
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.admin.base import PageAdmin
+from django_jobgroups.admin.display import badge
+from django_jobgroups.conf import conf
+from django_jobgroups.definition import registry
+from django_jobgroups.models import JobAttempt, JobGroup
+from django_jobgroups.monitoring import formatting, history, searching
+
+PAGE_SIZE = 50
+PREVIEW_LENGTH = 120
+TIMELINE_LENGTH = 50
+
+
+class MomentField(forms.DateTimeField):
+    widget = forms.TextInput({"type": "datetime-local", "step": "1"})
+
+
+class HistoryForm(forms.Form):
+    q = forms.CharField(label=_("Job id, or a word in its arguments"), max_length=300)
+    name = forms.CharField(label=_("Name"), widget=forms.TextInput({"list": "jg-names"}))
+    queue = forms.CharField(label=_("Queue"))
+    group = forms.CharField(label=_("Group id"))
+    outcome = forms.ChoiceField(
+        label=_("Outcome"), choices=[("", _("any")), *JobAttempt.Outcome.choices]
+    )
+    error_type = forms.CharField(label=_("Exception type"))
+    since = MomentField(label=_("Ended from"))
+    until = MomentField(label=_("Ended until"))
+    before = forms.IntegerField(min_value=1, max_value=2**63 - 1, widget=forms.HiddenInput)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for field in self.fields.values():
+            field.required = False
+
+    def clean_group(self) -> int | None:
+        if not (term := searching.cleaned(self.cleaned_data["group"])):
+            return None
+        if (group_id := searching.id_in(term.removeprefix("Group "))) is None:
+            raise forms.ValidationError(_("Give a group's id, such as 12."))
+        return group_id
+
+    def searches(self) -> list[history.Search]:
+        """A bare number may be a job's id or a word, so both are sought."""
+        values = dict(self.cleaned_data)
+        term, group_id = searching.cleaned(values.pop("q")), values.pop("group")
+        if group := searching.labelled_group(term):
+            term, group_id = "", group.pk
+        if term in registry.definitions:
+            term, values["name"] = "", term
+        job_id = searching.id_in(term)
+        by_id = [history.Search(**values, group_id=group_id, job_id=job_id)] if job_id else []
+        is_label = (
+            job_id
+            and "#" in term
+            and term.rpartition("#")[0].strip() in ("", *registry.definitions)
+        )
+        return (
+            by_id if is_label else [*by_id, history.Search(**values, group_id=group_id, word=term)]
+        )
+
+
+@dataclass(frozen=True)
+class AttemptDisplay:
+    shown: history.Shown
+
+    @property
+    def attempt(self) -> JobAttempt:
+        return self.shown.attempt
+
+    @property
+    def badge(self) -> str:
+        return badge(self.attempt.outcome, self.attempt.get_outcome_display())
+
+    @property
+    def preview(self) -> str:
+        return Truncator(self.shown.preview).chars(PREVIEW_LENGTH)
+
+    @property
+    def wait(self) -> str:
+        return formatting.brief(self.shown.wait)
+
+    @property
+    def run_time(self) -> str:
+        return formatting.brief(self.shown.run_time)
+
+
+class HistoryAdmin(PageAdmin):
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, "view")
+
+    def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
+        form = HistoryForm(request.GET)
+        pages = (
+            [history.find(search, PAGE_SIZE) for search in form.searches()]
+            if form.is_valid()
+            else []
+        )
+        # One job's attempts come first, and only on the first page.
+        pages = pages[-1:] if request.GET.get("before") else pages
+        found = {each.attempt.pk: each for page in pages for each in page.attempts}
+        groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in found.values()})
+        older = request.GET.copy()
+        older["before"] = str(pages[-1].next_before or "") if pages else ""
+        return self.render(
+            request,
+            "history.html",
+            title=_("History"),
+            form=form,
+            names=sorted(
+                {d.options.name for d in registry.definitions.values() if not d.is_abstract}
+            ),
+            rows=[
+                (
+                    AttemptDisplay(each),
+                    (group := groups.get(each.attempt.group_id)) and formatting.label(group),
+                )
+                for each in found.values()
+            ],
+            older_query=older.urlencode() if older["before"] else "",
+            zone=timezone.get_current_timezone_name(),
+            is_off=not conf().keep_history,
+            may_view_groups=self.may(request, "view", JobGroup),
+            **context,
+        )
+
+
+def timeline_of(job_id: int) -> dict[str, Any]:
+    """Template context: a job's latest attempts, oldest first."""
+    attempts = JobAttempt.objects.filter(job_id=job_id)
+    latest = sorted(attempts.values_list("pk", flat=True))
+    shown = attempts.filter(pk__in=latest[-TIMELINE_LENGTH:]).order_by("pk")
+    timeline = [AttemptDisplay(history.Shown.of(attempt, indent=2)) for attempt in shown]
+    return {
+        "timeline": timeline,
+        "last_recorded": timeline[-1].shown.traceback if timeline else "",
+        "earlier_attempts": len(latest[:-TIMELINE_LENGTH]),
+    }
