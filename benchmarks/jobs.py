@@ -20,6 +20,13 @@ class NoOp(Job):
         tally.no_op(self.number)
 
 
+class Nothing(Job):
+    """For more jobs than the tally has room for."""
+
+    def perform(self) -> None:
+        pass
+
+
 class AsyncNoOp(Job):
     number: int
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import timedelta
 from typing import Any
 
 from psycopg.conninfo import conninfo_to_dict
@@ -19,6 +20,9 @@ DATABASES: dict[str, dict[str, Any]] = {
 }
 
 globals().update(json.loads(os.environ.get("BENCHMARK_SETTINGS", "{}")))
+
+if "BENCHMARK_WITHOUT_HISTORY" in os.environ:
+    JOBGROUPS = {"KEEP_HISTORY": timedelta(0)}
 
 if os.environ.get("BENCHMARK_CONTENDER") == "django-tasks-db":
     INSTALLED_APPS += ["django_tasks_db"]

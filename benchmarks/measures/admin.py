@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from datetime import date, timedelta
 from functools import partial
 
 from django.db import connection
@@ -15,6 +16,7 @@ from django_jobgroups import stats
 
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
+HISTORY = "/admin/django_jobgroups/jobattempt/"
 LIMITS = "/admin/django_jobgroups/pause/"
 FIGURES = [
     "group list",
@@ -23,6 +25,7 @@ FIGURES = [
     "job page",
     "confirmation",
     "overview",
+    "history",
     "limits",
     "stats()",
 ]
@@ -63,6 +66,32 @@ LOAD_LEDGER = """
     FROM jobgroups_job WHERE group_id IS NOT NULL GROUP BY group_id
 """
 
+# A week of attempts of 50 classes, and a month of their metrics.
+LOAD_HISTORY = """
+    INSERT INTO jobgroups_attempt (
+        job_id, group_id, enqueued_at, due_at, started_at, finished_at, attempt, name, queue,
+        outcome, worker, error_type, traceback, arguments
+    )
+    SELECT n, CASE WHEN n %% 2 = 0 THEN 1 ELSE n / 100 END, at, at, at, at, 1,
+           CASE WHEN n < 10 THEN 'Rare' ELSE 'Job' || n %% 50 END, 'default',
+           CASE WHEN failed THEN 'failed' ELSE 'succeeded' END, 'host:1',
+           CASE WHEN failed THEN 'builtins.Error' || n %% 3 ELSE '' END,
+           CASE WHEN failed THEN repeat('a traceback ', 80) ELSE '' END,
+           json_build_object('order', 'A' || n, 'url', 'https://example.com/hooks/' || md5(n::text))
+    FROM generate_series(1, %(jobs)s) AS n,
+         LATERAL (SELECT now() - (%(jobs)s - n) * interval '0.6 s', n %% 50 = 0) AS own (at, failed)
+"""
+LOAD_METRICS = """
+    INSERT INTO jobgroups_metric (span, start, name, queue, figures)
+    SELECT span, date_bin(span * interval '1 s', now(), 'epoch') - step * span * interval '1 s',
+           'Job' || class, 'default', '{"succeeded": 150, "errored": 3}' || (
+               SELECT jsonb_object_agg(time || bucket, 10)
+               FROM unnest('{"run ", "wait "}'::text[]) AS time, generate_series(30, 44) AS bucket
+           )
+    FROM (VALUES (60, 2000), (1800, 1440), (43200, 60)) AS spans (span, steps),
+         generate_series(0, steps) AS step, generate_series(0, 49) AS class
+"""
+
 SETTINGS = {
     "ALLOWED_HOSTS": ["testserver"],
     "ROOT_URLCONF": __name__,
@@ -98,14 +127,14 @@ urlpatterns: list[URLResolver] = []
 
 @measure(*(Figure(name, "ms", [at_most(300)]) for name in FIGURES), settings=SETTINGS)
 def admin(trial: Trial) -> Readings:
-    """The slowest of each kind of admin page, with 1,000,000 jobs and 10,000 groups."""
+    """The slowest admin page of each kind, with 1,000,000 jobs and attempts, and 10,000 groups."""
     groups = trial.scaled(10_000, minimum=100)
     load(trial, groups)
     return time_pages(trial, groups)
 
 
 def load(trial: Trial, groups: int) -> None:
-    for table in ("job", "group", "ledger", "stage"):
+    for table in ("job", "group", "ledger", "stage", "attempt", "metric"):
         trial.database.execute(f"ALTER TABLE jobgroups_{table} SET (autovacuum_enabled = off)")
     trial.database.execute(LOAD_GROUPS, {"groups": groups})
     trial.database.execute(LOAD_STAGES)
@@ -124,6 +153,9 @@ def load(trial: Trial, groups: int) -> None:
             {"jobs": trial.scaled(jobs), "name": name, "queue": queue},
         )
     trial.database.execute(LOAD_LEDGER)
+    trial.database.execute(LOAD_HISTORY, {"jobs": trial.scaled(1_000_000)})
+    trial.database.execute(LOAD_METRICS)
+    trial.database.execute("CHECKPOINT")
 
 
 def time_pages(trial: Trial, groups: int) -> Readings:
@@ -173,6 +205,20 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         ),
         "group=2&state=failed&error_type=builtins.Error1",
     ]
+    history_queries = [
+        *("", "before=500000", "name=Job7", "name=Rare", "queue=unused", "outcome=failed"),
+        *(
+            "outcome=expired",
+            "error_type=Error1",
+            "group=1",
+            "group=77",
+            "q=77",
+            "q=A999999",
+            "q=hooks",
+        ),
+        f"until={date.today() - timedelta(3)}",
+        f"q=A77&since={date.today() - timedelta(9)}&until={date.today() - timedelta(6)}",
+    ]
     return {
         "group list": get(*(f"{GROUPS}?{query}" for query in group_queries)),
         "group page": get(*(f"{GROUPS}{pk}/change/" for pk in (1, 2, 3, 4, 6))),
@@ -186,7 +232,10 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
             ask(JOBS, "delete_selected"),
             ask(f"{JOBS}?group=1", "delete_selected"),
         ],
-        "overview": get("/admin/django_jobgroups/worker/"),
+        "overview": get(
+            *(f"/admin/django_jobgroups/worker/?period={p}" for p in ("hour", "day", "month"))
+        ),
+        "history": get(*(f"{HISTORY}?{query}" for query in history_queries)),
         "limits": get(LIMITS, f"{LIMITS}?key=tenant:1"),
         "stats()": [partial(stats)],
     }

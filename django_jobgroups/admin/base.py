@@ -186,7 +186,7 @@ class OperatorAdmin(ReadOnlyAdmin):
             return self._act_on(request, obj, request.POST.get("action", ""))
         context = {
             "title": self.title_of(obj),
-            "original": obj,
+            "original": self.title_of(obj),
             "allowed": self.get_actions(request),
             **self.detail_context(request, obj),
             **(extra_context or {}),

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.utils import timezone
 from django.utils.formats import localize
 from django.utils.html import format_html, format_html_join
-from django.utils.safestring import SafeString
+from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
 from django_jobgroups.models import JobProgress, Progress
@@ -19,6 +19,11 @@ MIN_WIDTH = 1.5
 
 def badge(value: str, label: object) -> SafeString:
     return format_html('<span class="jg-badge jg-{}">{}</span>', value, label)
+
+
+def breakable(name: str) -> SafeString:
+    """A dotted name that wraps at its dots."""
+    return format_html_join(mark_safe(".<wbr>"), "{}", ((part,) for part in name.split(".")))
 
 
 def relative(moment: datetime, now: datetime) -> SafeString:

@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups import compat
 from django_jobgroups.admin import consequences, filters
 from django_jobgroups.admin.base import OperatorAdmin, SteadyList
-from django_jobgroups.admin.display import badge, job_bar, relative
+from django_jobgroups.admin.display import badge, breakable, job_bar, relative
 from django_jobgroups.admin.history import timeline_of
 from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
@@ -140,8 +140,8 @@ class JobRecordAdmin(OperatorAdmin):
         return self.render(
             request,
             "jobrecord/past.html",
-            title=f"{last.attempt.name} #{job_id}",
-            original=last,
+            title=(title := f"{last.attempt.name} #{job_id}"),
+            original=title,
             has_view_permission=self.has_view_permission(request),
             last=last,
             arguments=list((last.shown.arguments or {}).items()),
@@ -160,7 +160,7 @@ class JobRecordAdmin(OperatorAdmin):
         return format_html(
             '<a href="{}">{}</a><div class="jg-preview">{}</div>',
             self.url("change", job.pk) + (f"?{job.back_to_list}" if job.back_to_list else ""),
-            job,
+            breakable(str(job)),
             Truncator(preview).chars(PREVIEW_LENGTH),
         )
 

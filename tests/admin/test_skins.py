@@ -8,25 +8,25 @@ from tests.admin.pages import CONTROLS, GROUPS, JOBS, OVERVIEW, url_of
 from tests.admin.scenes import Raise, drained, group_of, noops
 from tests.resilience.servers import free_port, health
 from tests.support.waiting import eventually
+from tests.testapp.jobs import Noop
 
 
-def serve_with(manage, skin, **options):
+def serve_with(manage, skin):
     port = free_port()
     changes = {"INSTALLED_APPS": [skin, *settings.INSTALLED_APPS], "ALLOWED_HOSTS": ["127.0.0.1"]}
-    manage(
-        "runserver", f"127.0.0.1:{port}", "--noreload", "--insecure", settings=changes, **options
-    )
+    manage("runserver", f"127.0.0.1:{port}", "--noreload", "--insecure", settings=changes)
     eventually(lambda: health(port))
     return f"http://127.0.0.1:{port}"
 
 
 def test_under_unfold(manage, operator):
+    gone = Noop().enqueue()
     held, blocked = drained(Raise()), group_of(*noops(2), name="Links", blocked=True)
     address = serve_with(manage, "unfold")
     with chromium() as browser:
         tab = new_tab(browser, address, operator)
         history = "/admin/django_jobgroups/jobattempt/"
-        for url in (OVERVIEW, CONTROLS, JOBS, history, url_of(held.failures().get())):
+        for url in (OVERVIEW, CONTROLS, JOBS, history, url_of(held.failures().get()), url_of(gone)):
             assert tab.goto(url).status == 200, url
 
         tab.goto(GROUPS)
