@@ -2,6 +2,7 @@
 
 from django_jobgroups import controls, hooks, signals
 from django_jobgroups.context import JobContext, current_job
+from django_jobgroups.definition.custom_types import register_type
 from django_jobgroups.enqueueing import aenqueue_many, enqueue_many
 from django_jobgroups.exceptions import (
     GroupClosed,
@@ -36,6 +37,7 @@ __all__ = [
     "current_job",
     "enqueue_many",
     "hooks",
+    "register_type",
     "signals",
     "stats",
 ]

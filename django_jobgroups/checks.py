@@ -8,14 +8,14 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
+from django.db import connections, router
 from psycopg import IsolationLevel
 
 from django_jobgroups.conf import conf
 from django_jobgroups.definition import registry
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.models import JobRecord
-from django_jobgroups.schedule.entries import Entry
+from django_jobgroups.recurrence.entries import Entry
 
 PSYCOPG2_LEVELS = {
     1: "READ_COMMITTED",
@@ -41,6 +41,22 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         for alias in sorted(aliases)
         if connections[alias].vendor != "postgresql"
     ]
+
+
+@checks.register("jobgroups")
+def check_routers(**kwargs: Any) -> list[checks.CheckMessage]:
+    with suppress(ImproperlyConfigured):  # check_settings reports it.
+        if not router.allow_migrate_model(alias := conf().database, JobRecord):
+            return [
+                checks.Error(
+                    f"A router keeps `migrate` from creating the jobs' tables in {alias!r}.",
+                    hint="Have allow_migrate() return True for the app django_jobgroups there. If "
+                    "you have migrated already, run `migrate django_jobgroups zero --fake "
+                    f"--database {alias}` first.",
+                    id="django_jobgroups.E007",
+                )
+            ]
+    return []
 
 
 @checks.register("jobgroups")
@@ -90,8 +106,7 @@ def check_schedule(**kwargs: Any) -> list[checks.CheckMessage]:
             import_module(urls)  # As a worker does, for the jobs that only views import.
         for name, setting in conf().schedule.items():
             try:
-                job = Entry(name, setting).build_job()
-                job._definition.arguments.dump(job)
+                Entry(name, setting).check()
             except (TypeError, ValueError) as error:
                 message = f"JOBGROUPS['SCHEDULE'][{name!r}]: {error}"
                 errors.append(checks.Error(message, id="django_jobgroups.E005"))

@@ -135,6 +135,15 @@ def unwrap(value: Any) -> Any:
     return value
 
 
+def evaluated(value: Any) -> Any:
+    """What a lazy object stands for, however often it is wrapped."""
+    while issubclass(type(value), LazyObject):
+        if value._wrapped is empty:
+            value._setup()
+        value = value._wrapped
+    return value
+
+
 def stream_behind(output: OutputWrapper) -> IO[str]:
     """A command's own stream, which adds no line endings."""
     stream: IO[str] = vars(output)["_out"]

@@ -32,6 +32,9 @@ CHUNK_CHARACTERS = 4_000_000
 FEW_JOBS = 100
 FEW_CHARACTERS = 100_000
 
+# In a job's metadata, it keeps the job's keys apart from those of other tenants.
+NAMESPACE = "jobgroups.namespace"
+
 # The job that is running here, which may add to groups that are closed to others.
 enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
 
@@ -67,7 +70,11 @@ def enqueue(
             return inserting.insert_member(draft, placement, group_id, enqueuing_job.get())
         if unique_key is None:
             return inserting.insert(draft, placement, None)
-        unique = inserting.Uniqueness(unique_key, job._definition.options.names, replace)
+        unique = inserting.Uniqueness(
+            _in_namespace("unique_key", unique_key, draft.metadata),
+            job._definition.options.names,
+            replace,
+        )
         return inserting.insert(draft, placement, unique)
 
     row = submit(job, placement, write)
@@ -176,13 +183,23 @@ def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
         METADATA.dump(metadata) if metadata else "",
     )
     if limit := placement.limit or (definition.has_limit and _limit_of(job)):
-        draft.limit_key, draft.limit_rate = limit.key, limit.rate
+        draft.limit_key = _in_namespace("A limit's key", limit.key, draft.metadata)
+        draft.limit_rate = limit.rate
         draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
     if expires_after := placement.expires_after or options.expires_after:
         draft.expires_after = expires_after.total_seconds()
     if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
     return draft
+
+
+def _in_namespace(what: str, key: str, metadata: str) -> str:
+    if NAMESPACE not in metadata or (namespace := METADATA.load(metadata).get(NAMESPACE)) is None:
+        return key
+    if not isinstance(namespace, str) or "/" in namespace:
+        raise ValueError(f"{NAMESPACE} must be a string with no slash, not {namespace!r}.")
+    validation.check_label(f"{what}, with its namespace,", full_key := f"{namespace}/{key}")
+    return full_key
 
 
 def _limit_of(job: "Job") -> Limit | None:

@@ -7,6 +7,12 @@ class InvalidArguments(ValueError):
     """A job's arguments would not reach it unchanged, or cannot be loaded."""
 
 
+class MissingInstance(InvalidArguments):
+    """A model instance among a job's arguments is not in its database."""
+
+    database = ""
+
+
 class GroupClosed(Exception):
     """The group takes no more jobs from this caller."""
 

@@ -1,6 +1,5 @@
 """The base class of all jobs."""
 
-import inspect
 import random
 from abc import abstractmethod
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.limits import Limit
 from django_jobgroups.masking.reprs import is_generated, job_repr
+from django_jobgroups.utils.annotations import annotated_names
 
 if TYPE_CHECKING:
     from django_jobgroups.models import JobRecord
@@ -48,6 +48,7 @@ class Job:
     """Subclass it, annotate the arguments as fields, and write ``perform``."""
 
     _definition: ClassVar[registry.Definition]
+    _is_job = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -132,8 +133,8 @@ def _keep_masked_repr(job_class: type[Job]) -> None:
 
 
 def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
-    annotated = inspect.get_annotations(job_class)
-    for name in annotated.keys() & RESERVED_NAMES:
+    annotated = annotated_names(job_class)
+    for name in annotated & RESERVED_NAMES:
         raise TypeError(f"{name} cannot be a field: Job uses that name.")
     if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
         raise TypeError(

@@ -92,8 +92,8 @@ def around(
     """
     if not isinstance(signal, StepSignal):
         raise TypeError(
-            "Only job_enqueuing, job_started, job_errored, job_failed, worker_started and "
-            "worker_tick have a step to wrap."
+            "Only job_enqueuing, job_loading, job_started, job_errored, job_failed, "
+            "worker_started and worker_tick have a step to wrap."
         )
 
     def connect(receiver: Receiver) -> Receiver:
@@ -109,6 +109,7 @@ def around(
 
 job_enqueuing = StepSignal()
 job_enqueued = CallerSignal()
+job_loading = StepSignal()
 job_started = StepSignal()
 job_succeeded = LifecycleSignal()
 job_errored = StepSignal()

@@ -1,4 +1,4 @@
-"""What the pages share: nothing is edited, and everything is done through actions."""
+"""What the pages share. Jobs and groups are not edited: everything is done through actions."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -38,13 +38,7 @@ def object_id_in(request: HttpRequest) -> str | None:
     return request.resolver_match.kwargs.get("object_id") if request.resolver_match else None
 
 
-class ReadOnlyAdmin(ModelAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
+class BaseAdmin(ModelAdmin):
     def may(self, request: HttpRequest, verb: str, model: type[Model] | None = None) -> bool:
         opts = (model or self.model)._meta
         return request.user.has_perm(f"{opts.app_label}.{get_permission_codename(verb, opts)}")
@@ -93,6 +87,27 @@ class ReadOnlyAdmin(ModelAdmin):
             )
             for pk, label, message in entries
         )
+
+    def write_bulk_history(
+        self, request: HttpRequest, sample: Sequence[Any], label: str, message: str, flag: int
+    ) -> None:
+        """An entry for each object or, if there are very many, one under ``label`` for all."""
+        if len(sample) <= MAX_HISTORY_ENTRIES:
+            self.write_history(request, [(obj.pk, obj, message) for obj in sample], flag)
+        else:
+            where = _("Chosen at %s") % storable(request.get_full_path())
+            self.write_history(request, [(None, label, f"{message} {where}")], flag)
+
+    def history_sample(self, chosen: QuerySet[Any]) -> list[Any]:
+        return list(chosen.order_by().only("name")[: MAX_HISTORY_ENTRIES + 1])
+
+
+class ReadOnlyAdmin(BaseAdmin):
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
 
 
 class PageAdmin(ReadOnlyAdmin):
@@ -234,19 +249,6 @@ class OperatorAdmin(ReadOnlyAdmin):
         if object_id:
             back = self.keeping_filters(request, self.url("change", object_id))
         return self.render(request, "confirm.html", original=context["title"], back=back, **context)
-
-    def write_bulk_history(
-        self, request: HttpRequest, sample: Sequence[Any], label: str, message: str, flag: int
-    ) -> None:
-        """An entry for each object or, if there are very many, one under ``label`` for all."""
-        if len(sample) <= MAX_HISTORY_ENTRIES:
-            self.write_history(request, [(obj.pk, obj, message) for obj in sample], flag)
-        else:
-            where = _("Chosen at %s") % storable(request.get_full_path())
-            self.write_history(request, [(None, label, f"{message} {where}")], flag)
-
-    def history_sample(self, chosen: QuerySet[Any]) -> list[Any]:
-        return list(chosen.order_by().only("name")[: MAX_HISTORY_ENTRIES + 1])
 
     def _find(self, request: HttpRequest, object_id: str) -> Any:
         obj = self.get_object(request, object_id)

@@ -13,11 +13,12 @@ from django_jobgroups.admin.running import running_jobs
 from django_jobgroups.models import JobRecord
 from django_jobgroups.monitoring import formatting, limits
 from django_jobgroups.monitoring.queues import QueueStats, figures_as_text, stats, unserved
-from django_jobgroups.schedule import entries
+from django_jobgroups.schedule import upcoming
 from django_jobgroups.store.types import Scope
 
 RUNNING_SHOWN = 100
 PAUSES_SHOWN = 10
+SCHEDULES_SHOWN = 20
 
 
 class OverviewAdmin(PageAdmin):
@@ -39,7 +40,7 @@ class OverviewAdmin(PageAdmin):
             unserved=unserved(queues),
             workers=workers,
             more_running=running["more_running"],
-            schedules=[(e, formatting.moment(e.next_run)) for e in entries.upcoming()],
+            schedules=[(e, formatting.moment(e.next_run)) for e in upcoming(SCHEDULES_SHOWN)],
             **dashboard(request),
             pauses=[capfirst(limits.describe_pause(pause)) for pause in pauses[:PAUSES_SHOWN]],
             more_pauses=pauses[PAUSES_SHOWN:].count(),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
+from django.apps import apps
+from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import constant_time_compare
 
@@ -53,6 +55,14 @@ class JobGroupsTask(AnyTask):
     retry_on: tuple[type[BaseException], ...] | None = None
     limited_by: Callable[..., Limit | None] | None = None
 
+    def get_result(self, result_id: str) -> AnyResult:
+        with api.errors_of_both_packages():
+            return api.Task.get_result(self, result_id)
+
+    async def aget_result(self, result_id: str) -> AnyResult:
+        with api.errors_of_both_packages():
+            return await api.Task.aget_result(self, result_id)
+
 
 class JobGroupsBackend(api.BaseTaskBackend):
     task_class = JobGroupsTask
@@ -78,13 +88,17 @@ class JobGroupsBackend(api.BaseTaskBackend):
     def validate_task(self, task: AnyTask) -> None:
         if self._validated.get(task.func) is task:  # A task is frozen.
             return
-        super().validate_task(task)
-        if (limited_by := getattr(task, "limited_by", None)) is not None and not callable(
-            limited_by
-        ):
-            raise api.InvalidTask("limited_by must be a function of the task's arguments.")
-        self.job_class(task)  # Django calls this for each @task, which registers it.
+        with api.errors_of_both_packages():
+            super().validate_task(task)
+            limited_by = getattr(task, "limited_by", None)
+            if limited_by is not None and not callable(limited_by):
+                raise api.InvalidTask("limited_by must be a function of the task's arguments.")
+            self.job_class(task)  # Django calls this for each @task, which registers it.
         self._validated[task.func] = task
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        """The framework's own check may be what first imports this module."""
+        return check_app_is_installed()
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:
         own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}
@@ -117,11 +131,13 @@ class JobGroupsBackend(api.BaseTaskBackend):
             worker_ids=[],
         )
         with Containment() as containment:
-            api.signals.task_enqueued.send(type(self), task_result=result)
+            for signal in api.signals_named("task_enqueued"):
+                signal.send(type(self), task_result=result)
         if containment.rolled_back:
             logger.error("In a receiver of task_enqueued: %s", CAUGHT_ERROR)
         return result
 
+    @api.errors_of_both_packages()
     def get_result(self, result_id: str) -> AnyResult:
         # Outcomes are written in batches, so a task_finished receiver is ahead of the database.
         if (running := running_result.get()) and running.id == str(result_id):
@@ -138,6 +154,14 @@ class JobGroupsBackend(api.BaseTaskBackend):
         if task.func.__module__ == "__main__":
             raise api.InvalidTask(f"No worker could find {task.module_path}: move it to a module.")
         return self.job_class(task)._calling(*args, **kwargs)
+
+
+@checks.register("jobgroups")
+def check_app_is_installed(**kwargs: Any) -> list[checks.CheckMessage]:
+    if apps.is_installed("django_jobgroups"):
+        return []
+    message = "TASKS names JobGroupsBackend, but django_jobgroups is not in INSTALLED_APPS."
+    return [checks.Error(message, id="django_jobgroups.E008")]
 
 
 def as_job(task: "api.Task[P, Any]", /, *args: P.args, **kwargs: P.kwargs) -> Job:

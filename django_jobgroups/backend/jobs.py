@@ -14,11 +14,13 @@ from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
 from django_jobgroups.context import current_job
 from django_jobgroups.definition import registry
+from django_jobgroups.exceptions import InvalidArguments, InvalidResult
 from django_jobgroups.execution.outcomes import ErrorReport
 from django_jobgroups.job import Job
 from django_jobgroups.limits import Limit
 from django_jobgroups.store import database
 from django_jobgroups.store.reports import task_state
+from django_jobgroups.utils.annotations import signature
 
 # Each attempt has its own context, so this never outlives it.
 running_result: ContextVar[AnyResult | None] = ContextVar("running_result", default=None)
@@ -35,12 +37,13 @@ class TaskJob(Job):
 
     @classmethod
     def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
+        cls._definition.arguments.refuse_if_too_large([args, kwargs])
         return cls(args=[through_json(value) for value in args], kwargs=through_json(kwargs))
 
     @classmethod
     def _from_schedule(cls, /, **kwargs: Any) -> Self:
         context = [None] if cls.task.takes_context else []
-        inspect.signature(cls.task.func).bind(*context, **kwargs)
+        signature(cls.task.func).bind(*context, **kwargs)
         return cls._calling(**kwargs)
 
     def limited_by(self) -> Limit | None:
@@ -51,7 +54,7 @@ class TaskJob(Job):
         self.token = result_ids.new_token()
 
     def on_before(self) -> None:
-        self._send(api.signals.task_started.send, self._result())
+        self._send("task_started", self._result())
 
     vars(on_before)["thread_sensitive"] = False  # An async task needs no thread of its own for it.
 
@@ -75,6 +78,10 @@ class TaskJob(Job):
         return self.task.func(*context, *self.args, **self.kwargs)
 
     def _keep(self, returned: Any) -> Any:
+        try:
+            self._definition.result.refuse_if_too_large(returned)
+        except InvalidArguments as error:
+            raise InvalidResult(str(error)) from None
         value = through_json(returned)
         overwrite(self._result(), _return_value=value)
         return value
@@ -95,10 +102,12 @@ class TaskJob(Job):
     def _finish(self, result: AnyResult, status: api.TaskResultStatus) -> None:
         overwrite(result, status=status, finished_at=timezone.now())
         # A receiver's error must not make a task that has done its work run again.
-        self._send(api.signals.task_finished.send_robust, result)
+        self._send("task_finished", result, is_robust=True)
 
-    def _send(self, send: Any, result: AnyResult) -> None:
-        send(type(self.task.get_backend()), task_result=result)
+    def _send(self, name: str, result: AnyResult, *, is_robust: bool = False) -> None:
+        sender = type(self.task.get_backend())
+        for signal in api.signals_named(name):
+            (signal.send_robust if is_robust else signal.send)(sender, task_result=result)
 
 
 class SyncTaskJob(TaskJob):

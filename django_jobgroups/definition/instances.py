@@ -1,10 +1,12 @@
 """Model instances among a job's arguments: stored as references, and loaded as it starts."""
 
-from functools import cache
+from collections import defaultdict
+from functools import cache, cached_property
 from typing import Any
 
+import msgspec
 from django.apps import apps
-from django.core.exceptions import ObjectDoesNotExist
+from django.core.exceptions import ValidationError
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Manager, Model
 from django.db.models.query import RawQuerySet
@@ -24,22 +26,78 @@ def refer_to(instance: Model) -> dict[str, Any]:
     return reference if database == DEFAULT_DB_ALIAS else {**reference, "database": database}
 
 
-def load(declared: type[Model], reference: Any) -> Model:
-    if not isinstance(reference, dict) or not {"model", "pk"} <= reference.keys():
-        raise TypeError(f"Expected a saved {declared.__name__}")
-    model = apps.get_model(reference["model"])
-    if not issubclass(model, declared):
-        raise TypeError(f"Expected a {declared.__name__}, got a {model.__name__}")
-    alias = reference.get("database", DEFAULT_DB_ALIAS)
-    pk = model._meta.pk.to_python(reference["pk"])
+class Missing(Exception):
+    """Not a ``ValueError``, which msgspec would turn into an error of its own."""
+
+    def __init__(self, model: type[Model], pk: object, database: str) -> None:
+        super().__init__(f"{model._meta.label} {pk!r} no longer exists")
+        self.database = database
+
+
+class Loader:
+    """Loads the instances that one JSON text refers to, with a query for each model."""
+
+    def __init__(self, text: str, takes_bare_keys: bool) -> None:
+        self._text = text
+        self._takes_bare_keys = takes_bare_keys
+        self._loaded: dict[tuple[str, str], dict[Any, Model]] = {}
+
+    def load(self, declared: type[Model], reference: Any) -> Model:
+        if self._takes_bare_keys and isinstance(reference, int | str):
+            database = router.db_for_write(declared)
+            reference = {"model": declared._meta.label, "pk": reference, "database": database}
+        if not _is_reference(reference):
+            raise TypeError(f"Expected a saved {declared.__name__}")
+        model = apps.get_model(reference["model"])
+        if not issubclass(model, declared):
+            raise TypeError(f"Expected a {declared.__name__}, got a {model.__name__}")
+        source, pk = _source_of(reference), _key_in(reference, model)
+        if source not in self._loaded and self._has_several:
+            keys = {_key_in(each, model) for each in self._references.get(source, ())}
+            self._loaded[source] = model._base_manager.using(source[1]).in_bulk(keys - {None})
+        instance = self._loaded.get(source, {}).get(pk)
+        if instance is None and (instance := _load_one(model, pk, source[1])) is None:
+            raise Missing(model, reference["pk"], source[1])
+        return instance
+
+    @cached_property
+    def _has_several(self) -> bool:
+        return self._text.count('"pk"') > 1
+
+    @cached_property
+    def _references(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
+        found, pending = defaultdict(list), [msgspec.json.decode(self._text)]
+        while pending:
+            value = pending.pop()
+            if _is_reference(value):
+                found[_source_of(value)].append(value)
+            if isinstance(value, dict | list):
+                pending += value.values() if isinstance(value, dict) else value
+        return found
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and "model" in value and "pk" in value
+
+
+def _source_of(reference: dict[str, Any]) -> tuple[str, str]:
+    return str(reference["model"]), str(reference.get("database", DEFAULT_DB_ALIAS))
+
+
+def _key_in(reference: dict[str, Any], model: type[Model]) -> Any:
+    """None if it is none, as in a plain dict that only looks like a reference."""
     try:
-        if sql := _lookup_sql(model, alias):
-            key = model._meta.pk.get_db_prep_value(pk, connections[alias])
-            for instance in RawQuerySet(sql, model, params=(key,), using=alias).iterator():
-                return instance
-        return model._base_manager.using(alias).get(pk=pk)
-    except ObjectDoesNotExist as error:
-        raise ValueError(f"{model._meta.label} {reference['pk']!r} no longer exists") from error
+        pk = model._meta.pk.to_python(reference["pk"])
+    except (ValidationError, TypeError, ValueError):
+        return None
+    return tuple(pk) if isinstance(pk, list) else pk
+
+
+def _load_one(model: type[Model], pk: Any, alias: str) -> Model | None:
+    if sql := _lookup_sql(model, alias):
+        key = model._meta.pk.get_db_prep_value(pk, connections[alias])
+        return next(RawQuerySet(sql, model, params=(key,), using=alias).iterator(), None)
+    return next(iter(model._base_manager.using(alias).filter(pk=pk)), None)
 
 
 @cache

@@ -1,12 +1,12 @@
 """A job class's ``Meta``, merged along the MRO."""
 
-import inspect
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
 from django_jobgroups.utils import validation
+from django_jobgroups.utils.annotations import annotated_names
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -21,6 +21,7 @@ class Options:
     at_most_once: bool = False
     keep_result: bool = False
     history: bool = True
+    discard_if_missing: bool = False
     removed_fields: Sequence[str] = ()
     expires_after: timedelta | None = None
     retry_on: tuple[type[BaseException], ...] = (BaseException,)
@@ -43,7 +44,7 @@ class Options:
         if self.expires_after is not None:
             validation.check_period("Meta.expires_after", self.expires_after)
         _check_exceptions(self.retry_on)
-        for flag in ("atomic", "at_most_once", "keep_result", "history"):
+        for flag in ("atomic", "at_most_once", "keep_result", "history", "discard_if_missing"):
             if not isinstance(value := getattr(self, flag), bool):
                 raise TypeError(f"Meta.{flag} must be True or False, not {value!r}.")
 
@@ -96,7 +97,7 @@ def _names_in(meta: type) -> list[str]:
 
 def _refuse_misplaced_options(base: type, field_names: Collection[str]) -> None:
     for name in vars(base).keys() & REFUSED_OUTSIDE_META:
-        is_field = name in field_names and name in inspect.get_annotations(base)
+        is_field = name in field_names and name in annotated_names(base)
         is_method = hasattr(vars(base)[name], "__get__")
         if not is_field and not is_method:
             raise TypeError(

@@ -13,6 +13,7 @@ from django_jobgroups.definition.hook_chains import collect_hooks
 from django_jobgroups.definition.options import read_options
 from django_jobgroups.definition.unknown_fields import FieldCheck
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
+from django_jobgroups.utils.annotations import annotated_names
 
 METHODS = ("perform", "on_enqueue", "on_before", "on_success", "on_error", "on_failure", "on_after")
 
@@ -28,7 +29,7 @@ class Definition:
         self.false_fields = {
             name
             for base in job_class.__mro__
-            for name in inspect.get_annotations(base)
+            for name in annotated_names(base)
             if name not in field_names and not name.startswith("_")
         }
         self.hooks = collect_hooks(job_class)
@@ -70,7 +71,9 @@ class Definition:
             _ = self.arguments.decoder
         except InvalidArguments:
             return lambda arguments: None  # Loading will say what is wrong with the annotations.
-        return FieldCheck(self.job_class, self.options.removed_fields).first_unknown
+        return FieldCheck(
+            self.arguments.decoder.type, self.options.removed_fields, _unknown_in
+        ).first_unknown
 
     @cached_property
     def result(self) -> Codec:
@@ -90,6 +93,13 @@ finders: list[Callable[[str], Definition | None]] = []
 
 def find(name: str) -> Definition | None:
     return definitions.get(name) or next(filter(None, (finder(name) for finder in finders)), None)
+
+
+def _codec_of(name: str) -> Codec | None:
+    return definition.arguments if (definition := find(name)) else None
+
+
+Codec.of_job_name = _codec_of
 
 
 def register(definition: Definition) -> None:
@@ -112,6 +122,11 @@ def load_job(name: str, arguments: str) -> Any:
     if not (definition := find(name)):
         raise UnknownJob(f"No job class has the name {name!r}.")
     return definition.arguments.load(arguments)
+
+
+def _unknown_in(name: str, arguments: str) -> str | None:
+    """Of a job in another's field. An unknown class counts as an unknown field does."""
+    return definition.unknown_field(arguments) if (definition := find(name)) else name
 
 
 def _path_of(definition: Definition) -> str:

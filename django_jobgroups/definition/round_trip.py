@@ -1,19 +1,36 @@
-"""Whether a value came back from JSON as it went in: equal, and of the same type."""
+"""Whether a value came back from JSON as it went in: equal, as its declared type."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from decimal import Decimal
+from enum import Enum
+from functools import cache
+from typing import Any, get_args, get_origin, is_typeddict
 
 from django.utils.functional import Promise
-from django.utils.safestring import SafeString
 
+from django_jobgroups import compat
+from django_jobgroups.definition.custom_types import converter_for, is_pydantic
 from django_jobgroups.masking.names import holds_secret, is_secret
 from django_jobgroups.masking.reprs import masked_repr
 from django_jobgroups.masking.secrets import MASK
+from django_jobgroups.utils.annotations import alternatives, field_types
 
 MAX_QUOTE_LENGTH = 60
 SCALARS = frozenset({str, int, float, bool, type(None)})
+# Only these can be or hold a tuple, and so need their declared types, which are slow to find.
+HOLDERS = (list, dict, tuple)
+SEQUENCES = (Sequence, Collection)
+# What is declared, and what else may be given for it. A float for a Decimal would work by luck.
+EQUAL_KINDS: list[tuple[Any, Any]] = [
+    (float | Decimal, int),
+    (Enum, str | int),
+    (dict, Mapping),
+    (set | frozenset, set | frozenset),
+    (bytes | bytearray, bytes | bytearray),
+    (tuple, tuple),
+]
 
 
 @dataclass
@@ -36,46 +53,68 @@ class _Change:
         )
 
 
-def find_change(sent: Any, received: Any) -> str | None:
+def find_change(sent: Any, received: Any, declared: Any) -> str | None:
     """Describe the first difference, starting with its path, such as ``.rows[3]``."""
-    change = _find(sent, received)
+    change = _find(sent, received, declared)
     return str(change) if change else None
 
 
-def _find(sent: Any, received: Any) -> _Change | None:
-    kind = type(received)
-    # Unlike type(), __class__ sees through lazy objects such as request.user.
-    if sent.__class__ is not kind:
-        if kind is str and isinstance(sent, Promise | SafeString) and str(sent) == received:
-            return None
-        return _Change(sent, received)
-    if kind in SCALARS:
+def _find(sent: Any, received: Any, declared: Any) -> _Change | None:
+    kind: Any = type(received)
+    if type(sent) is not kind:
+        sent = str(sent) if issubclass(type(sent), Promise) else compat.evaluated(sent)
+        if not _serves_for(sent, kind, declared):
+            return _Change(sent, received)
+    if kind in SCALARS or sent is received:
         return None if sent == received else _Change(sent, received)
-    for listing in ("__dataclass_fields__", "__struct_fields__"):
-        if (names := getattr(kind, listing, None)) is not None:
-            return _find_in_fields(sent, received, names)
+    if (names := _fields_of(kind)) is not None:
+        return _find_in_fields(sent, received, names)
     if isinstance(received, list | tuple | dict | set | frozenset):
-        return _find_in_collection(sent, received)
+        return _find_in_collection(sent, received, declared)
     if kind is datetime and sent.utcoffset() is not None and received.tzinfo:
         # Python never finds a time in a repeated hour equal to one in another zone.
         sent, received = sent.astimezone(UTC), received.astimezone(UTC)
-    return None if sent is received or sent == received else _Change(sent, received)
+    if kind.__eq__ is object.__eq__ and (converter := converter_for(kind)):
+        return None if converter.dump(sent) == converter.dump(received) else _Change(sent, received)
+    return None if sent == received else _Change(sent, received)
+
+
+def _serves_for(sent: Any, kind: Any, declared: Any) -> bool:
+    """Whether it may come back as that other type, if it is equal."""
+    if isinstance(sent, bool) or _fields_of(kind) is not None:
+        return type(sent) is kind
+    if kind is list and isinstance(sent, tuple):
+        return any((get_origin(each) or each) in SEQUENCES for each in alternatives(declared))
+    return isinstance(sent, kind) or any(
+        issubclass(kind, wanted) and isinstance(sent, given) for wanted, given in EQUAL_KINDS
+    )
+
+
+@cache
+def _fields_of(kind: Any) -> list[str] | None:
+    if is_pydantic(kind):
+        return [*kind.model_fields, "model_extra"]
+    names = getattr(kind, "__dataclass_fields__", getattr(kind, "__struct_fields__", None))
+    return None if names is None else list(names)
 
 
 def _find_in_fields(sent: Any, received: Any, names: Iterable[str]) -> _Change | None:
     for name in names:
         ours, theirs = getattr(sent, name, None), getattr(received, name, None)
-        if ours is not theirs and (change := _find(ours, theirs)):
+        if ours is theirs or (type(ours) is type(theirs) is str and ours == theirs):
+            continue
+        declared = _field_type(type(received), name) if isinstance(theirs, HOLDERS) else Any
+        if change := _find(ours, theirs, declared):
             return change.under(f".{name}", is_secret(name, ours))
     return None
 
 
-def _find_in_collection(sent: Any, received: Any) -> _Change | None:
+def _find_in_collection(sent: Any, received: Any, declared: Any) -> _Change | None:
     if len(sent) != len(received):
         return _Change(sent, received)
     triples: Iterable[tuple[Any, Any, Any]]
     if isinstance(received, dict):
-        if change := _find_in_collection(list(sent), list(received)):
+        if change := _find_in_collection(list(sent), list(received), Any):
             return change.under(".keys()")
         triples = zip(sent, sent.values(), received.values(), strict=True)
     elif isinstance(received, list | tuple):
@@ -84,10 +123,29 @@ def _find_in_collection(sent: Any, received: Any) -> _Change | None:
         twins = {member: member for member in received}
         triples = ((member, member, twins.get(member)) for member in sent)
     for key, ours, theirs in triples:
-        if ours is not theirs and (change := _find(ours, theirs)):
+        inner = _declared_at(declared, key) if isinstance(theirs, HOLDERS) else Any
+        if ours is not theirs and (change := _find(ours, theirs, inner)):
             hides = isinstance(received, dict | list | tuple) and holds_secret(sent, key)
             return change.under(f"[{_quote(key)}]", hides)
     return None
+
+
+def _field_type(kind: Any, name: str) -> Any:
+    try:
+        return field_types(kind).get(name, Any)
+    except NameError:  # Pydantic can resolve names that Python cannot.
+        return Any
+
+
+def _declared_at(declared: Any, key: Any) -> Any:
+    for kind in () if declared is Any else alternatives(declared):
+        if is_typeddict(kind):
+            return _field_type(kind, key)
+        if arguments := get_args(kind):
+            if get_origin(kind) is tuple:
+                return arguments[0 if arguments[-1] is ... else key]
+            return arguments[-1]
+    return Any
 
 
 def _quote(value: object) -> str:

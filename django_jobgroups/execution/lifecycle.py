@@ -17,6 +17,7 @@ from django_jobgroups.exceptions import (
     InvalidArguments,
     InvalidResult,
     JobTimeout,
+    MissingInstance,
     Stopping,
 )
 from django_jobgroups.execution import retry_policy
@@ -227,7 +228,13 @@ class Lifecycle:
     async def _after_error(self, error: BaseException, job: Job | None) -> Outcome:
         """The exception uses an attempt."""
         outcome: Outcome
-        if retry_policy.is_final(error, self._claim, self._definition.options):
+        options = self._definition.options
+        is_missing = self._job is None and isinstance(error, MissingInstance)
+        is_final = retry_policy.is_final(error, self._claim, options, is_missing)
+        if is_final and is_missing and options.discard_if_missing:
+            logger.info("%s was discarded. %s", self._context, error)
+            return Cancelled()
+        if is_final:
             logger.error("%s failed.", self._context, exc_info=exc_info(error))
             outcome = Failed(ErrorReport.of(error))
         else:

@@ -8,6 +8,7 @@ import logging
 import random
 from datetime import timedelta
 
+from django_jobgroups.conf import conf
 from django_jobgroups.definition.options import Options
 from django_jobgroups.exceptions import (
     ClaimLost,
@@ -106,8 +107,14 @@ def _leaves_of(error: BaseException) -> list[BaseException]:
     return [error]
 
 
-def is_final(error: BaseException, claim: Claim, options: Options) -> bool:
-    """Whether an exception that uses an attempt fails the job for good."""
+def is_final(error: BaseException, claim: Claim, options: Options, is_missing: bool) -> bool:
+    """Whether an exception that uses an attempt fails the job for good.
+
+    An argument that ``is_missing`` from another database than the jobs' may be yet to commit.
+    """
+    if is_missing:
+        is_deleted = getattr(error, "database", None) == conf().database
+        return is_deleted or options.is_last_attempt(claim.attempts + 1)
     leaves = [leaf for leaf in _leaves_of(error) if not isinstance(leaf, Stopping | Snooze)]
     is_listed = isinstance(error, options.retry_on) or all(
         isinstance(leaf, options.retry_on) for leaf in leaves

@@ -1,12 +1,13 @@
 """Looking inside a job's arguments, live or stored, without making a query."""
 
 import dataclasses
-import inspect
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+
+from django_jobgroups.utils.annotations import signature
 
 Items = dict[Any, Any] | list[Any]
 
@@ -31,9 +32,11 @@ def keys_of(items: Items) -> Iterable[Any]:
 
 
 def field_names(kind: type) -> Sequence[str] | None:
-    """The fields that a dataclass, a struct or a named tuple shows."""
+    """The fields that a dataclass, a struct, a pydantic model or a named tuple shows."""
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind) if field.repr]
+    if isinstance(model_fields := getattr(kind, "__pydantic_fields__", None), dict):
+        return [name for name, field in model_fields.items() if field.repr]
     return getattr(kind, "_fields" if issubclass(kind, tuple) else "__struct_fields__", None)
 
 
@@ -51,7 +54,7 @@ def name_task_arguments(job_class: type | None, fields: dict[str, Any]) -> dict[
     task: Any = getattr(job_class, "task", None)
     if not hasattr(task, "takes_context") or type(fields.get("args")) is not list:
         return fields
-    parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+    parameters = list(signature(task.func).parameters.values())[task.takes_context :]
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     named = dict(zip(names, fields["args"], strict=False))
     if rest := fields["args"][len(names) :]:

@@ -193,6 +193,111 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "enabled",
+                    models.BooleanField(db_default=True, default=True, verbose_name="enabled"),
+                ),
+                (
+                    "rule",
+                    models.TextField(db_default="", editable=False, help_text="When it fires."),
+                ),
+                (
+                    "fired_until",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("last_job_id", models.BigIntegerField(editable=False, null=True)),
+                ("error", models.TextField(db_default="", editable=False)),
+                ("name", models.CharField(max_length=255, unique=True, verbose_name="name")),
+                (
+                    "job",
+                    models.CharField(
+                        help_text="A job's name, or a task's dotted path.",
+                        max_length=255,
+                        verbose_name="job",
+                    ),
+                ),
+                (
+                    "cron",
+                    models.CharField(
+                        blank=True,
+                        help_text="Such as 30 2 * * MON-FRI, or @daily.",
+                        max_length=255,
+                        verbose_name="cron",
+                    ),
+                ),
+                (
+                    "every",
+                    models.DurationField(
+                        blank=True,
+                        help_text="In place of cron, such as 00:15:00.",
+                        null=True,
+                        verbose_name="every",
+                    ),
+                ),
+                (
+                    "timezone",
+                    models.CharField(
+                        blank=True,
+                        help_text="Of cron. By default the project's.",
+                        max_length=100,
+                        verbose_name="time zone",
+                    ),
+                ),
+                (
+                    "arguments",
+                    models.JSONField(
+                        blank=True,
+                        default=dict,
+                        help_text="A JSON object. Give a model instance as its primary key.",
+                        verbose_name="arguments",
+                    ),
+                ),
+                ("queue", models.CharField(blank=True, max_length=255, verbose_name="queue")),
+                (
+                    "priority",
+                    models.SmallIntegerField(blank=True, null=True, verbose_name="priority"),
+                ),
+                (
+                    "expires_after",
+                    models.DurationField(blank=True, null=True, verbose_name="expires after"),
+                ),
+                (
+                    "overlap",
+                    models.BooleanField(
+                        default=True,
+                        help_text="Whether to fire while the last job still waits or runs.",
+                        verbose_name="overlap",
+                    ),
+                ),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "schedule",
+                "verbose_name_plural": "schedules",
+                "db_table": "jobgroups_stored_schedule",
+                "permissions": [("run_schedule", "Can run schedule now")],
+                "abstract": False,
+                "default_permissions": ("add", "change", "delete", "view"),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Tally",
             fields=[
                 (
@@ -375,9 +480,36 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="scheduleslot",
+            name="enabled",
+            field=models.BooleanField(db_default=True, default=True, verbose_name="enabled"),
+        ),
+        migrations.AddField(
+            model_name="scheduleslot",
+            name="error",
+            field=models.TextField(db_default="", editable=False),
+        ),
+        migrations.AddField(
+            model_name="scheduleslot",
+            name="last_job_id",
+            field=models.BigIntegerField(editable=False, null=True),
+        ),
+        migrations.AddField(
             model_name="stage",
             name="state",
             field=models.TextField(db_collation="C", db_default="unchecked"),
+        ),
+        migrations.AlterField(
+            model_name="scheduleslot",
+            name="fired_until",
+            field=models.DateTimeField(
+                db_default=django.db.models.functions.datetime.Now(), editable=False
+            ),
+        ),
+        migrations.AlterField(
+            model_name="scheduleslot",
+            name="rule",
+            field=models.TextField(db_default="", editable=False, help_text="When it fires."),
         ),
         migrations.AddIndex(
             model_name="jobattempt",
@@ -433,6 +565,14 @@ class Migration(migrations.Migration):
                 condition=models.Q(("scope", "snooze"), _negated=True),
                 fields=("scope", "target"),
                 name="jobgroups_pause_unique",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="schedule",
+            index=models.Index(
+                condition=models.Q(("enabled", True)),
+                fields=["due_at"],
+                name="jobgroups_schedule_due",
             ),
         ),
     ]

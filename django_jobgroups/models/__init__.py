@@ -4,6 +4,7 @@ from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.history import JobAttempt, Metric, Tally
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.progress import JobProgress, Progress
+from django_jobgroups.models.schedule import Schedule, ScheduleSlot
 from django_jobgroups.models.tables import (
     Bucket,
     Callback,
@@ -11,7 +12,6 @@ from django_jobgroups.models.tables import (
     LedgerEntry,
     ProgressReport,
     Result,
-    ScheduleSlot,
     Stage,
     Worker,
 )
@@ -32,6 +32,7 @@ __all__ = [
     "Progress",
     "ProgressReport",
     "Result",
+    "Schedule",
     "ScheduleSlot",
     "Stage",
     "Tally",

@@ -137,14 +137,3 @@ class Bucket(Table):
 
     class Meta(Table.Meta):
         db_table = "jobgroups_bucket"
-
-
-class ScheduleSlot(Table):
-    """The time up to which a ``SCHEDULE`` entry has been dealt with."""
-
-    name = models.TextField(primary_key=True)
-    rule = models.TextField(db_default="", help_text="The cron expression and its time zone.")
-    fired_until = models.DateTimeField()
-
-    class Meta(Table.Meta):
-        db_table = "jobgroups_schedule"

@@ -1,5 +1,5 @@
-"""Recurring jobs."""
+"""Recurring jobs, from the settings and from the database."""
 
-from django_jobgroups.schedule.entries import upcoming
+from django_jobgroups.schedule.listing import upcoming
 
 __all__ = ["upcoming"]

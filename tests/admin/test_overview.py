@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django_jobgroups import enqueue_many
 from django_jobgroups.models import JobRecord
-from django_jobgroups.schedule import entries
+from django_jobgroups.schedule import upcoming
 from tests.admin.pages import OVERVIEW, url_of
 from tests.admin.scenes import noops, register_worker, start_jobs
 from tests.testapp.jobs import Noop
@@ -23,7 +23,7 @@ def test_it_shows_queues_workers_and_schedules(visit, settings):
     assert "host-a, pid 4321 imports 4" in page.text
     assert "dead-host" not in page.text
     assert url_of(JobRecord(pk=running.id)) in page.links
-    year = entries.upcoming()[0].next_run.year
+    year = upcoming()[0].next_run.year
     assert f"30 2 1 1 * Europe/Berlin {year}-01-01 01:30:00 UTC" in page.text
 
 

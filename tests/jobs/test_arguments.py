@@ -1,10 +1,9 @@
 import enum
-from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 from django_jobgroups import InvalidArguments, Job, enqueue_many
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
+from django_jobgroups.utils.annotations import alternatives
 from tests.testapp.jobs import Note
 from tests.testapp.models import Account, notes
 
@@ -110,17 +110,18 @@ def test_lazy_and_safe_strings_arrive_as_str():
         ("number", True),
         ("number", "1"),
         ("fraction", float("nan")),
-        ("fraction", 1),
+        ("fraction", True),
+        ("fraction", 2**53 + 1),
+        ("amount", "1.5"),
         ("day", datetime(2026, 1, 2)),
         ("amount", 1.5),
         ("path", "/a"),
         ("pair", [1, "a"]),
         ("rows", [{"sku": "a", "price": "1"}]),
-        ("rows", [Row("a", 1)]),
+        ("rows", [Row("a", "1")]),
         ("loose", {"at": datetime(2026, 1, 2)}),
         ("loose", {"nested": [float("inf")]}),
         ("loose", {1: 1}),
-        ("loose", OrderedDict(a=1)),
         ("anything", (1, 2)),
         ("anything", object()),
         ("account", Account(name="unsaved")),
@@ -205,10 +206,22 @@ def test_json_values_always_survive(value):
 
 
 @given(st.sampled_from(FIELDS), ANYTHING)
-def test_any_value_in_any_field_survives_or_is_refused(field, value):
+def test_any_value_in_any_field_arrives_equal_and_as_declared_or_is_refused(field, value):
     try:
-        loaded = round_trip(**{field: value})
+        loaded = getattr(round_trip(**{field: value}), field)
     except InvalidArguments:
         assert not JobRecord.objects.exists()
+        return
+    declared = list(alternatives(Everything.__annotations__[field]))
+    assert loaded == value or (isinstance(value, Decimal) and repr(loaded) == repr(value))
+    if declared in ([Any], [object]):
+        assert repr(loaded) == repr(value)
     else:
-        assert repr(getattr(loaded, field)) == repr(value)
+        assert type(loaded) in [get_origin(kind) or kind for kind in declared]
+
+
+@given(st.integers(-(2**53), 2**53))
+def test_a_whole_number_serves_for_a_float_or_a_decimal(number):
+    loaded = round_trip(fraction=number, amount=number)
+    assert (loaded.fraction, loaded.amount) == (number, number)
+    assert (type(loaded.fraction), type(loaded.amount)) == (float, Decimal)

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django_jobgroups import Job, hooks, signals
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobRecord, ScheduleSlot
-from django_jobgroups.schedule.entries import upcoming
+from django_jobgroups.schedule import upcoming
 from django_jobgroups.store import database, schedules
 from django_jobgroups.testing import enqueued
 from django_jobgroups.worker.maintenance.scheduler import Scheduler

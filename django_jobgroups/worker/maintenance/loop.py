@@ -13,7 +13,7 @@ from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.history import HistoryKeeper
 from django_jobgroups.worker.maintenance.pruning import Pruner
-from django_jobgroups.worker.maintenance.scheduler import Scheduler
+from django_jobgroups.worker.maintenance.scheduler import Scheduler, StoredScheduler
 
 GROUPS_IN_ROUND = 2000
 FIRST_RETRY_SECONDS = 0.001
@@ -38,6 +38,7 @@ class Maintenance:
             self._settle,
             self._promote,
             Scheduler().fire_due,
+            StoredScheduler().fire_due,
             self._pruner.prune,
             self._history.tend,
         ]

@@ -4,21 +4,29 @@ import time
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 
-from django_jobgroups import enqueueing
 from django_jobgroups.conf import conf
-from django_jobgroups.schedule.entries import Entry
+from django_jobgroups.masking.secrets import Secrets
+from django_jobgroups.models import Schedule
+from django_jobgroups.recurrence.entries import Entry
+from django_jobgroups.schedule.firing import fire
 from django_jobgroups.store import database, schedules
 from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.validation import storable
 from django_jobgroups.worker.connections import close_connections, is_connection_error
 
 # The database's clock may be set, and this machine's may stand still in a suspend.
 READ_CLOCK_EVERY_SECONDS = 30.0
+# Then the other chores have their turn.
+FIRE_FOR_SECONDS = 0.1
 RETRY_SOON = timedelta(seconds=1)
 RETRY_BROKEN = timedelta(minutes=1)
 AT_ONCE = datetime.min.replace(tzinfo=UTC)
+MAX_ERROR_LENGTH = 1000
 
 
 class Scheduler:
+    """For the entries in the settings."""
+
     def __init__(self) -> None:
         self._due: dict[Entry, datetime] = {}
         self._adopted: set[Entry] = set()
@@ -46,28 +54,66 @@ class Scheduler:
         """Return when to come back."""
         try:
             # What one entry's enqueue hooks set must not reach the next.
-            if not copy_context().run(self._fire, entry, now):
-                return now + RETRY_SOON
+            next_slot = copy_context().run(self._fire, entry, now)
         except BaseException as error:
-            close_connections()
-            logger.exception("The schedule entry %r did not fire; trying again.", entry.name)
-            is_passing = is_connection_error(error) or database.is_lock_timeout(error)
-            return now + (RETRY_SOON if is_passing else RETRY_BROKEN)
-        self._adopted.add(entry)
-        return entry.cron.next_slot(now)
+            return _after_error(entry.name, error, now, is_stored=False)
+        if next_slot:
+            self._adopted.add(entry)
+        return next_slot or now + RETRY_SOON
 
-    def _fire(self, entry: Entry, now: datetime) -> bool:
-        """Enqueue the latest unfired slot, if any. Return False if another worker is at it."""
+    def _fire(self, entry: Entry, now: datetime) -> datetime | None:
+        """None if another worker is at it."""
         with database.own_transaction():
-            if not (row := schedules.lock(entry.name, entry.rule)):
-                return False
-            rule, fired_until = row
-            if rule != entry.rule and entry not in self._adopted:
-                # Like a new entry, a changed one has no past. Only a first visit may conclude
-                # that, or old and new workers would reset each other throughout a deploy.
-                schedules.advance(entry.name, entry.rule, now)
-            elif slot := entry.cron.latest_slot(fired_until, now):
-                schedules.advance(entry.name, entry.rule, slot)
-                job = enqueueing.enqueue(entry.build_job(), **entry.options)
-                logger.debug("The schedule entry %r enqueued job %d.", entry.name, job["id"])
-        return True
+            if not (state := schedules.lock(entry.name, entry.rule)):
+                return None
+            # Like a new entry, a changed one has no past. Only a first visit may conclude that,
+            # or old and new workers would reset each other throughout a deploy.
+            is_changed = state.rule != entry.rule and entry not in self._adopted
+            since = max(now, state.fired_until) if is_changed else state.fired_until
+            return fire(entry, state._replace(now=now), since)
+
+
+class StoredScheduler:
+    """For the entries in the database. It reads only the one that is due first."""
+
+    def __init__(self) -> None:
+        self._look_at = 0.0
+
+    def fire_due(self) -> float:
+        if (started_at := time.monotonic()) >= self._look_at:
+            self._look_at = started_at + conf().poll_interval.total_seconds()
+            while (wait := schedules.seconds_to_next_due()) <= 0:
+                if not copy_context().run(self._fire_next):
+                    wait = FIRE_FOR_SECONDS  # Another worker or an editor has it.
+                    break
+                if time.monotonic() > started_at + FIRE_FOR_SECONDS:
+                    break
+            self._look_at = min(self._look_at, time.monotonic() + wait)
+        return max(0, self._look_at - time.monotonic())
+
+    def _fire_next(self) -> bool:
+        state = stored = None
+        try:
+            with database.own_transaction():
+                if state := schedules.lock_next_due():
+                    stored = Schedule.objects.get(pk=state.id or 0)
+                    entry = stored.entry()
+                    is_changed = state.rule != entry.rule
+                    fire(entry, state, (is_changed and state.changed_at) or state.fired_until)
+        except BaseException as error:
+            if not (state and stored):
+                raise
+            _after_error(stored.name, error, state.now, is_stored=True)
+        return bool(state)
+
+
+def _after_error(name: str, error: BaseException, now: datetime, *, is_stored: bool) -> datetime:
+    """Return when to try again."""
+    close_connections()
+    logger.exception("The schedule entry %r did not fire; trying again.", name)
+    is_passing = is_connection_error(error) or database.is_lock_timeout(error)
+    again_at = now + (RETRY_SOON if is_passing else RETRY_BROKEN)
+    message = Secrets().mask(f"{type(error).__name__}: {error}", MAX_ERROR_LENGTH)
+    with database.after_the_fact("Could not note that error"):
+        schedules.note_error(name, storable(message), again_at if is_stored else None)
+    return again_at

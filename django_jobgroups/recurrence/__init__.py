@@ -1,0 +1,1 @@
+"""What a schedule entry says: which job, and when."""

@@ -1,0 +1,72 @@
+"""The entries with their next slots."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+from django.utils import timezone
+
+from django_jobgroups.conf import conf
+from django_jobgroups.models import Schedule, ScheduleSlot
+from django_jobgroups.models.schedule import Firing
+from django_jobgroups.recurrence.entries import Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upcoming:
+    name: str
+    job: str
+    cron: str
+    every: timedelta | None
+    timezone: str
+    next_run: datetime
+
+
+def upcoming(limit: int | None = None) -> list[Upcoming]:
+    """Each well-formed entry that is enabled, with its next slot, soonest first."""
+    entries: list[tuple[Entry, Firing]] = [pair for pair in in_settings() if pair[1].enabled]
+    for stored in Schedule.objects.filter(enabled=True).order_by("due_at")[:limit]:
+        with suppress(TypeError, ValueError):
+            entries.append((stored.entry(), stored))
+    found = (
+        Upcoming(
+            name=entry.name,
+            job=entry.job_name,
+            cron=entry.expression,
+            every=entry.every,
+            timezone=entry.zone.key,
+            next_run=next_runs(entry, firing, 1)[0],
+        )
+        for entry, firing in entries
+    )
+    return sorted(found, key=lambda entry: entry.next_run)[:limit]
+
+
+def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
+    slots = ScheduleSlot.objects.in_bulk(conf().schedule) if conf().schedule else {}
+    for name, setting in conf().schedule.items():
+        with suppress(TypeError, ValueError):  # The system checks report these.
+            yield (
+                Entry(name, setting),
+                slots.get(name) or ScheduleSlot(name=name, rule="", error=""),
+            )
+
+
+def next_runs(entry: Entry, firing: Firing, count: int) -> list[datetime]:
+    return list(islice(_slots_from_now(entry, firing), count))
+
+
+def _slots_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
+    slot = now = datetime.now(UTC)
+    if entry.every and firing.rule == entry.rule:
+        last = firing.fired_until
+        last = (
+            last
+            if timezone.is_aware(last)
+            else timezone.make_aware(last, timezone.get_default_timezone())
+        )
+        slot = entry.slots.latest_slot(last, now) or last
+    while True:
+        yield (slot := entry.slots.next_slot(slot))
