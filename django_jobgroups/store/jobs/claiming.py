@@ -144,12 +144,15 @@ def _statement(
 
 def _picks_by_group(size: str, condition: str) -> str:
     jobs = jobs_in(LaneKind.GROUP, f"AND NOT {name_is_paused('name')} {condition}")
-    # The root's row answers for its own members. A cancelled tree may have cancellation jobs.
+    # The root's row answers for its own members. A cancelled tree may have cancellation jobs, and
+    # so may a successor that has taken over a failed one.
     return f"""
         SELECT job.ctid FROM {GIVEN_LANES}
         LEFT JOIN LATERAL (
             SELECT state = 'active' AS is_active,
-                   {is_blocking("g")} OR (state <> 'active' AND NOT {has_children("g")}) AS is_shut
+                   {is_blocking("g")} OR (
+                       state <> 'active' AND predecessor_id IS NULL AND NOT {has_children("g")}
+                   ) AS is_shut
             FROM jobgroups_group AS g WHERE id = lane.group_id OFFSET 0
         ) AS root ON true,
         LATERAL (
