@@ -1,9 +1,14 @@
 """Corners of cancelling a tree that random operations seldom reach."""
 
+from django_jobgroups.execution.outcomes import Cancelled
 from django_jobgroups.models import JobGroup
+from django_jobgroups.models.settling import settle
+from django_jobgroups.store.groups import nesting
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import FAILED, claim_members, filled, finish, state
+from tests.support.transactions import Session
 from tests.testapp.jobs import Noop
+from tests.testapp.models import notes
 
 
 def test_a_cancelled_successor_that_holds_a_cancellation_job_ends():
@@ -18,3 +23,24 @@ def test_a_cancelled_successor_that_holds_a_cancellation_job_ends():
 
     assert drain() == 1
     assert state(successor) == "cancelled"
+
+
+def test_a_child_does_not_complete_on_a_job_that_a_cancel_above_has_just_stopped(monkeypatch):
+    with JobGroup.objects.open() as root:
+        child = filled(Noop(), name="child", parent=root)
+    later = filled(Noop(), name="later", after=[child])
+    claims = claim_members(root)
+
+    def cancel_after_the_look(group_ids):
+        monkeypatch.undo()
+        nesting.follow_ancestors(group_ids)
+        with Session() as other:
+            other.run(lambda: root.cancel(interrupt=True))
+            other.run(lambda: finish(claims, Cancelled()))
+
+    monkeypatch.setattr(nesting, "follow_ancestors", cancel_after_the_look)
+    settle([child.pk])
+    drain()
+
+    assert [state(group) for group in (root, child, later)] == ["cancelled"] * 3
+    assert sorted(notes()) == ["child cancelled", "later cancelled"]

@@ -19,6 +19,7 @@ from django_jobgroups.store.eligibility import (
     member_entry_state,
 )
 from django_jobgroups.store.groups import ledger, members, nesting, stages
+from django_jobgroups.store.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.store.groups.nesting import THESE
 from django_jobgroups.store.groups.paths import root_above
 from django_jobgroups.store.jobs.inserting import LIMIT_COLUMNS
@@ -62,6 +63,7 @@ def _count(state: str) -> str:
 
 
 # One statement, so one snapshot: a member that changes state cannot slip between two looks.
+# Nor can a cancel above, whose stopping of the last member would pass for a completion.
 NEXT_STEPS = f"""
     SELECT id, CASE
         WHEN state = 'cancelling' AND {_has(*WAITING_STATES, condition=members.IS_DISCARDED)}
@@ -70,6 +72,7 @@ NEXT_STEPS = f"""
         WHEN {GROUP_RUNS_MEMBERS} AND {_has("held")} THEN 'release'
         WHEN state = 'active' AND NOT ({GROUP_IS_OPEN} AND queueing_complete) THEN NULL
         WHEN {nesting.HAS_LIVE_CHILDREN} OR {_has(*WAITING_STATES, "running")} THEN NULL
+        WHEN state = 'active' AND {IS_CANCELLED_ABOVE} THEN NULL
         WHEN state = 'cancelling' OR failure_policy = 'continue' OR NOT {nesting.HAS_FAILURES}
         THEN 'end'
     END,
