@@ -5,14 +5,15 @@ from contextlib import suppress
 from random import Random
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.chaos.jobs import Call, End, SlowWork, Work
+from tests.chaos.jobs import AsyncResume, Branch, Call, Dawdle, End, Leaf, Resume, SlowWork, Work
 from tests.chaos.jobs.limited import limit_of
-from tests.chaos.models import NO_GROUP, Deed, Effect, Pause
+from tests.chaos.jobs.trees import open_children
+from tests.chaos.models import NO_GROUP, Deed, Effect, Exit, Pause
 
 POLICIES = ["hold", "cancel", "continue"]
 
@@ -20,6 +21,11 @@ POLICIES = ["hold", "cancel", "continue"]
 GROUPS_PER_KEY = 10
 # Each kind of key, with the number of its jobs that come at once outside the groups.
 BURSTS = {"turns": 5, "tenant": 25, "quota": 20, "ordered": 12, "snoozing": 6}
+
+# What the operator does to the root of each tree, in turn.
+TREE_FATES = ["block", "interrupt", "leave", "block", "cancel", "leave", "leave"]
+LONG_JOBS = [f"{job.__module__}.{job.__name__}" for job in (Dawdle, Resume, AsyncResume)]
+LEAF = f"{Leaf.__module__}.{Leaf.__name__}"
 
 AWAITS_RETRY = Q(state="failed", group=None, error_type__endswith=".PermanentError")
 
@@ -31,10 +37,12 @@ def create_group(seed: int, number: int) -> None:
     queue = "limited" if number % 25 == 7 else "default"
     kind = SlowWork if max_concurrency else Work
     earlier = [f"{seed}-{number - dice.randint(1, 10)}" for _ in range(dice.randint(1, 2))]
+    fate = dice.choices(["leave", "block", "cancel"], [75, 20, 5])[0]
+    is_tree = number % 5 == 3
     with transaction.atomic():
         group = JobGroup.objects.create(
             key=name,
-            name=dice.choices(["leave", "block", "cancel"], [75, 20, 5])[0],
+            name=TREE_FATES[number // 5 % len(TREE_FATES)] if is_tree else fate,
             blocked=dice.random() < 0.05,
             failure_policy=POLICIES[number % 3],
             max_concurrency=max_concurrency,
@@ -48,6 +56,10 @@ def create_group(seed: int, number: int) -> None:
         if max_concurrency or dice.random() < 0.3:
             kinds = ["ordered"] * 4 if max_concurrency else []
             _add_calls(group, name, number, kinds + dice.choices(list(BURSTS), k=6))
+        if is_tree:
+            branches = (Branch(path=f"{name}/branch-{n}", lane="default") for n in range(2))
+            Deed.objects.create(group_id=group.pk, enqueued=group.enqueue_many(branches))
+            open_children(group, f"{name}/start", depth=1)
         if number % 10:  # The others stay open for latecomers.
             group.mark_queueing_complete()
     if number % 2 == 0:
@@ -92,21 +104,39 @@ def operate(dice: Random) -> None:
         if dice.random() < 0.4:
             unblock(group)
     has_begun = Exists(Effect.objects.filter(group_id=OuterRef("pk")))
-    for group in active.filter(has_begun, name__in=["block", "cancel"]):
+    # A tree's turn comes when a long job runs in it, so that there is something to interrupt.
+    is_flat = ~Exists(JobGroup.objects.filter(parent=OuterRef("pk"))) & Q(parent=None)
+    long_jobs = JobRecord.objects.filter(state="running", name__in=LONG_JOBS)
+    is_due = (is_flat & has_begun) | Q(pk__in=_groups_above(long_jobs))
+    for group in active.filter(is_due).exclude(name="leave"):
         interrupt(group, cause=group.name)
         JobGroup.objects.filter(pk=group.pk).update(name="leave")
     failed = JobRecord.objects.filter(state="failed")
-    for group in active.filter(failure_policy="hold", pk__in=failed.values("group")):
-        _mend(group) if dice.random() < 0.5 else _discard_failed(group)
+    for group in active.filter(failure_policy="hold", pk__in=_groups_above(failed)):
+        group.retry_failed() if dice.random() < 0.5 else _discard_failed(group)
     JobRecord.objects.filter(AWAITS_RETRY).retry()
     time.sleep(0.2)
+
+
+def cancel_jobs(dice: Random) -> None:
+    """Cancel a share of the trees' jobs. A quick one may be just about to commit."""
+    jobs = JobRecord.objects.annotate(lot=F("pk") % 20).filter(is_cancelled=False)
+    long_ones = Q(name__in=LONG_JOBS, state="running", lot__lt=5)
+    for job in jobs.filter(long_ones | Q(name=LEAF, lot=0) | Q(name=LEAF, state="running")):
+        with transaction.atomic():
+            if job.cancel():
+                Exit.objects.create(group_id=job.group_id or 0, job_id=job.pk, cause="cancelled")
+    time.sleep(dice.uniform(0.1, 0.4))
 
 
 @transaction.atomic
 def interrupt(group: JobGroup, cause: str) -> None:
     # Before the group's own callbacks, so that the pause begins right after the commit.
     transaction.on_commit(lambda: Pause.objects.create(group_id=group.pk, cause=cause))
-    has_changed = group.block() if cause == "block" else group.cancel("The operator's wish.")
+    if cause == "block":
+        has_changed = group.block()
+    else:
+        has_changed = group.cancel("The operator's wish.", interrupt=cause == "interrupt")
     transaction.set_rollback(not has_changed)
 
 
@@ -121,10 +151,10 @@ def _about_to_end() -> QuerySet[JobGroup]:
     return JobGroup.objects.filter(~Exists(members), state="active", queueing_complete=False)
 
 
-@transaction.atomic
-def _mend(group: JobGroup) -> None:
-    Deed.objects.create(group_id=group.pk, is_mended=True)
-    group.retry_failed()
+def _groups_above(jobs: QuerySet[JobRecord]) -> set[int]:
+    """The jobs' groups, and their ancestors."""
+    places = jobs.filter(group__isnull=False).values_list("group__path", "group")
+    return {int(pk) for path, own in places for pk in f"{path}{own}".split("/")}
 
 
 @transaction.atomic

@@ -6,32 +6,54 @@ from typing import Any
 from django.db import connection
 
 from django_jobgroups.conf import conf
-from tests.chaos import audit_limits, journal, logs
+from django_jobgroups.store.groups import ledger
+from tests.chaos import audit_limits, audit_long_jobs, audit_trees, journal, logs
 from tests.chaos.liveness import LONGEST_WAIT_SECONDS
 
 START_WITHIN_SECONDS = 0.25
 
 # Each group, with the queue's counts beside the run's own record.
-TALLY = """
-    CREATE TEMPORARY TABLE tally AS
-    SELECT * FROM jobgroups_group AS g,
-    LATERAL (
-        SELECT coalesce(sum(added), 0) AS total, coalesce(sum(succeeded), 0) AS succeeded,
-               coalesce(sum(failed), 0) AS failed, coalesce(sum(cancelled), 0) AS cancelled
-        FROM jobgroups_ledger WHERE group_id = g.id
-    ) AS counts,
+TALLY = f"""
+    CREATE TEMPORARY TABLE own AS
+    SELECT id AS group_id, effects, last_at, first_claimed_at, failures, has_failed,
+           enqueued + offspring + callbacks AS jobs, effects + results + endings AS successes
+    FROM jobgroups_group AS g,
     LATERAL (
         SELECT count(*) AS effects, coalesce(sum(enqueued), 0) AS offspring, max(at) AS last_at,
                min(claimed_at) AS first_claimed_at
         FROM chaos_effect WHERE group_id = g.id
     ) AS effects,
     LATERAL (
-        SELECT sum(enqueued) AS enqueued, sum(discarded) AS discarded
-        FROM chaos_deed WHERE group_id = g.id
+        SELECT coalesce(sum(enqueued), 0) AS enqueued FROM chaos_deed WHERE group_id = g.id
     ) AS deeds,
+    LATERAL (SELECT count(*) AS results FROM jobgroups_result WHERE group_id = g.id) AS results,
+    LATERAL (
+        SELECT count(DISTINCT job_id) AS callbacks, count(chaos_ending.id) AS endings
+        FROM chaos_callback LEFT JOIN chaos_ending USING (group_id) WHERE member_of = g.id
+    ) AS callbacks,
     LATERAL (
         SELECT count(*) AS failures FROM jobgroups_job WHERE state = 'failed' AND group_id = g.id
-    ) AS failures
+    ) AS failures,
+    LATERAL (
+        SELECT g.id IN (SELECT group_id FROM chaos_run WHERE has_failed) AS has_failed
+    ) AS runs;
+
+    {audit_trees.LINE};
+
+    CREATE TEMPORARY TABLE tally AS
+    SELECT * FROM jobgroups_group AS g,
+    LATERAL (
+        SELECT n[1] AS total, n[2] AS succeeded, n[3] AS failed, n[4] AS cancelled
+        FROM (SELECT {ledger.totals_of("g")} OFFSET 0) AS progress (n)
+    ) AS counts
+    JOIN (
+        SELECT top_id, sum(jobs) AS jobs, sum(successes) AS successes, sum(effects) AS effects,
+               sum(failures) AS failures, max(last_at) AS last_at,
+               min(first_claimed_at) AS first_claimed_at,
+               bool_or(failures > 0 AND passes_failures) AS has_failures,
+               bool_or(has_failed AND passes_failures) AS had_failures
+        FROM line JOIN own USING (group_id) GROUP BY top_id
+    ) AS tree ON true WHERE top_id = g.id
 """
 
 STAGES = """
@@ -54,11 +76,13 @@ def _with_lateness(starts: str) -> str:
     """
 
 
-STARTS_IN_BLOCKS = _with_lateness("""
-    SELECT chaos_note.*, since FROM chaos_note JOIN chaos_pause USING (group_id)
+STARTS_IN_BLOCKS = _with_lateness(f"""
+    SELECT chaos_note.*, since FROM chaos_note JOIN {audit_trees.PAUSES} USING (group_id)
     WHERE kind = 'start' AND at > since AND at < coalesce(until, 'infinity')
+    UNION ALL {audit_trees.STARTS_OF_CALLBACKS}
 """)
 STARTS_IN_PAUSES = _with_lateness(audit_limits.STARTS_IN_PAUSES)
+STARTS_AFTER_EXPIRY = _with_lateness(audit_long_jobs.STARTS_AFTER_EXPIRY)
 
 VIOLATIONS = {
     "an effect happened twice": "SELECT path FROM chaos_effect GROUP BY path HAVING count(*) > 1",
@@ -72,18 +96,34 @@ VIOLATIONS = {
     """,
     "a fault used an attempt": "SELECT path FROM chaos_effect WHERE attempt <> expected_attempt",
     "a completed group lost a job": """
-        SELECT id FROM tally
-        WHERE state = 'completed' AND enqueued + offspring <> effects + failures + discarded
+        SELECT id FROM jobgroups_group JOIN own ON group_id = id
+        WHERE state = 'completed' AND jobs <> successes + failures + (
+            SELECT count(DISTINCT job_id) FROM chaos_exit WHERE group_id = own.group_id
+            AND (cause <> 'cancelled' OR job_id NOT IN (SELECT id FROM jobgroups_result))
+        )
+    """,
+    "a failed job was deleted unasked": """
+        SELECT asked, deleted FROM (SELECT sum(discarded) AS asked FROM chaos_deed) AS d,
+             (SELECT count(*) AS deleted FROM chaos_exit WHERE cause = 'discarded') AS e
+        WHERE asked <> deleted
     """,
     "a group's counts are wrong": """
         SELECT id FROM tally
-        WHERE (total, succeeded, failed) <> (enqueued + offspring, effects, failures)
+        WHERE (total, succeeded, failed) <> (jobs, successes, failures)
            OR (finished_at IS NOT NULL AND total <> succeeded + failed + cancelled)
     """,
     "a group did not end": "SELECT id, state FROM tally WHERE finished_at IS NULL",
+    # A successor has none, and a cancel of the parent may discard a completion job.
     "a group did not get exactly its one callback": """
-        SELECT id FROM tally WHERE finished_at IS NOT NULL
-        AND ARRAY (SELECT state FROM chaos_ending WHERE group_id = tally.id) <> ARRAY [state]
+        SELECT g.id FROM tally AS g LEFT JOIN tally AS parent ON parent.id = g.parent_id,
+        LATERAL (SELECT ARRAY (SELECT state FROM chaos_ending WHERE group_id = g.id)) AS e (ran)
+        WHERE g.finished_at IS NOT NULL AND g.predecessor_id IS NULL AND (
+            ARRAY (SELECT member_of FROM chaos_callback WHERE group_id = g.id)
+            <> ARRAY [g.parent_id]
+            OR ran <> ARRAY [g.state] AND (
+                ran = '{}' AND g.state = 'completed' AND parent.state = 'cancelled'
+            ) IS NOT TRUE
+        )
     """,
     "a group ended early": """
         SELECT tally.id FROM tally LEFT JOIN chaos_ending ON group_id = tally.id
@@ -92,8 +132,8 @@ VIOLATIONS = {
     """,
     "a group went against its failure policy": """
         SELECT id FROM tally
-        WHERE (state = 'completed' AND failures > 0 AND failure_policy <> 'continue')
-           OR (cancel_reason LIKE 'Job %' AND (failures = 0 OR failure_policy <> 'cancel'))
+        WHERE (state = 'completed' AND has_failures AND failure_policy <> 'continue')
+           OR (cancel_reason ~ '^(Job|A job) ' AND NOT (had_failures AND failure_policy = 'cancel'))
            OR (state = 'cancelled' AND cancel_reason = '')
     """,
     "a stage did not wait for an earlier one": f"""{STAGES}
@@ -102,15 +142,19 @@ VIOLATIONS = {
             OR earlier.finished_at > least(later.first_claimed_at, later.finished_at)
         )
     """,
-    "a member of a blocked or cancelled group was claimed": """
-        SELECT path FROM chaos_effect JOIN chaos_pause USING (group_id)
-        WHERE claimed_at > since AND claimed_at < coalesce(until, 'infinity')
+    "a member of a blocked or cancelled group was claimed": f"""
+        SELECT job_id FROM chaos_run JOIN {audit_trees.PAUSES} USING (group_id)
+        WHERE asked_at > since AND claimed_at < coalesce(until, 'infinity')
+          AND job_id NOT IN ({audit_trees.CANCELLATION_JOBS})
     """,
     "a member of a blocked or cancelled group started late": f"""
         SELECT * FROM ({STARTS_IN_BLOCKS}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
     """,
     "a paused job started late": f"""
         SELECT * FROM ({STARTS_IN_PAUSES}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
+    """,
+    "an expired job started": f"""
+        SELECT * FROM ({STARTS_AFTER_EXPIRY}) AS starts WHERE seconds > {START_WITHIN_SECONDS}
     """,
     "more members ran at once than max_concurrency": """
         SELECT one.path FROM tally JOIN chaos_effect AS one ON one.group_id = tally.id
@@ -140,20 +184,24 @@ VIOLATIONS = {
     """,
     "a fault waited in vain": "SELECT text FROM chaos_note WHERE kind = 'in vain'",
     **audit_limits.VIOLATIONS,
+    **audit_trees.VIOLATIONS,
+    **audit_long_jobs.VIOLATIONS,
 }
 
+ROOTS = "FROM tally WHERE parent_id IS NULL AND predecessor_id IS NULL"
+
 FIGURES = {
-    "groups": "count(*) FROM tally",
-    "groups completed": "count(*) FROM tally WHERE state = 'completed'",
-    "groups cancelled": "count(*) FROM tally WHERE state = 'cancelled'",
+    "groups": f"count(*) {ROOTS}",
+    "groups completed": f"count(*) {ROOTS} AND state = 'completed'",
+    "groups cancelled": f"count(*) {ROOTS} AND state = 'cancelled'",
     "later stages": "count(DISTINCT later_id) FROM jobgroups_stage",
     "groups with max_concurrency": "count(max_concurrency) FROM tally",
     "blocks": "count(*) FROM chaos_pause WHERE cause = 'block'",
-    "cancels": "count(*) FROM chaos_pause WHERE cause = 'cancel'",
-    "jobs": "sum(total) FROM tally",
-    "jobs succeeded": "sum(succeeded) FROM tally",
-    "jobs failed": "sum(failed) FROM tally",
-    "jobs cancelled": "sum(cancelled) FROM tally",
+    "cancels": "count(*) FROM chaos_pause WHERE cause <> 'block'",
+    "jobs": "sum(total) FROM tally WHERE parent_id IS NULL",
+    "jobs succeeded": "sum(succeeded) FROM tally WHERE parent_id IS NULL",
+    "jobs failed": "sum(failed) FROM tally WHERE parent_id IS NULL",
+    "jobs cancelled": "sum(cancelled) FROM tally WHERE parent_id IS NULL",
     "jobs retried": "count(*) FROM chaos_effect WHERE attempt > 1",
     "jobs rate-limited": "count(*) FROM chaos_effect WHERE queue = 'limited'",
     "jobs hit by a fault": "count(*) FROM chaos_effect WHERE crashes > 0",
@@ -164,6 +212,8 @@ FIGURES = {
     "probes": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'probe'",
     "ms at most for a probe": "1000 * max(seconds) FROM chaos_note WHERE kind = 'probe'",
     **audit_limits.FIGURES,
+    **audit_trees.FIGURES,
+    **audit_long_jobs.FIGURES,
     "ms at most from a block to a start": f"1000 * max(seconds) FROM ({STARTS_IN_BLOCKS}) AS s",
     "ms at most from a pause to a start": f"1000 * max(seconds) FROM ({STARTS_IN_PAUSES}) AS s",
 }
@@ -173,7 +223,7 @@ def audit() -> tuple[dict[str, int], dict[str, list[Any]]]:
     """Return the run's figures, and the offending rows for each promise."""
     journal.load()
     with connection.cursor() as cursor:
-        cursor.execute(f"ANALYZE; {TALLY}")
+        cursor.execute(f"SET jit = off; ANALYZE; {TALLY}; ANALYZE own, line, tally")
         figures = {
             label: int(cursor.execute(f"SELECT {sql}").fetchone()[0] or 0)
             for label, sql in FIGURES.items()

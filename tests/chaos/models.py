@@ -21,7 +21,6 @@ class Deed(Record):
 
     enqueued = models.IntegerField(default=0)
     discarded = models.IntegerField(default=0)
-    is_mended = models.BooleanField(default=False)
 
 
 class Effect(Record):
@@ -42,7 +41,32 @@ class Ending(Record):
     """The write of a completion or cancellation job."""
 
     state = models.TextField()
-    effects_seen = models.IntegerField()
+    effects_seen = models.IntegerField()  # In the group and its descendants.
+    at = models.DateTimeField(db_default=Now())
+
+
+class Callback(Record):
+    """The enqueueing of the group's completion or cancellation job."""
+
+    job_id = models.BigIntegerField(db_index=True)
+    member_of = models.BigIntegerField(null=True, db_index=True)
+
+
+class Step(Record):
+    """The write of one step of a job, which commits with its checkpoint."""
+
+    job_id = models.BigIntegerField(db_index=True)
+    number = models.IntegerField()
+    resumed_from = models.IntegerField()
+    at = models.DateTimeField(db_default=Now())
+
+
+class Exit(Record):
+    """A reason for a job to be gone from its group without a success."""
+
+    job_id = models.BigIntegerField(db_index=True)
+    cause = models.TextField()  # "cancelled", "expired", "discarded" or "moved".
+    at = models.DateTimeField(db_default=Now())
 
 
 class Pause(Record):
@@ -81,6 +105,7 @@ class Run(models.Model):
     is_ordered = models.BooleanField()
     asked_at = models.DateTimeField(db_index=True)
     claimed_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     has_failed = models.BooleanField(null=True)
     snoozed_until = models.DateTimeField(null=True)

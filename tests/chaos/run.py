@@ -84,7 +84,7 @@ def _wind_down(injector: Injector, fleet: Fleet) -> None:
 
 
 def _live_groups() -> int:
-    return JobGroup.objects.filter(finished_at=None).count()
+    return JobGroup.objects.filter(parent=None, finished_at=None).count()
 
 
 def _wait(injector: Injector, condition: Callable[[], bool]) -> None:
@@ -110,10 +110,11 @@ def _application_at_work(seed: int) -> Iterator[None]:
                 time.sleep(0.1)
         db.connection.close()
 
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(max_workers=8) as threads:
         steps = (
             application.operate,
             application.add_latecomers,
+            application.cancel_jobs,
             controlling.pause_something,
             controlling.override_something,
         )

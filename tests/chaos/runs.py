@@ -1,4 +1,4 @@
-"""A record of every claim and its end, kept by triggers so that it commits with them."""
+"""A record of claims, callbacks and exits, kept by triggers so that it commits with them."""
 
 from django.db import connection
 
@@ -16,10 +16,11 @@ CREATE_TRIGGERS = """
         IF NEW.state = 'running' THEN
             INSERT INTO chaos_run (
                 job_id, group_id, name, queue, key, concurrency, rate, is_ordered,
-                asked_at, claimed_at
+                asked_at, claimed_at, expires_at
             ) VALUES (
                 NEW.id, NEW.group_id, NEW.name, NEW.queue, NEW.limit_key, NEW.limit_concurrency,
-                NEW.limit_rate, NEW.limit_ordered IS TRUE, NEW.started_at, clock_timestamp()
+                NEW.limit_rate, NEW.limit_ordered IS TRUE, NEW.started_at, clock_timestamp(),
+                NEW.expires_at
             );
         END IF;
         RETURN NULL;
@@ -27,7 +28,33 @@ CREATE_TRIGGERS = """
     CREATE TRIGGER record_change AFTER UPDATE ON jobgroups_job FOR EACH ROW
     WHEN (NEW.claim <> OLD.claim) EXECUTE FUNCTION record_run();
     CREATE TRIGGER record_success AFTER DELETE ON jobgroups_job FOR EACH ROW
-    WHEN (OLD.state = 'running') EXECUTE FUNCTION record_run()
+    WHEN (OLD.state = 'running') EXECUTE FUNCTION record_run();
+
+    CREATE FUNCTION record_callback() RETURNS trigger LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = public AS $$ BEGIN
+        INSERT INTO chaos_callback (group_id, job_id, member_of)
+        VALUES (NEW.ended_group_id, NEW.id, NEW.group_id);
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER record_callback AFTER INSERT ON jobgroups_job FOR EACH ROW
+    WHEN (NEW.ended_group_id IS NOT NULL) EXECUTE FUNCTION record_callback();
+
+    CREATE FUNCTION record_exit() RETURNS trigger LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = public AS $$ BEGIN
+        INSERT INTO chaos_exit (group_id, job_id, cause) VALUES (OLD.group_id, OLD.id, TG_ARGV[0]);
+        IF TG_OP = 'UPDATE' THEN
+            INSERT INTO chaos_deed (group_id, enqueued, discarded) VALUES (NEW.group_id, 1, 0);
+        END IF;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER record_move AFTER UPDATE ON jobgroups_job FOR EACH ROW
+    WHEN (OLD.state = 'failed' AND NEW.group_id <> OLD.group_id)
+    EXECUTE FUNCTION record_exit('moved');
+    CREATE TRIGGER record_discard AFTER DELETE ON jobgroups_job FOR EACH ROW
+    WHEN (OLD.state = 'failed') EXECUTE FUNCTION record_exit('discarded');
+    CREATE TRIGGER record_expiry AFTER DELETE ON jobgroups_job FOR EACH ROW
+    WHEN (OLD.state <> 'running' AND OLD.expires_at <= clock_timestamp())
+    EXECUTE FUNCTION record_exit('expired')
 """
 
 

@@ -41,3 +41,17 @@ def test_the_short_chaos_run_finds_no_violation():
     # One of each is a fault's.
     assert min(figures[f"pauses of a {scope}"] for scope in ("queue", "key", "class")) > 1
     assert figures["claims under an override"] > 10
+
+    assert figures["trees"] == 18
+    assert figures["children completed"] > 30
+    assert figures["children cancelled with their parents"] > 0
+    assert figures["children that are later stages"] > 10
+    assert figures["levels below a root at most"] == 3
+    for kind in ("tree", "child"):
+        assert min(figures[f"blocks of a {kind}"], figures[f"cancels of a {kind}"]) > 0
+    assert figures["cancels that interrupt"] > 0
+    assert figures["cancels of a running job"] > 3
+    assert figures["atomic jobs stopped after their write"] > 0
+    assert figures["jobs that resumed"] > 5
+    assert figures["jobs that expired"] > 10
+    assert figures["jobs claimed before their expiry"] > 0

@@ -14,7 +14,7 @@ from django_jobgroups import Job, PermanentError, current_job
 from django_jobgroups.models import JobGroup
 from tests.chaos import journal, pulse
 from tests.chaos.jobs import session_state
-from tests.chaos.models import Deed, Effect, Ending
+from tests.chaos.models import NO_GROUP, Effect, Ending, Run
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +52,7 @@ class Work(Job):
 
     def perform(self) -> None:
         job, dice = current_job(), Random(self.path)
-        fans_out = self.path.count(".") < 2 and dice.random() < 0.08
-        children = dice.randint(2, 6) if fans_out else 0
-        is_doomed = dice.random() < 0.005
+        children, is_doomed = self.fate(dice)
         errors = dice.randint(1, 2) if dice.random() < 0.02 else 0
 
         self.announce()
@@ -67,13 +65,18 @@ class Work(Job):
             row = (self.path, self.lane, children, job.attempt, expected_attempt, job.id)
             cursor.execute(WRITE_EFFECT, (job.group_id, *row))
 
-        if is_doomed and not Deed.objects.filter(group_id=job.group_id, is_mended=True).exists():
+        if is_doomed and not Run.objects.filter(job_id=job.id, has_failed=True).exists():
             raise dice.choice([Doomed, PermanentError])
         if job.attempt <= errors:
             raise ValueError("A passing error.")
         # Last, so that the worker's own statement is the next to run under the tenant's role.
         if dice.random() < 0.1:
             session_state.leave(is_local=dice.random() < 0.3)
+
+    def fate(self, dice: Random) -> tuple[int, bool]:
+        """The number of its offspring, and whether it fails until the operator retries it."""
+        fans_out = self.path.count(".") < 2 and dice.random() < 0.08
+        return dice.randint(2, 6) if fans_out else 0, dice.random() < 0.005
 
     def announce(self) -> None:
         logger.info("Working on <%s>.", self.path)
@@ -98,6 +101,7 @@ class End(Job):
         atomic = True
 
     def perform(self) -> None:
-        group_id = current_job().group_id
-        effects_seen = Effect.objects.filter(group_id=group_id).count()
+        group_id = current_job().group_id or NO_GROUP
+        tree = JobGroup.objects.filter(pk=group_id).with_descendants().values_list("pk", flat=True)
+        effects_seen = Effect.objects.filter(group_id__in=list(tree)).count()
         Ending.objects.create(group_id=group_id, state=self.state, effects_seen=effects_seen)
