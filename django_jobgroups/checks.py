@@ -8,7 +8,7 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from psycopg import IsolationLevel
 
 from django_jobgroups.conf import conf
@@ -46,7 +46,9 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
 @checks.register("jobgroups")
 def check_routers(**kwargs: Any) -> list[checks.CheckMessage]:
     with suppress(ImproperlyConfigured):  # check_settings reports it.
-        if not router.allow_migrate_model(alias := conf().database, JobRecord):
+        # For the default database, django-tenants' router answers by the schema of the moment.
+        alias = conf().database
+        if alias != DEFAULT_DB_ALIAS and not router.allow_migrate_model(alias, JobRecord):
             return [
                 checks.Error(
                     f"A router keeps `migrate` from creating the jobs' tables in {alias!r}.",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
-from prometheus_client import registry
+from prometheus_client import registry as prometheus_registry
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -12,6 +12,7 @@ from prometheus_client.core import (
     Metric,
 )
 
+from django_jobgroups.definition import registry
 from django_jobgroups.monitoring.queues import FIGURES, QueueStats, stats
 from django_jobgroups.store import database
 from django_jobgroups.store.history import metrics
@@ -26,12 +27,12 @@ CLASS_LABELS = ("name", "queue")
 Totals = dict[tuple[str, str], metrics.Figures]
 
 
-class Collector(registry.Collector):
+class Collector(prometheus_registry.Collector):
     """It reads the database at each scrape, so every process gives the same figures."""
 
     def describe(self) -> list[Metric]:
         """So that registering makes no query."""
-        return [*_gauges({}), *_counters({})]
+        return [*_gauges({}), *_counters({}, set())]
 
     def collect(self) -> list[Metric]:
         connection = database.connection()
@@ -44,7 +45,12 @@ class Collector(registry.Collector):
         finally:
             if not was_connected:  # An exporter has a thread for each scrape, and no request's end.
                 connection.close()
-        return [*_gauges(queues), *_counters(totals)]
+        defined = {
+            (definition.options.name, definition.options.queue)
+            for definition in list(registry.definitions.values())
+            if not definition.is_abstract
+        }
+        return [*_gauges(queues), *_counters(totals, defined)]
 
 
 def _gauges(queues: dict[str, QueueStats]) -> Iterator[Metric]:
@@ -65,12 +71,14 @@ def _gauges(queues: dict[str, QueueStats]) -> Iterator[Metric]:
     yield from (jobs, age, workers)
 
 
-def _counters(totals: Totals) -> Iterator[Metric]:
+def _counters(totals: Totals, defined: set[tuple[str, str]]) -> Iterator[Metric]:
     attempts = CounterMetricFamily(
         "jobgroups_attempts", "Attempts that have ended.", labels=[*CLASS_LABELS, "outcome"]
     )
-    for labels, figures in totals.items():
-        for outcome in AttemptOutcome:  # Zeros too, or increase() would miss the first.
+    # Zeros too, or an alert would miss the first failure.
+    for labels in sorted({*totals, *defined}):
+        figures = totals.get(labels, metrics.Figures())
+        for outcome in AttemptOutcome:
             attempts.add_metric([*labels, str(outcome)], figures[outcome])
     yield attempts
     yield _histogram("run", "Attempts' run times.", totals)

@@ -3,10 +3,12 @@ from contextlib import ExitStack
 import environ
 import pytest
 from django.conf import settings as django_settings
+from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from example_project import localdb
+from tests.support.manual import Project
 from tests.support.processes import Manage
 
 hypothesis_settings.register_profile(
@@ -71,3 +73,12 @@ def connect():
             return receiver
 
         yield connect
+
+
+@pytest.fixture
+def project(transactional_db, tmp_path):
+    name = f"{connection.settings_dict['NAME']}_docs"
+    with connection.cursor() as cursor:
+        cursor.execute(f'CREATE DATABASE "{name}"')
+        yield Project(tmp_path, name)
+        cursor.execute(f'DROP DATABASE "{name}" WITH (FORCE)')

@@ -1,66 +1,13 @@
-"""Follow the README and the tutorial in a new project outside the checkout.
+"""The README and the tutorial work as written, and the manual's links lead somewhere."""
 
-A `python` block that starts with a path is added to that file, an `sh` block is run, and a `text`
-block must be in the output.
-"""
-
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from django.db import connection
 
+from tests.support.manual import blocks
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-
-
-class Project:
-    def __init__(self, folder, database):
-        server = connection.settings_dict
-        self.folder, self.output = folder, ""
-        self.env = {
-            **os.environ,
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PGDATABASE": database,
-            "PGHOST": server["OPTIONS"].get("host", server["HOST"]),
-            **{f"PG{name}": str(server[name]) for name in ("PORT", "USER", "PASSWORD")},
-        }
-        self.env.pop("DJANGO_SETTINGS_MODULE", None)
-
-    def follow(self, steps):
-        for language, text in steps:
-            if language == "python":
-                with (self.folder / text.split()[1]).open("a") as file:
-                    file.write(text)
-            elif language == "sh":
-                self.run(text)
-            elif language == "text":
-                assert text in self.output
-
-    def run(self, script):
-        done = subprocess.run(
-            ["bash", "-ec", script], cwd=self.folder, env=self.env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        self.output = done.stdout + done.stderr
-
-
-@pytest.fixture
-def project(transactional_db, tmp_path):
-    name = f"{connection.settings_dict['NAME']}_docs"
-    with connection.cursor() as cursor:
-        cursor.execute(f'CREATE DATABASE "{name}"')
-        yield Project(tmp_path, name)
-        cursor.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
-
 
 VISIT_THE_ADMIN = """
 python manage.py shell <<'END'
@@ -84,6 +31,7 @@ def test_the_readme(project):
     project.follow(blocks("README.md"))
     greetings = re.findall(r"Hello, Ada|Hello, Grace|All greeted", project.output)
     assert (len(greetings), greetings[-1]) == (3, "All greeted")
+    assert "Welcome" in project.output
     project.run(VISIT_THE_ADMIN)
     assert "True True True" in project.output
 

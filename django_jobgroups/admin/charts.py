@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.utils import timezone
 from django.utils.formats import date_format
@@ -101,7 +101,7 @@ def _frame(
     summaries: Sequence[str],
 ) -> Chart:
     local = [timezone.localtime(start) for start in starts]
-    axis_format = "M j" if (starts[-1] - starts[0]).days else "H:i"
+    axis_format = "MONTH_DAY_FORMAT" if (starts[-1] - starts[0]).days else "H:i"
     width, every = FULL / len(starts), len(starts) // X_LABELS
     strips = []
     for number, start in enumerate(local):
@@ -116,11 +116,19 @@ def _frame(
         ],
         x_ticks=[
             (*_percents(width * (number + 0.5)), date_format(local[number], axis_format))
-            for number in range(every // 2, len(starts), every)
+            for number in _round_positions(local, every)
         ],
         y_ticks=[(*_percents(FULL - height), text) for height, text in y_ticks.items()],
         strips=strips,
     )
+
+
+def _round_positions(starts: Sequence[datetime], every: int) -> list[int]:
+    """Where the local time is round. A label at the very edge would be cut off."""
+    on_the_clock = starts[0].replace(tzinfo=UTC) - datetime(1970, 1, 1, tzinfo=UTC)
+    span = starts[1].astimezone(UTC) - starts[0].astimezone(UTC)
+    positions = range(-(on_the_clock // span) % every, len(starts), every)
+    return [number for number in positions if every / 3 <= number < len(starts) - every / 3]
 
 
 def _round_step(least: float) -> int:

@@ -16,6 +16,7 @@ from django_jobgroups.store.history.metrics import Figures
 
 CLASSES_SHOWN = 50
 CHARTED = (JobAttempt.Outcome.SUCCEEDED, JobAttempt.Outcome.ERRORED, JobAttempt.Outcome.FAILED)
+COUNTED = (*CHARTED, JobAttempt.Outcome.INTERRUPTED, JobAttempt.Outcome.EXPIRED)
 MEDIAN, SLOW = 0.5, 0.95
 
 
@@ -76,7 +77,7 @@ def _row(name: str, figures: Figures, since: datetime) -> dict[str, Any]:
                 formatting.number(round(figures[kind.value])),
                 urlencode({**query, "outcome": kind.value}),
             )
-            for kind in CHARTED
+            for kind in COUNTED
         ],
         "figures": [
             formatting.percent(trends.error_rate(figures)),

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
-from django.utils.text import Truncator
+from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.admin.base import PageAdmin
@@ -50,24 +50,9 @@ class HistoryForm(forms.Form):
             raise forms.ValidationError(_("Give a group's id, such as 12."))
         return group_id
 
-    def searches(self) -> list[history.Search]:
-        """A bare number may be a job's id or a word, so both are sought."""
+    def search(self) -> history.Search:
         values = dict(self.cleaned_data)
-        term, group_id = searching.cleaned(values.pop("q")), values.pop("group")
-        if group := searching.labelled_group(term):
-            term, group_id = "", group.pk
-        if term in registry.definitions:
-            term, values["name"] = "", term
-        job_id = searching.id_in(term)
-        by_id = [history.Search(**values, group_id=group_id, job_id=job_id)] if job_id else []
-        is_label = (
-            job_id
-            and "#" in term
-            and term.rpartition("#")[0].strip() in ("", *registry.definitions)
-        )
-        return (
-            by_id if is_label else [*by_id, history.Search(**values, group_id=group_id, word=term)]
-        )
+        return history.Search(word=values.pop("q"), group_id=values.pop("group"), **values)
 
 
 @dataclass(frozen=True)
@@ -81,6 +66,11 @@ class AttemptDisplay:
     @property
     def badge(self) -> str:
         return badge(self.attempt.outcome, self.attempt.get_outcome_display())
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the job went with this attempt."""
+        return self.attempt.outcome in ("succeeded", "cancelled", "expired")
 
     @property
     def preview(self) -> str:
@@ -101,21 +91,16 @@ class HistoryAdmin(PageAdmin):
 
     def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
         form = HistoryForm(request.GET)
-        pages = (
-            [history.find(search, PAGE_SIZE) for search in form.searches()]
-            if form.is_valid()
-            else []
+        page = (
+            history.find(form.search(), PAGE_SIZE) if form.is_valid() else history.Found([], None)
         )
-        # One job's attempts come first, and only on the first page.
-        pages = pages[-1:] if request.GET.get("before") else pages
-        found = {each.attempt.pk: each for page in pages for each in page.attempts}
-        groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in found.values()})
+        groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in page.attempts})
         older = request.GET.copy()
-        older["before"] = str(pages[-1].next_before or "") if pages else ""
+        older["before"] = str(page.next_before or "")
         return self.render(
             request,
             "history.html",
-            title=_("History"),
+            title=capfirst(self.opts.verbose_name_plural),
             form=form,
             names=sorted(
                 {d.options.name for d in registry.definitions.values() if not d.is_abstract}
@@ -125,7 +110,7 @@ class HistoryAdmin(PageAdmin):
                     AttemptDisplay(each),
                     (group := groups.get(each.attempt.group_id)) and formatting.label(group),
                 )
-                for each in found.values()
+                for each in page.attempts
             ],
             older_query=older.urlencode() if older["before"] else "",
             zone=timezone.get_current_timezone_name(),

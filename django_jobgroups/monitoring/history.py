@@ -1,18 +1,23 @@
 """Finding attempts in the history, newest first and a page at a time."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 
 from django.db.models import F, Q, QuerySet
 
+from django_jobgroups.definition import registry
 from django_jobgroups.models import JobAttempt, JobGroup
+from django_jobgroups.monitoring import searching
 from django_jobgroups.monitoring.failures import message_in
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.store.reports import listing
 
 # A word is sought in this many attempts at a time, so that a page stays quick.
 SEARCHED_AT_ONCE = 150_000
+LOADED_AT_ONCE = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +30,7 @@ class Search:
     since: datetime | None = None
     until: datetime | None = None
     job_id: int | None = None
-    word: str = ""
+    word: str = ""  # Or an id, a job's name, or a label of a job or a group.
     before: int | None = None  # Where the page before has stopped.
 
 
@@ -54,7 +59,7 @@ class Shown:
     @property
     def wait(self) -> float | None:
         started_at = self.attempt.started_at
-        return max(0, (started_at - self.attempt.due_at).total_seconds()) if started_at else None
+        return (started_at - self.attempt.due_at).total_seconds() if started_at else None
 
     @property
     def run_time(self) -> float | None:
@@ -69,18 +74,55 @@ class Found:
 
 
 def find(search: Search, size: int) -> Found:
+    """A bare number may be a job's id or a word, so that job's attempts lead the first page."""
+    term = searching.cleaned(search.word)
+    search = replace(search, word="")
+    if group := searching.labelled_group(term):
+        return _page(replace(search, group_id=group.pk), size)
+    if term in registry.definitions:
+        return _page(replace(search, name=term), size)
+    job_id = None if search.job_id else searching.id_in(term)
+    name, mark, _ = term.rpartition("#")
+    if job_id and mark and name.strip() in ("", *registry.definitions):
+        return _page(replace(search, job_id=job_id), size)
+    by_word = _page(replace(search, word=term), size)
+    if not job_id:
+        return by_word
+    of_job = [] if search.before else _page(replace(search, job_id=job_id), size).attempts
+    others = [each for each in by_word.attempts if each.attempt.job_id != job_id]
+    return Found(of_job + others, by_word.next_before)
+
+
+def _page(search: Search, size: int) -> Found:
     attempts, stopped_at = _matching(search), None
     if search.word:
         attempts, stopped_at = _with_word(attempts, search)
-    if search.job_id or search.word:  # Either has made it a small range of an index.
-        ids = list(attempts.order_by(-(F("pk") + 0)).values_list("pk", flat=True)[: size + 1])
+        shown = list(islice(_showing(search.word, attempts, size + 1), size + 1))
+    elif search.job_id:
+        shown = _load(list(_ids_in_small_range(attempts)[: size + 1]))
     else:
-        ids = listing.newest(attempts, size + 1, search.before)
-    shown = map(Shown.of, JobAttempt.objects.filter(pk__in=ids[:size]).order_by("-pk"))
-    # Only what can be seen is found, or the search would confirm a guess at a secret.
-    word = re.compile(_whole(search.word), re.IGNORECASE)
-    visible = [each for each in shown if not search.word or word.search(each.preview)]
-    return Found(visible, ids[size - 1] if len(ids) > size else stopped_at)
+        shown = _load(listing.newest(attempts, size + 1, search.before))
+    return Found(shown[:size], shown[size - 1].attempt.pk if len(shown) > size else stopped_at)
+
+
+def _showing(word: str, attempts: QuerySet[JobAttempt], wanted: int) -> Iterator[Shown]:
+    """Only what can be seen counts, also for paging, or a search would confirm a guessed secret."""
+    pattern, ids = re.compile(_whole(word), re.IGNORECASE), _ids_in_small_range(attempts)
+    first = list(ids[:wanted])
+    yield from (each for each in _load(first) if pattern.search(each.preview))
+    rest = list(ids.filter(pk__lt=first[-1])) if len(first) == wanted else []
+    for start in range(0, len(rest), LOADED_AT_ONCE):
+        chunk = _load(rest[start : start + LOADED_AT_ONCE])
+        yield from (each for each in chunk if pattern.search(each.preview))
+
+
+def _ids_in_small_range(attempts: QuerySet[JobAttempt]) -> QuerySet[JobAttempt, int]:
+    """Newest first. The sum keeps the planner from walking the whole table in that order."""
+    return attempts.order_by(-(F("pk") + 0)).values_list("pk", flat=True)
+
+
+def _load(ids: list[int]) -> list[Shown]:
+    return [Shown.of(attempt) for attempt in JobAttempt.objects.filter(pk__in=ids).order_by("-pk")]
 
 
 def _matching(search: Search) -> QuerySet[JobAttempt]:
@@ -120,5 +162,9 @@ def _with_word(
 
 
 def _whole(word: str) -> str:
-    """A pattern that Python and PostgreSQL read alike."""
-    return rf"(^|\W|\\[nrt]){re.escape(word)}(\W|$)"
+    """A pattern that Python and PostgreSQL read alike, whose locale may know only ASCII's cases."""
+    letters = (
+        re.escape(letter) if letter.isascii() else f"({letter}|{letter.lower()}|{letter.upper()})"
+        for letter in word
+    )
+    return rf"(^|\W|\\[nrt]){''.join(letters)}(\W|$)"

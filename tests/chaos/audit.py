@@ -7,7 +7,7 @@ from django.db import connection
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store.groups import ledger
-from tests.chaos import audit_limits, audit_long_jobs, audit_trees, journal, logs
+from tests.chaos import audit_history, audit_limits, audit_long_jobs, audit_trees, journal, logs
 from tests.chaos.liveness import LONGEST_WAIT_SECONDS
 
 START_WITHIN_SECONDS = 0.25
@@ -186,6 +186,7 @@ VIOLATIONS = {
     **audit_limits.VIOLATIONS,
     **audit_trees.VIOLATIONS,
     **audit_long_jobs.VIOLATIONS,
+    **audit_history.VIOLATIONS,
 }
 
 ROOTS = "FROM tally WHERE parent_id IS NULL AND predecessor_id IS NULL"
@@ -214,6 +215,7 @@ FIGURES = {
     **audit_limits.FIGURES,
     **audit_trees.FIGURES,
     **audit_long_jobs.FIGURES,
+    **audit_history.FIGURES,
     "ms at most from a block to a start": f"1000 * max(seconds) FROM ({STARTS_IN_BLOCKS}) AS s",
     "ms at most from a pause to a start": f"1000 * max(seconds) FROM ({STARTS_IN_PAUSES}) AS s",
 }

@@ -108,6 +108,8 @@ class Run(models.Model):
     expires_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     has_failed = models.BooleanField(null=True)
+    used_attempt = models.BooleanField(null=True)
+    has_crashed = models.BooleanField(null=True)
     snoozed_until = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

@@ -8,6 +8,8 @@ CREATE_TRIGGERS = """
     SECURITY DEFINER SET search_path = public AS $$ BEGIN
         IF OLD.state = 'running' THEN
             UPDATE chaos_run SET ended_at = clock_timestamp(), has_failed = NEW.state = 'failed',
+                used_attempt = NEW.attempts > OLD.attempts,
+                has_crashed = NEW.crashes > OLD.crashes AND NEW.interruption = '',
                 snoozed_until = CASE WHEN NEW.state = 'scheduled' AND NEW.attempts = OLD.attempts
                                       AND NEW.free_retries <= OLD.free_retries
                                       AND NEW.crashes <= OLD.crashes THEN NEW.run_after END

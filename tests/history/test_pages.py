@@ -30,7 +30,7 @@ HISTORY = "/admin/django_jobgroups/jobattempt/"
 def jobs(transactional_db):
     group = JobGroup.objects.create(name="Webhooks")
     records = {
-        "note": Note(label="order 4711\nshipped").enqueue(queue="mail"),
+        "note": Note(label="order 4711\nshipped MÜLLER ärger").enqueue(queue="mail"),
         "flaky": group.enqueue(Flaky(label="<i>timeout")),
         "secret": Raise(message="Refused hunter2222", extra={"password": "hunter2222"}).enqueue(),
     }
@@ -81,13 +81,51 @@ def test_filters(visit, jobs):
         ({"q": "4711"}, "--search", [note]),
         ({"q": "hunter2222"}, "--search", []),
         ({"q": "(.*"}, "--search", []),
-        ({"q": str(jobs["note"])}, None, [note]),
-        ({"q": f"Webhooks #{group_id}"}, None, [flaky] * 2),
+        ({"q": flaky}, "--search", [flaky] * 2),
+        ({"q": f"#{flaky}"}, "--job", [flaky] * 2),
+        ({"q": "müller"}, "--search", [note]),
+        ({"q": "ÄRGER"}, "--search", [note]),
+        ({"q": str(jobs["note"])}, "--search", [note]),
+        ({"q": f"Webhooks #{group_id}"}, "--search", [flaky] * 2),
     ]:
         assert sorted(listed(visit(f"{HISTORY}?{urlencode(query)}"))) == expected, query
-        if option:
-            found = json.loads(run("history", "--json", option, *query.values()))
-            assert sorted(attempt["job_id"] for attempt in found) == expected, option
+        found = json.loads(run("history", "--json", option, *query.values()))
+        assert sorted(attempt["job_id"] for attempt in found) == expected, option
+
+
+def test_paging_does_not_confirm_a_secret(visit, monkeypatch):
+    monkeypatch.setattr(page, "PAGE_SIZE", 2)
+    shown = Note(label="hunter2222").enqueue()
+    enqueue_many(Raise(extra={"password": "hunter2222"}, message="No") for _ in range(7))
+    drain(raise_errors=False)
+    found = visit(f"{HISTORY}?q=hunter2222")
+    assert listed(found) == [shown.pk]
+    assert "Older attempts" not in found.text
+
+
+def test_an_error_is_not_shown_as_the_end_of_a_job_whose_success_is_not_kept(visit, jobs):
+    JobAttempt.objects.filter(outcome="succeeded").delete()
+    assert "errored The job has since succeeded" in visit(url_of(jobs["flaky"])).text
+
+
+def test_the_jobs_list_leads_to_the_history_for_a_job_that_is_gone(visit, jobs):
+    query = urlencode({"q": str(jobs["note"])})
+    [link] = [
+        a for a in visit(f"/admin/django_jobgroups/jobrecord/?{query}").links if "pt/?q=" in a
+    ]
+    assert listed(visit(link)) == [jobs["note"].pk]
+
+
+def test_both_say_that_the_history_is_off(visit, settings):
+    settings.JOBGROUPS = {"KEEP_HISTORY": timedelta(0)}
+    assert "KEEP_HISTORY is zero" in visit(HISTORY).text
+    assert "KEEP_HISTORY is zero" in run("history")
+
+
+def test_the_hours_axis_has_round_times(visit):
+    minutes = re.findall(r">\d\d:(\d\d)</text>", visit(OVERVIEW).html)
+    assert minutes
+    assert set(minutes) <= {"00", "15", "30", "45"}
 
 
 def test_a_bad_filter_is_named_and_lists_nothing(visit, jobs):
@@ -116,7 +154,7 @@ def test_the_dashboard_sums_up_its_period(visit, jobs, period, succeeded):
     Tally.objects.filter(queue="mail").update(finished_at=F("finished_at") - timedelta(hours=3))
     shown = visit(f"{OVERVIEW}?period={period}")
     assert f"succeeded {succeeded} errored 1 failed 1" in shown.text
-    assert "tests.testapp.jobs.Flaky 1 1 0 50.0%" in shown.text
+    assert "tests.testapp.jobs.Flaky 1 1 0 0 0 50.0%" in shown.text
     [link] = [link for link in shown.links if "Flaky" in link and "outcome=errored" in link]
     assert listed(visit(link)) == [jobs["flaky"].pk]
     assert not any("style" in attributes for _, attributes in shown.elements)

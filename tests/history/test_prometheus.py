@@ -35,6 +35,8 @@ def test_the_figures(registry):
     assert value("jobgroups_workers", {"queue": "default"}) == 0
     assert value("jobgroups_attempts_total", {**NOOP, "outcome": "succeeded"}) == 2
     assert value("jobgroups_attempts_total", {**NOOP, "outcome": "failed"}) == 0
+    never_run = {**NOOP, "name": "tests.testapp.jobs.Flaky", "outcome": "failed"}
+    assert value("jobgroups_attempts_total", never_run) == 0
     assert value("jobgroups_run_seconds_bucket", {**NOOP, "le": "100.0"}) == 2
     assert value("jobgroups_wait_seconds_count", NOOP) == 2
     assert value("jobgroups_wait_seconds_sum", NOOP) > 0

@@ -189,6 +189,7 @@ def test_a_crash_or_a_timeout_appears_once(jobworker, job, expected):
     assert jobworker("--burst").wait() == 0
     assert outcomes(record) == expected
     first = record.history().first()
+    assert first.due_at == first.enqueued_at < first.started_at
     if job.trouble != "crash":
         assert first.finished_at - first.started_at >= timedelta(seconds=1)
     elif len(expected) == 2:

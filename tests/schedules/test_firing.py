@@ -28,7 +28,7 @@ pytestmark = pytest.mark.django_db
 class NoteSlot(Job):
     @hooks.before_job_enqueue
     def note_slot(self):
-        note(f"slot {ScheduleSlot.objects.get(name='often').fired_until.timestamp():.0f}")
+        note(f"slot {ScheduleSlot.objects.get(name='often').fired_until.timestamp()}")
 
     def perform(self):
         note("ran")

@@ -137,6 +137,8 @@ def queue_names(text: str) -> tuple[str, ...]:
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    if int(text) >= 10**18:
+        raise ArgumentTypeError(f"{text} is too large")
     return int(text)
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 from rich.console import RenderableType
 
+from django_jobgroups.conf import conf
 from django_jobgroups.management.commands.jobworker import positive
 from django_jobgroups.management.terminal.text import plain, table
 from django_jobgroups.models import JobAttempt
@@ -34,16 +35,20 @@ FIELDS = (
 
 
 def add_options(add: Callable[..., object]) -> None:
-    add("--job", dest="job_id", type=positive, metavar="ID", help="One job, with its tracebacks.")
-    add("--group", dest="group_id", type=positive, metavar="ID", help="With its descendants.")
+    add("--job", dest="job_id", type=an_id, metavar="ID", help="One job, with its tracebacks.")
+    add("--group", dest="group_id", type=an_id, metavar="ID", help="With its descendants.")
     add("--outcome", choices=JobAttempt.Outcome.values, default="")
     for option in ("--name", "--queue", "--error-type"):
         add(option, type=storable, default="")
-    add("--search", dest="word", type=storable, default="", help="A word in the arguments.")
+    add("--search", dest="word", type=storable, default="", help="A job's id, or a word.")
     for option in ("--since", "--until"):
         add(option, type=moment, metavar="TIME", help="Such as 2031-05-04T12:00, in TIME_ZONE.")
     add("--before", type=positive, metavar="N", help="Go on from an earlier run.")
     add("--limit", type=positive, default=50, metavar="N", help="Default: %(default)s.")
+
+
+def an_id(text: str) -> int:
+    return positive(text.removeprefix("#"))
 
 
 def moment(text: str) -> datetime:
@@ -61,7 +66,7 @@ def find(options: dict[str, Any]) -> history.Found:
             history.Search(**choices, before=before), options["limit"] - len(attempts)
         )
         attempts, before = attempts + page.attempts, page.next_before
-        if not before or len(attempts) == options["limit"]:
+        if not before or len(attempts) >= options["limit"]:
             return history.Found(attempts, before)
 
 
@@ -91,6 +96,8 @@ def as_text(found: history.Found, with_tracebacks: bool) -> Iterator[RenderableT
         for each in found.attempts
     ]
     labels = ["ended", "job", "outcome", "worker", "error or arguments"]
+    if not conf().keep_history:
+        yield "No history is kept: KEEP_HISTORY is zero."
     yield table(labels, ["attempt", "wait", "run"], rows) if rows else "No attempts."
     for each in found.attempts if with_tracebacks else ():
         if each.traceback:

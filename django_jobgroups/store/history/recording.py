@@ -55,7 +55,8 @@ def _recording(source: str, details: str, timing: tuple[str, str], is_wanted: st
         ) AS MATERIALIZED (
             SELECT id, name, queue, group_id,
                    CASE WHEN octet_length(arguments) < {MAX_ARGUMENT_BYTES} THEN arguments END,
-                   enqueued_at, attempts + 1, greatest(run_after, enqueued_at), began_at,
+                   enqueued_at, attempts + 1, least(greatest(run_after, enqueued_at), began_at),
+                   began_at,
                    CASE WHEN duration >= 0 THEN began_at + duration * interval '1 microsecond'
                         ELSE greatest({NOW}, began_at) END,
                    {details}

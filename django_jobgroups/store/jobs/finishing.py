@@ -61,7 +61,8 @@ GIVEN = "%(transitions)s::jsonb -> id::text"
 
 # A cancelled job goes, unless it is an at_most_once job that has failed and awaits a person.
 # The token rises on the way out too, so a matching token always means "running".
-# An attempt that leaves an error pending is recorded by the one that raises that error.
+# An attempt that leaves an error pending is recorded by the one that raises that error, so the
+# job keeps the time at which it was due.
 APPLY_TRANSITIONS = f"""
     WITH locked AS MATERIALIZED (
         SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
@@ -80,7 +81,9 @@ APPLY_TRANSITIONS = f"""
         ) = (
             SELECT CASE WHEN fails THEN 'failed' WHEN delay > 0 THEN 'scheduled'
                         ELSE {DUE_STATE} END,
-                   coalesce({NOW} + delay * interval '1 second', job.run_after),
+                   CASE WHEN delay > 0 OR coalesce(given.interruption, job.interruption) = ''
+                        THEN coalesce({NOW} + delay * interval '1 second', job.run_after)
+                        ELSE job.run_after END,
                    CASE WHEN fails THEN {NOW} END,
                    CASE WHEN is_unstarted THEN job.unique_key END,
                    CASE WHEN is_unstarted THEN job.expires_at END,

@@ -107,7 +107,9 @@ def as_json(portions: Sequence[Portion]) -> str:
 
 def survey(queues: Sequence[str] | None, *, quarantined: bool) -> list[Lane]:
     """All lanes of the queues that are not paused."""
-    rows = database.execute(_survey_sql(bool(queues)), **_choice(queues, quarantined, 2**31 - 1))
+    choice = _choice(queues, quarantined, 2**31 - 1)
+    # A test calls this in its transaction, where compiling the plan would take 30 ms.
+    rows = database.execute(_survey_sql(bool(queues)), database.REPORT, **choice)
     return list(starmap(Lane, rows))
 
 

@@ -1,0 +1,206 @@
+"""The recipes of docs/tenants.md, each in a new project with real workers."""
+
+from textwrap import dedent
+
+import pytest
+from django.db import connection
+
+from tests.support.manual import blocks
+
+PAGE = "docs/tenants.md"
+
+JOBS = """# shop/jobs.py
+from django.db import connection
+from django.utils import timezone, translation
+from django_jobgroups import Job, Limit
+from django_jobgroups.models import JobGroup
+from shop.models import Product
+
+class Count(Job):
+    product: Product
+
+    def limited_by(self):
+        return Limit("reindex", concurrency=1)
+
+    def perform(self):
+        print(f"sync {self.product.name} {Product.objects.count()}\\n", end="")
+
+class CountLater(Count):
+    async def perform(self):
+        print(f"async {self.product.name} {await Product.objects.acount()}\\n", end="")
+
+class Callback(Count):
+    class Meta:
+        atomic = True
+
+    def perform(self):
+        print(f"callback {self.product.name} {Product.objects.count()}\\n", end="")
+
+class Old(Job):
+    def perform(self):
+        print("old job ran")
+
+def start(name, others):
+    product, *_ = [Product.objects.create(name=name, tenant=name) for _ in range(1 + others)]
+    Count(product=product).enqueue(unique_key="reindex")
+    with JobGroup.objects.open(on_completion_job=Callback(product=product)) as group:
+        group.enqueue(CountLater(product=product))
+"""
+
+PRODUCT = """# shop/models.py
+class Product(models.Model):
+    name = models.TextField()
+    tenant = models.TextField()
+"""
+
+LOOK_AT_THE_QUEUE = """
+    from django_jobgroups.models import JobRecord
+    from django_jobgroups.testing import enqueued
+    print("loaded", *sorted({job.product.name for job in enqueued(Count)}))
+    keys = JobRecord.objects.exclude(unique_key=None).order_by("pk")
+    print("keys", *[key for pair in keys.values_list("unique_key", "limit_key") for key in pair])
+    Old().enqueue()
+    JobRecord.objects.filter(name="shop.jobs.Old").update(metadata="")
+"""
+
+
+def shell(project, *parts):
+    code = "\n".join(["from shop.jobs import *", *map(dedent, parts)])
+    (project.folder / "script.py").write_text(code)
+    project.run("""python manage.py shell -c "exec(open('script.py').read(), {})" """)
+    return project.output.splitlines()
+
+
+@pytest.fixture
+def shop(project):
+    start, settings, *_ = blocks("docs/tutorial.md")
+    project.follow([start, settings, ("python", PRODUCT), ("python", JOBS)])
+    project.run("echo 'from django.apps import AppConfig' > shop/apps.py")
+    project.follow(blocks(PAGE, "Tenants"))
+    return project
+
+
+def assert_tenants_stay_apart(shop, queue):
+    assert "loaded acme globex" in queue
+    assert "keys acme/reindex acme/reindex globex/reindex globex/reindex" in queue
+    shop.run("python manage.py jobworker --burst --threads 2")
+    expected = [
+        f"{kind} {seen}"
+        for kind in ("sync", "async", "callback")
+        for seen in ("acme 1", "globex 3")
+    ]
+    assert {*expected, "old job ran"} <= set(shop.output.splitlines()), shop.output
+
+
+DJANGO_TENANTS = """# mysite/settings.py
+SHARED_APPS = ["django_tenants", "customers", *(app for app in INSTALLED_APPS if app != "shop")]
+TENANT_APPS = [f"django.contrib.{app}" for app in ("admin", "auth", "contenttypes", "sessions")]
+TENANT_APPS += ["shop"]
+INSTALLED_APPS = [*SHARED_APPS, "shop"]
+DATABASES["default"]["ENGINE"] = "django_tenants.postgresql_backend"
+DATABASE_ROUTERS = ["django_tenants.routers.TenantSyncRouter"]
+MIDDLEWARE.insert(0, "django_tenants.middleware.main.TenantMainMiddleware")
+TENANT_MODEL, TENANT_DOMAIN_MODEL = "customers.Customer", "customers.Domain"
+ALLOWED_HOSTS = ["*"]
+"""
+
+CUSTOMERS = """# customers/models.py
+from django_tenants.models import DomainMixin, TenantMixin
+
+class Customer(TenantMixin): pass
+class Domain(DomainMixin): pass
+"""
+
+
+def test_django_tenants(shop):
+    shop.run("python -m django startapp customers")
+    shop.follow([("python", DJANGO_TENANTS), ("python", CUSTOMERS)])
+    shop.follow(blocks(PAGE, "A schema for each tenant"))
+    shop.run("python manage.py makemigrations customers shop; python manage.py migrate")
+    queue = shell(
+        shop,
+        """
+        from django.contrib.auth.models import User
+        from django.test import Client
+        from django_tenants.utils import schema_context
+        from customers.models import Customer
+
+        for name in ("public", "acme", "globex"):
+            Customer.objects.create(schema_name=name).domains.create(domain=f"{name}.test")
+        for name, others in [("acme", 0), ("globex", 2)]:
+            with schema_context(name):
+                start(name, others)
+        for name in ("public", "acme"):
+            client = Client(SERVER_NAME=f"{name}.test")
+            with schema_context(name):
+                client.force_login(User.objects.create_superuser("admin"))
+            pages = "jobgroup jobgroup/1/change jobrecord jobattempt pause schedule worker".split()
+            urls = [f"/admin/django_jobgroups/{page}/" for page in pages]
+            print(name, *{client.get(url).status_code for url in urls})
+        connection.set_schema_to_public()
+        """,
+        LOOK_AT_THE_QUEUE,
+    )
+    assert {"public 200", "acme 404"} <= set(queue)
+    shop.run("python manage.py migrate")  # It runs the checks in each tenant's schema.
+    assert_tenants_stay_apart(shop, queue)
+
+
+def test_row_level_security(shop):
+    role = f"{shop.env['PGDATABASE']}_owner"
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE ROLE \"{role}\" LOGIN PASSWORD 'owner'")
+        cursor.execute(f'ALTER DATABASE "{shop.env["PGDATABASE"]}" OWNER TO "{role}"')
+    shop.env |= {"PGUSER": role, "PGPASSWORD": "owner"}
+    (_, policy), recipe = blocks(PAGE, "Row-level security")
+    shop.follow([recipe])
+    shop.run("python manage.py makemigrations shop; python manage.py migrate")
+    queue = shell(
+        shop,
+        f"connection.cursor().execute({policy!r})",
+        """
+        from shop.tenancy import acting_for
+
+        for name, others in [("acme", 0), ("globex", 2)]:
+            with acting_for(name):
+                start(name, others)
+        print("without a tenant", Product.objects.count())
+        """,
+        LOOK_AT_THE_QUEUE,
+    )
+    assert "without a tenant 0" in queue
+    assert_tenants_stay_apart(shop, queue)
+
+
+LOCALE_JOBS = """# shop/jobs.py
+def say(label):
+    print(f"{label} {translation.gettext('Yes')} {timezone.get_current_timezone_name()}\\n", end="")
+
+class Say(Job):
+    label: str
+
+    def perform(self):
+        say(self.label)
+
+class SayLater(Say):
+    async def perform(self):
+        say(self.label)
+"""
+
+
+def test_language_and_time_zone(shop):
+    shop.follow([*blocks(PAGE, "Language and time zone"), ("python", LOCALE_JOBS)])
+    shop.run("python manage.py migrate")
+    shell(
+        shop,
+        """
+        with translation.override("de"), timezone.override("Asia/Tokyo"):
+            Say(label="sync").enqueue()
+            SayLater(label="async").enqueue()
+        Say(label="next").enqueue()
+        SayLater(label="last").enqueue()
+        """,
+    )
+    shop.run("python manage.py jobworker --burst --threads 1")
+    expected = {"sync Ja Asia/Tokyo", "async Ja Asia/Tokyo", "next Yes UTC", "last Yes UTC"}
+    assert expected <= set(shop.output.splitlines())
