@@ -51,12 +51,22 @@ def completion(trial: Trial) -> Readings:
     return {"time": end - start}
 
 
+LOAD_SCHEDULES = """
+    INSERT INTO jobgroups_stored_schedule (
+        name, job, cron, timezone, arguments, queue, overlap, rule, due_at
+    )
+    SELECT n, 'Report', '@daily', '', '{}', '', true, '@DAILY UTC', now() + interval '1 hour'
+    FROM generate_series(1, %s) AS n
+"""
+
+
 @measure(
     Figure("processor", "% of a core", [at_most(1)]),
     Figure("round trips", "a second", [at_most(5)]),
+    baseline="no schedules",
 )
 def idle(trial: Trial) -> Readings:
-    """An idle worker.
+    """An idle worker, beside 50,000 schedules in the database.
 
     The server's log counts the round trips, BEGIN and COMMIT too. Its statistics would lag by
     seconds and include autovacuum.
@@ -65,6 +75,8 @@ def idle(trial: Trial) -> Readings:
     def processor_seconds() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in trial.worker_processes())
 
+    if not trial.is_baseline:
+        trial.database.execute(LOAD_SCHEDULES, [trial.scaled(50_000)])
     trial.database.execute("ALTER DATABASE benchmark SET log_statement = 'all'")
     trial.start_idle_workers()
     time.sleep(1)

@@ -12,7 +12,7 @@ from django_jobgroups.store.types import Lane, LaneKind, Scope
 
 PAGE_SIZE = 1000
 PAGES = 5
-JOBS_LOOKED_AT = 20_000
+JOBS_LOOKED_AT = 10_000
 
 WAITS = "state IN ('ready', 'held', 'scheduled')"
 

@@ -8,12 +8,12 @@ from django_jobgroups.store import database
 
 LOOKED_AT_FIRST = 30_000
 
+BEFORE_THE_RECENT = """
+    SELECT id FROM {table} WHERE id < %(before)s ORDER BY id DESC OFFSET %(recent)s LIMIT 1
+"""
+
 RECENT_MATCHES = """
-    SELECT id FROM ({selection}) AS match (id)
-    WHERE id > coalesce(
-        (SELECT id FROM {table} WHERE id < %(before)s ORDER BY id DESC OFFSET %(recent)s LIMIT 1), 0
-    )
-    ORDER BY id DESC LIMIT %(limit)s
+    SELECT id FROM ({selection}) AS match (id) WHERE id > %(floor)s ORDER BY id DESC LIMIT %(limit)s
 """
 
 # Gathering the ids in blocks is several times quicker than sorting them all.
@@ -28,8 +28,12 @@ ALL_MATCHES = """
     WHERE newer < %(limit)s ORDER BY id DESC LIMIT %(limit)s
 """
 
+# Much of a table is read sooner in its own order than in an index's, and by two processes.
 ONE_PASS = database.Prelude(
-    "SET LOCAL jit = off; SET LOCAL work_mem = '32MB';", in_transactions=True
+    """SET LOCAL jit = off; SET LOCAL work_mem = '32MB';
+       SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = off;
+       SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0;""",
+    in_transactions=True,
 )
 
 
@@ -44,8 +48,11 @@ def newest(matching: Any, limit: int, before: int | None = None) -> list[int]:
         "selection": matching.as_selection().replace("%", "%%"),
     }
     sizes = {"limit": limit, "recent": LOOKED_AT_FIRST, "before": before or 2**63 - 1}
-    rows = database.execute(RECENT_MATCHES.format(**parts), ONE_PASS, **sizes)
-    if len(rows) < limit:
+    [(floor,)] = database.execute(BEFORE_THE_RECENT.format(**parts), database.REPORT, **sizes) or [
+        (0,)
+    ]
+    rows = database.execute(RECENT_MATCHES.format(**parts), database.REPORT, floor=floor, **sizes)
+    if floor and len(rows) < limit:
         rows = database.execute(ALL_MATCHES.format(**parts), ONE_PASS, **sizes)
     return [pk for (pk,) in rows]
 

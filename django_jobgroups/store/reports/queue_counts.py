@@ -177,7 +177,8 @@ def _count_parts(exact: bool) -> QueueCounts:
     if exact or not cut_short:
         return QueueCounts(tallies, set())
 
-    share = share_of_table(SAMPLE_PAGES)
+    if (share := share_of_table(SAMPLE_PAGES)) < 1:
+        share /= 2  # An estimate needs fewer pages than are worth reading for an exact count.
     for cell, sampled in _tally(SAMPLE, percent=100 * share).items():
         if cell.scan in cut_short:
             seen = tallies.get(cell, sampled)
