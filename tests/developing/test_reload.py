@@ -1,4 +1,5 @@
 import signal
+import time
 from contextlib import suppress
 
 import psutil
@@ -121,6 +122,8 @@ def test_a_hard_stop_hands_running_jobs_back(worker, how):
     else:
         worker.process.terminate()
         worker.wait_for_output("Stopping")
+        echo_ends = time.monotonic() + 0.6  # Until then, a signal counts as a copy of the first.
+        eventually(lambda: time.monotonic() > echo_ends)
         assert worker.stop() == 0
     assert_nothing_is_left(processes)
     assert JobRecord.objects.values_list("state", "attempts", "crashes").get() == ("ready", 0, 0)

@@ -109,6 +109,8 @@ class Group:
         return min(startable, self.limit - len(self.members("running")) if self.limit else 99)
 
     def admits(self, caller):
+        if caller and caller.is_spared and caller.group is self:
+            return True
         if not (self.is_active and self.is_complete):
             return self.is_active
         awaited = [self, *(stage for group in self.line for stage in group.earlier_stages())]

@@ -1,5 +1,6 @@
 """Corners of cancelling a tree that random operations seldom reach."""
 
+from django_jobgroups import Job, current_job
 from django_jobgroups.execution.outcomes import Cancelled
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.settling import settle
@@ -7,8 +8,8 @@ from django_jobgroups.store.groups import nesting
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import FAILED, claim_members, filled, finish, state
 from tests.support.transactions import Session
-from tests.testapp.jobs import Noop
-from tests.testapp.models import notes
+from tests.testapp.jobs import Noop, Note
+from tests.testapp.models import note, notes
 
 
 def test_a_cancelled_successor_that_holds_a_cancellation_job_ends():
@@ -44,3 +45,21 @@ def test_a_child_does_not_complete_on_a_job_that_a_cancel_above_has_just_stopped
 
     assert [state(group) for group in (root, child, later)] == ["cancelled"] * 3
     assert sorted(notes()) == ["child cancelled", "later cancelled"]
+
+
+class OpenAnother(Job):
+    def perform(self):
+        with JobGroup.objects.open(parent=current_job().group.parent) as another:
+            another.enqueue(Note(label="discarded"))
+            another.enqueue_many(Note(label="discarded") for _ in range(200))
+        note("opened")
+
+
+def test_a_cancellation_job_that_opens_a_group_does_not_hold_up_the_cancel(db):
+    with JobGroup.objects.open() as root:
+        JobGroup.objects.create(parent=root, on_cancellation_job=OpenAnother())
+    root.cancel()
+    drain()
+    root.refresh_from_db()
+    assert (root.state, notes()) == ("cancelled", ["opened"])
+    assert root.progress().cancelled == 201

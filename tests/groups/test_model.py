@@ -149,6 +149,8 @@ class World:
             self._create(None)
             return
         with self.adding() as (parent, is_admitted):
+            if is_admitted and not parent.is_active:
+                return  # The child would be cancelled before a second step could fill it.
             if child := self._create(parent):
                 assert is_admitted
                 self.note("a great-grandchild", len(child.line) > 3)

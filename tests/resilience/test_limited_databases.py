@@ -82,7 +82,7 @@ def test_recovering_orphans_takes_a_few_round_trips(
     enqueue_many([Noop()] * 500)
     query("UPDATE jobgroups_job SET state = 'running', worker_id = -1")
     with django_assert_max_num_queries(6):
-        assert recovery.recover_orphans() == 500
+        assert recovery.recover_orphans({}) == 500
 
 
 class TellOptions(Watched):

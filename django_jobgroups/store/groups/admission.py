@@ -23,8 +23,9 @@ CALLER = "SELECT FROM jobgroups_job WHERE id = %(caller)s AND claim = %(token)s"
 IS_RUNNING = f"EXISTS ({CALLER})"
 
 # A child's cancellation job may add to its parent even while that is being cancelled, which then
-# discards the addition. An error would hold the cancel up for all of the job's retries.
-OUTLASTS_CANCEL = f"EXISTS ({CALLER} AND outlasts_cancel AND group_id = g.id)"
+# discards the addition, and fill a group that it has opened there. An error would hold the cancel
+# up for all of the job's retries.
+OUTLASTS_CANCEL = f"EXISTS ({CALLER} AND outlasts_cancel)"
 
 # While the caller runs, the group cannot end: the caller is inside it, or inside an earlier stage.
 HOLDS_IT_OPEN = f"""(
@@ -47,15 +48,14 @@ being_opened: dict[int, bool] = {}
 
 def for_caller(group_id: int, caller: Claim | None) -> tuple[str, dict[str, Any]]:
     """The end of a query that finds the group, as ``g``, if the caller may add to it."""
-    if group_id in being_opened:
-        return _admitting("true"), {"group_id": group_id}
+    is_new = group_id in being_opened
     if not (caller and caller.group_id):
-        return _admitting("false"), {"group_id": group_id}
+        return _admitting("true" if is_new else "false"), {"group_id": group_id}
     is_member = caller.group_id == group_id
     values = {"caller": caller.id, "token": caller.token, "caller_group_id": caller.group_id}
     is_insider = IS_RUNNING if is_member else f"({IS_RUNNING} AND {HOLDS_IT_OPEN})"
-    is_exempt = OUTLASTS_CANCEL if caller.ended_group_id else "false"
-    return _admitting(is_insider, is_exempt), {"group_id": group_id, **values}
+    is_exempt = OUTLASTS_CANCEL if caller.ended_group_id and (is_member or is_new) else "false"
+    return _admitting("true" if is_new else is_insider, is_exempt), {"group_id": group_id, **values}
 
 
 def note_addition(group_id: int | None) -> None:
