@@ -75,6 +75,11 @@ class JobGroupsBackend(api.BaseTaskBackend):
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
+        # No system check of the app's could say this.
+        if apps.apps_ready and not apps.is_installed("django_jobgroups"):
+            raise ImproperlyConfigured(
+                "TASKS names JobGroupsBackend, but django_jobgroups is not in INSTALLED_APPS."
+            )
         self._validated: dict[object, AnyTask] = {}
         try:
             for name in self.options:
@@ -95,10 +100,6 @@ class JobGroupsBackend(api.BaseTaskBackend):
                 raise api.InvalidTask("limited_by must be a function of the task's arguments.")
             self.job_class(task)  # Django calls this for each @task, which registers it.
         self._validated[task.func] = task
-
-    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
-        """The framework's own check may be what first imports this module."""
-        return check_app_is_installed()
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:
         own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}
@@ -154,14 +155,6 @@ class JobGroupsBackend(api.BaseTaskBackend):
         if task.func.__module__ == "__main__":
             raise api.InvalidTask(f"No worker could find {task.module_path}: move it to a module.")
         return self.job_class(task)._calling(*args, **kwargs)
-
-
-@checks.register("jobgroups")
-def check_app_is_installed(**kwargs: Any) -> list[checks.CheckMessage]:
-    if apps.is_installed("django_jobgroups"):
-        return []
-    message = "TASKS names JobGroupsBackend, but django_jobgroups is not in INSTALLED_APPS."
-    return [checks.Error(message, id="django_jobgroups.E008")]
 
 
 def as_job(task: "api.Task[P, Any]", /, *args: P.args, **kwargs: P.kwargs) -> Job:

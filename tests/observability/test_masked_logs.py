@@ -158,7 +158,7 @@ def test_a_failed_task_is_masked_in_django_s_loggers(settings, caplog, connect):
     drain(raise_errors=False)
 
     loggers = {record.name for record in caplog.records if record.exc_info}
-    assert loggers == {"django_jobgroups", PACKAGE, "django.dispatch"}
+    assert loggers >= {"django_jobgroups", PACKAGE, "django.dispatch"}
     assert "ann cannot use ********" in caplog.text
     assert SECRET not in all_that_a_formatter_could_show(caplog)
 

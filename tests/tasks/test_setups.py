@@ -10,7 +10,7 @@ from django_tasks import signals as package_signals
 from django_jobgroups.testing import drain
 from tests.support.processes import database_settings
 from tests.tasks import examples
-from tests.tasks.framework import tasks_setting
+from tests.tasks.framework import task, tasks_setting
 
 
 @pytest.mark.django_db
@@ -24,7 +24,7 @@ def test_code_that_imports_django_tasks_hears_each_signal_once_and_catches_error
     with pytest.raises(package_exceptions.TaskResultDoesNotExist):
         examples.add.get_result("0")
     with pytest.raises(package_exceptions.TaskResultMismatch):
-        examples.echo.get_result(result.id)
+        task(examples.echo.func).get_result(result.id)  # Declared under this backend.
     with pytest.raises(package_exceptions.InvalidTaskError):
         examples.add.using(queue_name="unknown").enqueue(1, 2)
 
@@ -39,10 +39,12 @@ def test_an_older_django_tasks_is_named(manage, tmp_path):
     assert "needs django-tasks 0.12, but 0.8.1 is installed" in started.output
 
 
-def test_check_reports_the_backend_without_the_app(manage):
-    apps = ["django_tasks"] if django.VERSION < (6,) else []
-    settings = {"INSTALLED_APPS": apps, "TASKS": tasks_setting(), "ROOT_URLCONF": None}
-    check = manage("check", settings=settings)
+def test_check_reports_the_backend_without_the_app(manage, tmp_path):
+    (tmp_path / "shop_urls.py").write_text(
+        "from tests.tasks.framework import task\nurlpatterns = []\n@task\ndef bill(): pass"
+    )
+    settings = {"INSTALLED_APPS": [], "TASKS": tasks_setting(), "ROOT_URLCONF": "shop_urls"}
+    check = manage("check", settings=settings, env={"PYTHONPATH": str(tmp_path)})
     assert check.wait() == 1
     assert "django_jobgroups is not in INSTALLED_APPS" in check.output
 
