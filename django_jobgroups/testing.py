@@ -120,7 +120,7 @@ def _load(record: JobRecord) -> Any:
 
 def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
     while True:
-        while promoting.promote()[0]:
+        while promoting.promote().moved:
             pass
         _settle_all()
         for quarantined in (False, True):
@@ -132,7 +132,7 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
                 fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
-        if not (include_scheduled and promoting.promote(ahead=2 * MAX_DELAY, size=1)[0]):
+        if not (include_scheduled and promoting.promote(ahead=2 * MAX_DELAY, size=1).moved):
             return None
         controls.end_snoozes()
 

@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from django.apps import apps
-from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import constant_time_compare
 

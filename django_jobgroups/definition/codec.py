@@ -15,7 +15,7 @@ from django_jobgroups import compat
 from django_jobgroups.definition import instances, nested_jobs
 from django_jobgroups.definition.custom_types import converter_for
 from django_jobgroups.definition.nested_jobs import NAME_KEY, Nested, StandIn
-from django_jobgroups.definition.round_trip import find_change
+from django_jobgroups.definition.round_trip import SCALARS, find_change
 from django_jobgroups.definition.size import size_of
 from django_jobgroups.exceptions import InvalidArguments, MissingInstance
 
@@ -74,7 +74,7 @@ class Codec:
 
     def dump(self, value: Any) -> str:
         """Encode, then decode and compare, because encoding alone accepts nearly anything."""
-        trial, _ = Trial(self.max_bytes), self.decoder
+        trial, decode = Trial(self.max_bytes), self.decoder.decode
         self.refuse_if_too_large(value)
         try:
             encoded = msgspec.json.encode(self._as_stored(value), enc_hook=trial.dump_custom)
@@ -83,7 +83,8 @@ class Codec:
         if len(encoded) > self.max_bytes:
             raise self._too_large(value)
         try:
-            change = find_change(value, self._decode(encoded, trial.instance), self.declared_type)
+            decoded = self._decode(encoded, trial.instance) if self.may_query else decode(encoded)
+            change = find_change(value, decoded, self.declared_type)
         except ENCODING_ERRORS as error:
             problem, _, path = str(error).partition(" - at `$")
             raise InvalidArguments(f"{self.label}{path.rstrip('`')}: {problem}") from error
@@ -92,6 +93,9 @@ class Codec:
         return encoded.decode()
 
     def refuse_if_too_large(self, value: Any) -> None:
+        fields = getattr(value, "__dict__", None) if type(value) is self.declared_type else None
+        if fields is not None and SCALARS.issuperset(map(type, fields.values())):
+            return  # As JSON it is hardly larger than in memory.
         try:
             is_too_large = size_of(value, self.max_bytes) > self.max_bytes
         except RecursionError:

@@ -40,6 +40,7 @@ class Loader:
     def __init__(self, text: str, takes_bare_keys: bool) -> None:
         self._text = text
         self._takes_bare_keys = takes_bare_keys
+        self._has_several = text.count('"pk"') > 1
         self._loaded: dict[tuple[str, str], dict[Any, Model]] = {}
 
     def load(self, declared: type[Model], reference: Any) -> Model:
@@ -59,10 +60,6 @@ class Loader:
         if instance is None and (instance := _load_one(model, pk, source[1])) is None:
             raise Missing(model, reference["pk"], source[1])
         return instance
-
-    @cached_property
-    def _has_several(self) -> bool:
-        return self._text.count('"pk"') > 1
 
     @cached_property
     def _references(self) -> dict[tuple[str, str], list[dict[str, Any]]]:

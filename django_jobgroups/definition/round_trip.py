@@ -101,7 +101,7 @@ def _fields_of(kind: Any) -> list[str] | None:
 def _find_in_fields(sent: Any, received: Any, names: Iterable[str]) -> _Change | None:
     for name in names:
         ours, theirs = getattr(sent, name, None), getattr(received, name, None)
-        if ours is theirs or (type(ours) is type(theirs) is str and ours == theirs):
+        if ours is theirs or (type(ours) is type(theirs) in SCALARS and ours == theirs):
             continue
         declared = _field_type(type(received), name) if isinstance(theirs, HOLDERS) else Any
         if change := _find(ours, theirs, declared):

@@ -33,8 +33,10 @@ LOCK_DUE = f"""
 """
 
 NEXT_DUE = f"""
-    SELECT date_part('epoch', due_at - {NOW}) FROM {STORED_TABLE} WHERE enabled
-    ORDER BY due_at LIMIT 1
+    SELECT (
+        SELECT date_part('epoch', due_at - {NOW}) FROM {STORED_TABLE} WHERE enabled
+        ORDER BY due_at LIMIT 1
+    )
 """
 
 ADVANCE = """
@@ -72,11 +74,6 @@ def lock(name: str, rule: str) -> State | None:
 
 def lock_next_due() -> State | None:
     return _state_in(database.execute(LOCK_DUE))
-
-
-def seconds_to_next_due() -> float:
-    rows = database.execute(NEXT_DUE)
-    return float(rows[0][0]) if rows else float("inf")
 
 
 def advance(

@@ -1,8 +1,9 @@
 """Moving scheduled jobs, which cost a claim nothing, into the ready index when they are due."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
-from django_jobgroups.store import database
+from django_jobgroups.store import database, schedules
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
@@ -32,14 +33,21 @@ PROMOTE = f"""
 """
 
 
-def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> tuple[int, float | None]:
-    """Clear a chunk of expired jobs, and promote one of due and of no longer paused ones.
+class Promotion(NamedTuple):
+    moved: int
+    # In seconds.
+    to_next_job: float | None
+    to_next_stored_schedule: float | None
 
-    Return their number, and the seconds until the next job is due.
-    """
-    [(expired,)], [(unparked,)], [(count, next_due)] = database.execute_all(
-        f"{EXPIRE}; {UNPARK}; {PROMOTE}", ahead=ahead, size=size, **recording.keeping()
+
+def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> Promotion:
+    """Clear a chunk of expired jobs, and promote one of due and of no longer paused ones."""
+    [(expired,)], [(unparked,)], [(count, next_due)], [(next_slot,)] = database.execute_all(
+        f"{EXPIRE}; {UNPARK}; {PROMOTE}; {schedules.NEXT_DUE}",
+        ahead=ahead,
+        size=size,
+        **recording.keeping(),
     )
     if moved := expired + unparked + count:
         wake(Topic.CLAIM)
-    return moved, next_due
+    return Promotion(moved, next_due, next_slot)

@@ -13,7 +13,7 @@ from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.history import HistoryKeeper
 from django_jobgroups.worker.maintenance.pruning import Pruner
-from django_jobgroups.worker.maintenance.scheduler import Scheduler, StoredScheduler
+from django_jobgroups.worker.maintenance.scheduler import Scheduler, fire_stored
 
 GROUPS_IN_ROUND = 2000
 FIRST_RETRY_SECONDS = 0.001
@@ -38,7 +38,7 @@ class Maintenance:
             self._settle,
             self._promote,
             Scheduler().fire_due,
-            StoredScheduler().fire_due,
+            self._fire_stored,
             self._pruner.prune,
             self._history.tend,
         ]
@@ -46,6 +46,7 @@ class Maintenance:
         self._due_at = 0.0
         self._retry_in = FIRST_RETRY_SECONDS
         self._settled_up_to = 0
+        self._to_next_stored: float | None = None
         self._rounds_begun = self._caught_up_in_round = 0
 
     def start(self) -> None:
@@ -105,11 +106,17 @@ class Maintenance:
             self._rounds_begun += 1
 
     def _promote(self) -> float:
-        count, next_due = promoting.promote()
+        count, next_due, self._to_next_stored = promoting.promote()
         if count:
             self._on_new_jobs()
             return 0  # Their groups need settling, and more may be due.
         return NEVER if next_due is None else next_due
+
+    def _fire_stored(self) -> float:
+        """Promoting has asked when the next is due, which spares an idle worker a query."""
+        if self._to_next_stored is None:
+            return NEVER
+        return self._to_next_stored if self._to_next_stored > 0 else fire_stored()
 
     def _settle(self) -> float:
         """Settle the next page of groups. Only a whole lap says whether more is to do."""

@@ -73,38 +73,28 @@ class Scheduler:
             return fire(entry, state._replace(now=now), since)
 
 
-class StoredScheduler:
-    """For the entries in the database. It reads only the one that is due first."""
+def fire_stored() -> float:
+    """Fire the database's entries that are due, and return the seconds until the next look."""
+    stop_at, has_fired = time.monotonic() + FIRE_FOR_SECONDS, False
+    while time.monotonic() < stop_at and copy_context().run(_fire_next_stored):
+        has_fired = True
+    return 0 if has_fired else FIRE_FOR_SECONDS  # Else another worker or an editor has it.
 
-    def __init__(self) -> None:
-        self._look_at = 0.0
 
-    def fire_due(self) -> float:
-        if (started_at := time.monotonic()) >= self._look_at:
-            self._look_at = started_at + conf().poll_interval.total_seconds()
-            while (wait := schedules.seconds_to_next_due()) <= 0:
-                if not copy_context().run(self._fire_next):
-                    wait = FIRE_FOR_SECONDS  # Another worker or an editor has it.
-                    break
-                if time.monotonic() > started_at + FIRE_FOR_SECONDS:
-                    break
-            self._look_at = min(self._look_at, time.monotonic() + wait)
-        return max(0, self._look_at - time.monotonic())
-
-    def _fire_next(self) -> bool:
-        state = stored = None
-        try:
-            with database.own_transaction():
-                if state := schedules.lock_next_due():
-                    stored = Schedule.objects.get(pk=state.id or 0)
-                    entry = stored.entry()
-                    is_changed = state.rule != entry.rule
-                    fire(entry, state, (is_changed and state.changed_at) or state.fired_until)
-        except BaseException as error:
-            if not (state and stored):
-                raise
-            _after_error(stored.name, error, state.now, is_stored=True)
-        return bool(state)
+def _fire_next_stored() -> bool:
+    state = stored = None
+    try:
+        with database.own_transaction():
+            if state := schedules.lock_next_due():
+                stored = Schedule.objects.get(pk=state.id or 0)
+                entry = stored.entry()
+                is_changed = state.rule != entry.rule
+                fire(entry, state, (is_changed and state.changed_at) or state.fired_until)
+    except BaseException as error:
+        if not (state and stored):
+            raise
+        _after_error(stored.name, error, state.now, is_stored=True)
+    return bool(state)
 
 
 def _after_error(name: str, error: BaseException, now: datetime, *, is_stored: bool) -> datetime:
