@@ -29,7 +29,7 @@ def drain(trial: Trial) -> Readings:
     peers=["django-tasks-db"],
     repeats=3,
 )
-def small_groups(trial: Trial) -> Readings:
+def groups_of_five(trial: Trial) -> Readings:
     """2,000 groups of 5 jobs and a completion job, beside the peer's ordinary jobs.
 
     The completion jobs count as jobs.

@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
@@ -202,9 +202,12 @@ def execute_and_commit(sql: str, parameters: dict[str, Any], reset: str | None) 
             if raw.pgconn.transaction_status == TransactionStatus.IDLE:
                 statements.insert(0, "BEGIN")
             result = raw.pgconn.exec_("; ".join([*statements, "COMMIT", reset or ""]).encode())
-            if raw.closed:
+            has_failed = result.status == ExecStatus.FATAL_ERROR
+            # An error with no state is libpq's own, which may not yet call the connection bad.
+            if raw.closed or (has_failed and not result.error_field(DiagnosticField.SQLSTATE)):
+                raw.pgconn.finish()
                 raise psycopg.OperationalError(result.get_error_message())
-            if result.status == ExecStatus.FATAL_ERROR:
+            if has_failed:
                 raise psycopg.errors.error_from_result(result)
     except Exception as error:
         _explain(error)
