@@ -9,7 +9,9 @@ from django_jobgroups.store import database
 LOOKED_AT_FIRST = 30_000
 
 BEFORE_THE_RECENT = """
-    SELECT id FROM {table} WHERE id < %(before)s ORDER BY id DESC OFFSET %(recent)s LIMIT 1
+    SELECT coalesce((
+        SELECT id FROM {table} WHERE id < %(before)s ORDER BY id DESC OFFSET %(recent)s LIMIT 1
+    ), 0)
 """
 
 RECENT_MATCHES = """
@@ -48,9 +50,7 @@ def newest(matching: Any, limit: int, before: int | None = None) -> list[int]:
         "selection": matching.as_selection().replace("%", "%%"),
     }
     sizes = {"limit": limit, "recent": LOOKED_AT_FIRST, "before": before or 2**63 - 1}
-    [(floor,)] = database.execute(BEFORE_THE_RECENT.format(**parts), database.REPORT, **sizes) or [
-        (0,)
-    ]
+    [(floor,)] = database.execute(BEFORE_THE_RECENT.format(**parts), database.REPORT, **sizes)
     rows = database.execute(RECENT_MATCHES.format(**parts), database.REPORT, floor=floor, **sizes)
     if floor and len(rows) < limit:
         rows = database.execute(ALL_MATCHES.format(**parts), ONE_PASS, **sizes)
