@@ -26,7 +26,7 @@ from psycopg.adapt import AdaptersMap
 
 M = TypeVar("M", bound=Model)
 
-TASKS = ("django.tasks", "django_tasks")
+TASK_PACKAGES = ("django.tasks", "django_tasks")
 
 
 def transaction_depth(connection: BaseDatabaseWrapper) -> int:
@@ -79,7 +79,10 @@ def serves_a_pool(process: BaseProcess) -> bool:
 
 def share_backends_between_contexts() -> None:
     """Django keeps cache and task backends for each context, so each attempt would connect anew."""
-    handlers = [caches, *(getattr(sys.modules.get(name), "task_backends", None) for name in TASKS)]
+    handlers = [
+        caches,
+        *(getattr(sys.modules.get(name), "task_backends", None) for name in TASK_PACKAGES),
+    ]
     for handler in filter(None, handlers):
         vars(handler)["_connections"] = Local(thread_critical=True)
 

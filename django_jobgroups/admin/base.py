@@ -1,27 +1,23 @@
-"""What the pages share. Jobs and groups are not edited: everything is done through actions."""
+"""What all the pages share."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, ActionForm
+from django.contrib import admin
+from django.contrib.admin.helpers import ActionForm
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.options import IncorrectLookupParameters, get_content_type_for_model
-from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
-from django.contrib.admin.views.main import ERROR_FLAG, ChangeList
+from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth import get_permission_codename
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
-from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
-from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.utils.validation import storable
 
 if TYPE_CHECKING:
@@ -31,11 +27,6 @@ else:
 
 REFRESH_HEADER = "X-Jobgroups-Refresh"
 MAX_HISTORY_ENTRIES = 100
-
-
-def object_id_in(request: HttpRequest) -> str | None:
-    """The id in the address of an object's page; None on a list."""
-    return request.resolver_match.kwargs.get("object_id") if request.resolver_match else None
 
 
 class BaseAdmin(ModelAdmin):
@@ -149,130 +140,6 @@ class SkinnedActionForm(ActionForm):
         super().__init__(*args, **kwargs)
         # django-unfold shows its Run button only once this has told it of a choice.
         self.fields["action"].widget.attrs.update({"x-model": "action", "class": "jg-action"})
-
-
-class OperatorAdmin(ReadOnlyAdmin):
-    """An object's page runs the same actions as the list, under the same permissions."""
-
-    action_form = SkinnedActionForm
-    list_per_page = 50
-    show_full_result_count = False
-    show_facets = admin.ShowFacets.NEVER
-    detail_template: str
-
-    def detail_context(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def title_of(self, obj: Any) -> str:
-        return str(obj)
-
-    def missing_message(self) -> str:
-        raise NotImplementedError
-
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        for name in set(request.POST.getlist("action")).intersection(self.actions or ()):
-            self._require_action(request, name)
-        if not all(map(is_id, request.POST.getlist(ACTION_CHECKBOX_NAME))):
-            raise BadRequest("The selection holds something other than ids.")
-        if ERROR_FLAG in request.GET:
-            note = _("That filter was not understood, so this list is not filtered.")
-            self.message_user(request, note, messages.WARNING)
-        context = {
-            "title": capfirst(self.opts.verbose_name_plural),
-            "allowed": self.get_actions(request),
-            **keep_messages_from_refresh(request),
-            **(extra_context or {}),
-        }
-        return super().changelist_view(request, context)
-
-    def change_view(
-        self,
-        request: HttpRequest,
-        object_id: str,
-        form_url: str = "",
-        extra_context: dict[str, Any] | None = None,
-    ) -> HttpResponse:
-        obj = self._find(request, object_id)
-        if obj is None:
-            return self._missing(request)
-        if request.method == "POST":
-            return self._act_on(request, obj, request.POST.get("action", ""))
-        context = {
-            "title": self.title_of(obj),
-            "original": self.title_of(obj),
-            "allowed": self.get_actions(request),
-            **self.detail_context(request, obj),
-            **(extra_context or {}),
-        }
-        return self.render(request, self.detail_template, **context)
-
-    def delete_view(
-        self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        obj = self._find(request, object_id)
-        if obj is None:
-            return self._missing(request)
-        return self._act_on(request, obj, "delete_selected")
-
-    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        return super().get_object(request, object_id) if is_id(object_id) else None
-
-    def applicable(
-        self, request: HttpRequest, buttons: Iterable[tuple[str, Any, bool]]
-    ) -> list[tuple[str, Any]]:
-        """The name and label of each action that applies and that the user may take."""
-        allowed = self.get_actions(request)
-        return [(name, label) for name, label, applies in buttons if applies and name in allowed]
-
-    def keeping_filters(self, request: HttpRequest, url: str) -> str:
-        """So that the way back leads to the list as it was."""
-        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
-        return add_preserved_filters(filters, url)
-
-    def page_after_action(self, request: HttpRequest, obj: Any) -> str:
-        """The object's page if it is still there, else the list."""
-        if self.get_queryset(request).filter(pk=obj.pk).exists():
-            return self.url("change", obj.pk)
-        return self.url("changelist")
-
-    def confirm(
-        self, request: HttpRequest, action: str, chosen: Any, describe: Describe, act: Act
-    ) -> TemplateResponse | None:
-        """Ask, on a page that posts the same action again, and act on the answer."""
-        context = Confirmation(request, action, chosen, describe, act).respond()
-        if context is None:
-            return None
-        object_id = object_id_in(request)
-        back = request.get_full_path()
-        if object_id:
-            back = self.keeping_filters(request, self.url("change", object_id))
-        return self.render(request, "confirm.html", original=context["title"], back=back, **context)
-
-    def _find(self, request: HttpRequest, object_id: str) -> Any:
-        obj = self.get_object(request, object_id)
-        if not self.has_view_permission(request, obj):
-            raise PermissionDenied
-        return obj
-
-    def _missing(self, request: HttpRequest) -> HttpResponse:
-        if REFRESH_HEADER in request.headers:
-            raise Http404
-        self.message_user(request, self.missing_message(), messages.WARNING)
-        return HttpResponseRedirect(self.keeping_filters(request, self.url("changelist")))
-
-    def _require_action(self, request: HttpRequest, name: str) -> None:
-        if name not in self.get_actions(request) or name not in (self.actions or ()):
-            raise PermissionDenied
-
-    def _act_on(self, request: HttpRequest, obj: Any, action: str) -> HttpResponse:
-        self._require_action(request, action)
-        chosen = self.get_queryset(request).filter(pk=obj.pk)
-        response: HttpResponse | None = getattr(self, action)(request, chosen)
-        return response or HttpResponseRedirect(
-            self.keeping_filters(request, self.page_after_action(request, obj))
-        )
 
 
 def keep_messages_from_refresh(request: HttpRequest) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
-from django_jobgroups.admin.base import OperatorAdmin, object_id_in
+from django_jobgroups.admin.operating import OperatorAdmin, object_id_in
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.monitoring import formatting, group_actions

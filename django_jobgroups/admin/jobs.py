@@ -1,12 +1,10 @@
 """The list of jobs and a job's page."""
 
-from functools import partial
 from typing import Any
 
-from django.contrib import admin, messages
-from django.contrib.admin.models import CHANGE, DELETION
+from django.contrib import admin
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
-from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import OuterRef, QuerySet, Subquery, Value
 from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
@@ -15,10 +13,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups import compat
-from django_jobgroups.admin import consequences, filters
-from django_jobgroups.admin.base import OperatorAdmin, SteadyList
+from django_jobgroups.admin import filters
+from django_jobgroups.admin.base import SteadyList
 from django_jobgroups.admin.display import badge, breakable, job_bar, relative
 from django_jobgroups.admin.history import timeline_of
+from django_jobgroups.admin.job_actions import JobActions
 from django_jobgroups.definition import registry
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import formatting, limits, searching, tree
@@ -70,7 +69,7 @@ class JobList(SteadyList):
         )
 
 
-class JobRecordAdmin(OperatorAdmin):
+class JobRecordAdmin(JobActions):
     list_display = ("job", "status", "queue", "group_link", "error", "due")
     list_display_links = None
     list_filter = FILTERS
@@ -78,17 +77,7 @@ class JobRecordAdmin(OperatorAdmin):
     search_help_text = gettext_lazy("Name, id or exception type")
     ordering = ("-pk",)
     sortable_by = ()
-    actions = ("retry", "run_now", "cancel", "delete_selected")
     detail_template = "jobrecord/detail.html"
-
-    def has_retry_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "retry")
-
-    def has_run_now_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "run_now")
-
-    def has_cancel_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "cancel")
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
@@ -218,62 +207,3 @@ class JobRecordAdmin(OperatorAdmin):
             "earlier_errors": [(e["type"], masker.error(e["traceback"])) for e in earlier[::-1]],
             "buttons": self.applicable(request, buttons),
         }
-
-    @admin.action(permissions=["retry"], description=gettext_lazy("Retry selected jobs"))
-    def retry(self, request: HttpRequest, queryset: Any) -> None:
-        failed = queryset.filter(state=JobRecord.State.FAILED)
-        sample, count = self.history_sample(failed), failed.count()
-        if not count:
-            self.message_user(request, _("None of those jobs has failed."), messages.WARNING)
-            return
-        ended = JobGroup.objects.exclude(state=JobGroup.State.ACTIVE)
-        if ended.filter(pk__in=failed.values("group")).exists():
-            note = _("The jobs of a group that has ended run in a new group of the same name.")
-            self.message_user(request, note, messages.WARNING)
-        failed.retry()
-        self.write_bulk_history(request, sample, formatting.jobs(count), _("Retried."), CHANGE)
-        self.message_user(request, _("Retried %s.") % formatting.jobs(count), messages.SUCCESS)
-
-    @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
-    def run_now(self, request: HttpRequest, queryset: Any) -> None:
-        scheduled = queryset.filter(state=JobRecord.State.SCHEDULED)
-        sample, count = self.history_sample(scheduled), scheduled.run_now()
-        if not count:
-            self.message_user(request, _("None of those jobs is scheduled."), messages.WARNING)
-            return
-        self.write_bulk_history(request, sample, formatting.jobs(count), _("Made due."), CHANGE)
-        self.message_user(request, _("Made %s due now.") % formatting.jobs(count), messages.SUCCESS)
-
-    @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
-    def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        def cancel(jobs: Any, _as_shown: Q) -> None:
-            sample = self.history_sample(jobs.exclude(state=JobRecord.State.FAILED))
-            if not (count := jobs.cancel()):
-                note = _("Nothing was cancelled: those jobs have ended.")
-                self.message_user(request, note, messages.WARNING)
-                return
-            self.write_bulk_history(
-                request, sample, formatting.jobs(count), _("Cancelled."), CHANGE
-            )
-            self.message_user(
-                request, _("Cancelled %s.") % formatting.jobs(count), messages.SUCCESS
-            )
-
-        return self.confirm(request, "cancel", queryset, consequences.of_cancelling_jobs, cancel)
-
-    @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
-    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        delete = partial(self._delete, request)
-        return self.confirm(
-            request, "delete_selected", queryset, consequences.of_deleting_jobs, delete
-        )
-
-    def _delete(self, request: HttpRequest, jobs: Any, as_shown: Q) -> None:
-        idle = jobs.filter(as_shown).exclude(state=JobRecord.State.RUNNING)
-        sample, count = self.history_sample(idle), idle.delete()[0]
-        if not count:
-            note = _("Nothing was deleted: those jobs have changed, are running or are gone.")
-            self.message_user(request, note, messages.WARNING)
-            return
-        self.write_bulk_history(request, sample, formatting.jobs(count), _("Deleted."), DELETION)
-        self.message_user(request, _("Deleted %s.") % formatting.jobs(count), messages.SUCCESS)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from django_jobgroups.backend.api import AnyTask, Task
+from django_jobgroups.compat import TASK_PACKAGES
 
-FRAMEWORKS = ("django.tasks", "django_tasks")
-DECORATORS = {f"{package}{module}.task" for package in FRAMEWORKS for module in ("", ".base")}
+DECORATORS = {f"{package}{module}.task" for package in TASK_PACKAGES for module in ("", ".base")}
 
 
 def find_task(path: str) -> AnyTask | None:

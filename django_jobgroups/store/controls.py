@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django_jobgroups.store import database
+from django_jobgroups.store import chunks, database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import IS_IN_FORCE
 from django_jobgroups.store.types import Scope
 from django_jobgroups.store.wakeups import Topic, wake
-
-CHUNK = 5000
 
 PAUSE = f"""
     INSERT INTO jobgroups_pause (scope, target, until, reason, set_by)
@@ -35,16 +33,6 @@ OVERRIDE = f"""
 
 CLEAR_OVERRIDE = """
     DELETE FROM jobgroups_override WHERE scope = %(scope)s AND target = %(target)s RETURNING id
-"""
-
-DROP_EXPIRED = f"""
-    WITH dropped AS (
-        DELETE FROM {{table}} WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM {{table}} WHERE until <= {NOW} LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING 1
-    )
-    SELECT count(*) FROM dropped
 """
 
 
@@ -85,8 +73,7 @@ def end_snoozes() -> None:
 def drop_expired() -> bool:
     """Drop a chunk of the pauses and the keys' buckets. Return whether there may be more."""
     tables = "jobgroups_pause", "jobgroups_key_bucket"
-    sql = ";".join(DROP_EXPIRED.format(table=table) for table in tables)
-    return any(count == CHUNK for [(count,)] in database.execute_all(sql))
+    return chunks.delete(*(chunks.deletion(table, f"until <= {NOW}") for table in tables))
 
 
 def _announce() -> None:

@@ -15,7 +15,7 @@ from django_jobgroups import Job, Snooze, current_job, enqueue_many
 from django_jobgroups.models import JobAttempt, JobRecord, Metric, Tally
 from django_jobgroups.store.history import metrics, pruning
 from django_jobgroups.testing import drain
-from django_jobgroups.worker.maintenance.history import HistoryKeeper
+from django_jobgroups.worker.maintenance.cleanups import tend_history
 from tests.groups.shortcuts import filled
 from tests.resilience.marks import mark, marks, wait_for
 from tests.support.waiting import eventually
@@ -37,9 +37,7 @@ def totals(span=metrics.ALL_TIME):
 
 
 def tend():
-    keeper = HistoryKeeper()
-    while not keeper.tend():
-        pass
+    list(tend_history(pruning.HistoryPruner()))
 
 
 class Moody(Flaky):

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import is_blocking
 from django_jobgroups.store.groups import members
+from django_jobgroups.store.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.store.groups.paths import any_ancestor, children_of
 from django_jobgroups.store.types import LIVE_STATES
 
@@ -41,7 +42,6 @@ FAILING_CHILD = """
 # Whether its failure policy applies.
 HAS_FAILURES = _any([members.in_state("failed", "g.id"), FAILING_CHILD])
 
-_IS_CANCELLED_ABOVE = any_ancestor("g", "ancestor.state <> 'active'")
 _IS_BLOCKED_ABOVE = any_ancestor("g", is_blocking("ancestor"))
 
 FOLLOW_ANCESTORS = f"""
@@ -49,10 +49,10 @@ FOLLOW_ANCESTORS = f"""
         SELECT CASE WHEN follows THEN 'cancelling' ELSE g.state END,
                CASE WHEN follows THEN format('Its parent, group %%s, was cancelled.', g.parent_id)
                     ELSE g.cancel_reason END
-        FROM (SELECT g.state = 'active' AND {_IS_CANCELLED_ABOVE}) AS above (follows)
+        FROM (SELECT g.state = 'active' AND {IS_CANCELLED_ABOVE}) AS above (follows)
     )
     WHERE {THESE} AND finished_at IS NULL AND (
-        blocked_above <> {_IS_BLOCKED_ABOVE} OR (state = 'active' AND {_IS_CANCELLED_ABOVE})
+        blocked_above <> {_IS_BLOCKED_ABOVE} OR (state = 'active' AND {IS_CANCELLED_ABOVE})
     ) IS TRUE
 """
 

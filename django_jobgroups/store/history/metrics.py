@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from django_jobgroups.store import database
+from django_jobgroups.store import chunks, database
 from django_jobgroups.store.database import NOW
 
 KEEP = timedelta(days=30)
-CHUNK = 10_000
 
 # In seconds. A long period is read from few rows, and the running totals never fall.
 MINUTE, HALF_HOUR, HALF_DAY, ALL_TIME = SPANS = 60, 1800, 43_200, 0
@@ -47,7 +46,7 @@ FOLD = f"""
     WITH taken AS (
         DELETE FROM jobgroups_tally WHERE id = ANY (ARRAY (
             SELECT id FROM jobgroups_tally WHERE (SELECT pg_try_advisory_xact_lock(1785684586, 0))
-            ORDER BY id LIMIT {CHUNK}
+            ORDER BY id LIMIT {chunks.SIZE}
         ))
         RETURNING *
     ),
@@ -62,20 +61,13 @@ FOLD = f"""
     SELECT count(*) FROM taken
 """
 
-DROP_OLD = f"""
-    WITH dropped AS (
-        DELETE FROM jobgroups_metric WHERE ctid = ANY (ARRAY (
-            SELECT old.ctid FROM unnest(ARRAY {list(SPANS[:-1])}) AS each (span), LATERAL (
-                SELECT ctid FROM jobgroups_metric
-                WHERE span = each.span
-                  AND start < {NOW} - %(keep)s - each.span * interval '1 second'
-                ORDER BY start LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-            ) AS old LIMIT {CHUNK}
-        ))
-        RETURNING 1
+DROP_OLD = [
+    chunks.deletion(
+        "jobgroups_metric",
+        f"span = {span} AND start < {NOW} - %(keep)s - interval '{span} s' ORDER BY start",
     )
-    SELECT count(*) FROM dropped
-"""
+    for span in SPANS[:-1]
+]
 
 READ = f"""
     SELECT date_part('epoch', start), name, queue, figures::text FROM (
@@ -118,9 +110,7 @@ def bucket_of(seconds: str) -> str:
 
 def fold() -> bool:
     """Add up a chunk of tallies, and drop one of old metrics. Return whether there may be more."""
-    return any(
-        count == CHUNK for [(count,)] in database.execute_all(f"{FOLD}; {DROP_OLD}", keep=KEEP)
-    )
+    return chunks.delete(FOLD, *DROP_OLD, keep=KEEP)
 
 
 def read(span: int, since: float = 0) -> list[Row]:

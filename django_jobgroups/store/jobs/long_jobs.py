@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from django_jobgroups.store import database, sessions
+from django_jobgroups.store import chunks, database, sessions
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.validation import storable
 
 MAX_MESSAGE_LENGTH = 500
-CHUNK = 500
 
 # The token rises once more as the attempt ends, and its last report may come after that.
 WRITE_PROGRESS = """
@@ -38,17 +37,7 @@ CHECKPOINTS = (
     "SELECT job_id, value FROM jobgroups_checkpoint WHERE job_id = ANY (%(ids)s::bigint[])"
 )
 
-DROP_LEFTOVERS = f"""
-    WITH dropped AS (
-        DELETE FROM {{table}} WHERE job_id = ANY (ARRAY (
-            SELECT job_id FROM {{table}}
-            WHERE (SELECT id FROM jobgroups_job WHERE id = job_id) IS NULL
-            ORDER BY job_id LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING 1
-    )
-    SELECT count(*) FROM dropped
-"""
+IS_LEFT_OVER = "(SELECT id FROM jobgroups_job WHERE id = job_id) IS NULL ORDER BY job_id"
 
 
 def write_progress(claims: Sequence[Claim]) -> None:
@@ -89,8 +78,7 @@ def checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> str | No
 def drop_leftovers() -> bool:
     """Drop a chunk of the rows whose jobs are gone. Return whether there may be more."""
     tables = "jobgroups_progress", "jobgroups_checkpoint"
-    sql = ";".join(DROP_LEFTOVERS.format(table=table) for table in tables)
-    return any(count == CHUNK for [(count,)] in database.execute_all(sql))
+    return chunks.delete(*(chunks.deletion(table, IS_LEFT_OVER) for table in tables))
 
 
 def _values_of(claim: Claim) -> dict[str, object]:

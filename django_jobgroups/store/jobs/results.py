@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 
-from django_jobgroups.store import database
+from django_jobgroups.store import chunks, database
 from django_jobgroups.store.database import NOW
 
 CHUNK = 2000
@@ -22,13 +22,9 @@ PAGE = f"""
     WHERE bytes_before < {PAGE_BYTES} ORDER BY id
 """
 
-DROP = f"""
-    DELETE FROM jobgroups_result WHERE ctid = ANY (ARRAY (
-        SELECT ctid FROM jobgroups_result WHERE group_id IS NULL AND finished_at <= {NOW} - %(age)s
-        ORDER BY finished_at LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING 1
-"""
+DROP = chunks.deletion(
+    "jobgroups_result", f"group_id IS NULL AND finished_at <= {NOW} - %(age)s ORDER BY finished_at"
+)
 
 DROP_SURPLUS = f"""
     DELETE FROM jobgroups_result WHERE ctid = ANY (ARRAY (
@@ -62,7 +58,7 @@ def of_group(group_id: int, with_arguments: bool) -> Iterator[tuple[str, str, st
 
 def drop_older_than(age: timedelta) -> bool:
     """Drop a chunk of the results that no group owns, and say whether there may be more."""
-    return len(database.execute(DROP, age=age)) == CHUNK
+    return chunks.delete(DROP, age=age)
 
 
 def skip_used_ids() -> None:

@@ -11,8 +11,7 @@ from django_jobgroups.store.groups import ledger
 from django_jobgroups.store.jobs import promoting
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import OwnConnection
-from django_jobgroups.worker.maintenance.history import HistoryKeeper
-from django_jobgroups.worker.maintenance.pruning import Pruner
+from django_jobgroups.worker.maintenance.cleanups import cleanups
 from django_jobgroups.worker.maintenance.scheduler import Scheduler, fire_stored
 
 GROUPS_IN_ROUND = 2000
@@ -32,15 +31,13 @@ class Maintenance:
         self.database = OwnConnection("maintenance thread")
         self.is_contended = False
         self._on_new_jobs = on_new_jobs
-        self._pruner = Pruner()
-        self._history = HistoryKeeper()
+        self._cleanups = cleanups()
         self._chores = [
             self._settle,
             self._promote,
             Scheduler().fire_due,
             self._fire_stored,
-            self._pruner.prune,
-            self._history.tend,
+            *(cleanup.do_chunk for cleanup in self._cleanups),
         ]
         self._alarm = threading.Condition()
         self._due_at = 0.0
@@ -61,9 +58,8 @@ class Maintenance:
     def request_round(self, *, prune: bool = True) -> int:
         """Return the number of a round that begins after this call."""
         with self._alarm:
-            if prune:
-                self._pruner.hurry()
-                self._history.hurry()
+            for cleanup in self._cleanups if prune else ():
+                cleanup.hurry()
             self.wake()
             return self._rounds_begun + 1
 

@@ -1,6 +1,5 @@
 """Deleting ended trees of groups after ``KEEP_FINISHED``, unless something still needs them."""
 
-import time
 from collections.abc import Iterator
 from functools import reduce
 from operator import or_
@@ -14,45 +13,13 @@ from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.tables import Stage
-from django_jobgroups.store import controls, database
+from django_jobgroups.store import database
 from django_jobgroups.store.groups import changes
-from django_jobgroups.store.jobs import long_jobs, results
-from django_jobgroups.utils.logs import logger
+from django_jobgroups.store.jobs import results
 
 CHUNK = 100
 DESCENDANTS_AT_ONCE = 500
-PRUNE_EVERY_SECONDS = 60.0
 APP_LABEL = JobGroup._meta.app_label
-
-
-class Pruner:
-    def __init__(self) -> None:
-        self._due_at = 0.0
-        self._chunks: Iterator[None] | None = None
-
-    def hurry(self) -> None:
-        self._due_at = 0
-
-    def prune(self) -> float:
-        """Prune a chunk if it is time to, and return the seconds until the next."""
-        if time.monotonic() < self._due_at:
-            return float("inf")
-        keep = conf().keep_finished
-        self._due_at = time.monotonic() + min(PRUNE_EVERY_SECONDS, max(keep.total_seconds(), 1))
-        results.skip_used_ids()
-        self._chunks = self._chunks or prune_groups()
-        try:
-            next(self._chunks)
-        except StopIteration:
-            self._chunks = None
-        except Exception:  # Deleting runs users' signal receivers.
-            self._chunks = None
-            logger.exception("Could not prune ended groups.")
-        has_more = results.drop_older_than(keep) | controls.drop_expired()
-        if has_more | long_jobs.drop_leftovers() or self._chunks:
-            self.hurry()
-            return 0
-        return float("inf")
 
 
 def prune_groups() -> Iterator[None]:

@@ -55,6 +55,10 @@ class Slot(Host):
         self._requests = services.requests
         self._reporting = services.reporting
 
+    def watch(self, database_is_in_doubt: bool) -> None:
+        """Called from the watchdog's thread."""
+        raise NotImplementedError
+
     def is_stopping(self) -> bool:
         return bool(self._status.command >= Command.STOP)
 

@@ -2,41 +2,34 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import Context
 from queue import Empty
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from django_jobgroups.claiming.prefetch import Prefetch
 from django_jobgroups.context import running_job
 from django_jobgroups.execution.event_loop import event_loop, limit_blocking_connections
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
-from django_jobgroups.worker.process.inbox import Inbox
-from django_jobgroups.worker.process.slot import Finished, Services
+from django_jobgroups.worker.process.slot import Services
+from django_jobgroups.worker.process.slot_pool import Reporter, SlotPool
 from django_jobgroups.worker.process.sync_threads import SyncThreads
 from django_jobgroups.worker.process.task_slot import GroupRow, TaskSlot
 
 TICK_SECONDS = 0.1
 
 
-class TaskPool:
+class TaskPool(SlotPool):
     """It costs nothing until its first job."""
 
-    def __init__(
-        self, slots: range, threads: int, report: Callable[[Finished | None], None]
-    ) -> None:
-        self.inbox = Inbox()
-        self.prefetch = Prefetch(len(slots))
-        self.is_tainted = False
-        self.stuck = 0
+    def __init__(self, slots: range, threads: int, report: Reporter) -> None:
+        super().__init__(len(slots), report)
         self.is_blocked = False
         self.ticks = 0  # Rises while the loop turns.
         self._numbers = slots
         self._threads = threads
-        self._report = report
         self._loop: asyncio.AbstractEventLoop | None = None
         self._sync_threads: SyncThreads | None = None
         self._slots: list[TaskSlot] = []
@@ -49,7 +42,7 @@ class TaskPool:
         limit_blocking_connections(self._threads)
 
     def in_service(self) -> int:
-        return 0 if self.is_blocked else len(self._numbers)
+        return 0 if self.is_blocked else self._size
 
     def submit(self, claims: Sequence[Claim]) -> None:
         loop = self._loop or self._open()
@@ -63,12 +56,8 @@ class TaskPool:
 
     def watch(self, database_is_in_doubt: bool) -> None:
         """Called from the watchdog's thread, like the next two."""
-        slots = self._slots if len(self._free) < len(self._slots) else []
-        for slot in slots:
-            slot.watch(database_is_in_doubt)
-        self.stuck = sum(slot.timer.is_stuck() for slot in slots)
-        if self.stuck:
-            self.is_tainted = True
+        is_idle = len(self._free) == len(self._slots)
+        self._watch([] if is_idle else self._slots, database_is_in_doubt)
 
     def blocker(self) -> Claim | None:
         """The job whose code the loop is running just now."""

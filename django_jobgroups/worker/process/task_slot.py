@@ -66,7 +66,6 @@ class TaskSlot(Slot):
         return super().group_row(claim)
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
         if self.timer.is_overdue():
             self.timer.cancel_soon()
         elif claim := self._is_to_be_stopped():

@@ -1,27 +1,20 @@
 """The threads that run jobs, and nothing else."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from django_jobgroups.claiming.prefetch import Prefetch
 from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.process.inbox import Inbox
-from django_jobgroups.worker.process.slot import Finished, Services
+from django_jobgroups.worker.process.slot import Services
+from django_jobgroups.worker.process.slot_pool import Reporter, SlotPool
 from django_jobgroups.worker.process.thread_slot import ThreadSlot
 
 
-class ThreadPool:
-    def __init__(self, size: int, report: Callable[[Finished | None], None]) -> None:
-        self.inbox = Inbox()
-        self.prefetch = Prefetch(size)
-        # Whether a timeout has left the process in a state that cannot be trusted.
-        self.is_tainted = False
-        self.stuck = 0
+class ThreadPool(SlotPool):
+    def __init__(self, size: int, report: Reporter) -> None:
+        super().__init__(size, report)
         self.held_up: set[int] = set()  # Jobs that wait for a lock which a stuck one may have.
-        self._size = size
-        self._report = report
         self._slots: list[ThreadSlot] = []
         self._without_connection: set[int] = set()
 
@@ -37,11 +30,7 @@ class ThreadPool:
 
     def watch(self, database_is_in_doubt: bool) -> None:
         """Called from the watchdog's thread."""
-        for slot in self._slots:
-            slot.watch(database_is_in_doubt)
-        self.stuck = sum(slot.timer.is_stuck() for slot in self._slots)
-        if self.stuck:
-            self.is_tainted = True
+        self._watch(self._slots, database_is_in_doubt)
         suspects = [slot for slot in self._slots if self.stuck and slot.lock_wait.is_long()]
         self.held_up = {slot.timer.job_id for slot in suspects}
 

@@ -44,7 +44,6 @@ class ThreadSlot(Slot):
         return outcome
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
         if self.timer.interrupt_if_overdue():
             self.connections.cancel_queries()
             self.programs.kill()
