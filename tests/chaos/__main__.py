@@ -14,15 +14,11 @@ from example_project.localdb import Cluster
 from tests import chaos
 from tests.chaos import pgbouncer
 
-GROUPS_A_ROUND = 250
-SHORT = {"groups": 90, "rounds": 1}
-
 
 def main() -> int:
     parser = ArgumentParser(prog="python -m tests.chaos", description=chaos.__doc__)
     parser.add_argument("--seed", type=int, required=True, help="Fixes the jobs and the faults.")
-    parser.add_argument("--short", action="store_true", help="One round, of 90 groups.")
-    parser.add_argument("--rounds", type=int, default=6, help="Each has 250 groups and each fault.")
+    parser.add_argument("--rounds", type=int, default=6, help="Each has 90 groups and each fault.")
     options = parser.parse_args()
     if not pgbouncer.PROGRAM:
         parser.error("PgBouncer is not installed.")
@@ -42,9 +38,7 @@ def main() -> int:
 
         from tests.chaos.run import run
 
-        long = {"groups": GROUPS_A_ROUND * options.rounds, "rounds": options.rounds}
-        size = SHORT if options.short else long
-        violations = run(cluster, seed=options.seed, **size)
+        violations = run(cluster, seed=options.seed, rounds=options.rounds)
     if violations:
         print(f"The logs are in {logs}.")
         return 1

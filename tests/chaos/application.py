@@ -1,21 +1,39 @@
 """What an application and its operators do meanwhile. Each step may meet an outage."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
-from django_jobgroups import GroupClosed
+from django_jobgroups import GroupClosed, Job
+from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.chaos.jobs import AsyncResume, Branch, Call, Dawdle, End, Leaf, Resume, SlowWork, Work
+from tests.chaos import tasks
+from tests.chaos.jobs import (
+    AsyncQuick,
+    AsyncResume,
+    Branch,
+    Call,
+    Dawdle,
+    End,
+    Leaf,
+    Quick,
+    QuickWithInstance,
+    Resume,
+    SlowWork,
+    Work,
+)
 from tests.chaos.jobs.limited import limit_of
 from tests.chaos.jobs.trees import open_children
 from tests.chaos.models import NO_GROUP, Deed, Effect, Exit, Pause
 
 POLICIES = ["hold", "cancel", "continue"]
+MOST_QUICK_JOBS = 420
 
 # So many groups in a row share their keys, which keeps each key's backlog short.
 GROUPS_PER_KEY = 10
@@ -60,11 +78,25 @@ def create_group(seed: int, number: int) -> None:
             branches = (Branch(path=f"{name}/branch-{n}", lane="default") for n in range(2))
             Deed.objects.create(group_id=group.pk, enqueued=group.enqueue_many(branches))
             open_children(group, f"{name}/start", depth=1)
+        if not max_concurrency:
+            _add_quick_jobs(group, Random(f"{name}/quick"))
         if number % 10:  # The others stay open for latecomers.
             group.mark_queueing_complete()
     if number % 2 == 0:
         burst = list(BURSTS)[number // 2 % len(BURSTS)]
         _add_calls(None, f"{name}-alone", number, [burst] * BURSTS[burst])
+
+
+def _add_quick_jobs(group: JobGroup, dice: Random) -> None:
+    deed = Deed.objects.create(group_id=group.pk, enqueued=dice.randint(0, MOST_QUICK_JOBS))
+    kinds: list[Callable[..., Job]] = [
+        Quick,
+        AsyncQuick,
+        lambda number: as_job(tasks.quick, number),
+        partial(QuickWithInstance, deed=deed),
+    ]
+    chosen = dice.choices(kinds, [50, 20, 27, 3], k=deed.enqueued)
+    group.enqueue_many(kind(number=number) for number, kind in enumerate(chosen))
 
 
 @transaction.atomic

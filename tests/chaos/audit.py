@@ -7,7 +7,15 @@ from django.db import connection
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store.groups import ledger
-from tests.chaos import audit_history, audit_limits, audit_long_jobs, audit_trees, journal, logs
+from tests.chaos import (
+    audit_history,
+    audit_limits,
+    audit_long_jobs,
+    audit_singles,
+    audit_trees,
+    journal,
+    logs,
+)
 from tests.chaos.liveness import LONGEST_WAIT_SECONDS
 
 START_WITHIN_SECONDS = 0.25
@@ -93,6 +101,7 @@ VIOLATIONS = {
     "a sound job failed": """
         SELECT id, error_type FROM jobgroups_job
         WHERE state = 'failed' AND error_type !~ '[.](Doomed|PermanentError)$'
+          AND NOT (name ~ 'Once$' AND error_type ~ 'JobInterrupted$')
     """,
     "a fault used an attempt": "SELECT path FROM chaos_effect WHERE attempt <> expected_attempt",
     "a completed group lost a job": """
@@ -187,6 +196,7 @@ VIOLATIONS = {
     **audit_trees.VIOLATIONS,
     **audit_long_jobs.VIOLATIONS,
     **audit_history.VIOLATIONS,
+    **audit_singles.VIOLATIONS,
 }
 
 ROOTS = "FROM tally WHERE parent_id IS NULL AND predecessor_id IS NULL"
@@ -216,6 +226,7 @@ FIGURES = {
     **audit_trees.FIGURES,
     **audit_long_jobs.FIGURES,
     **audit_history.FIGURES,
+    **audit_singles.FIGURES,
     "ms at most from a block to a start": f"1000 * max(seconds) FROM ({STARTS_IN_BLOCKS}) AS s",
     "ms at most from a pause to a start": f"1000 * max(seconds) FROM ({STARTS_IN_PAUSES}) AS s",
 }

@@ -24,6 +24,10 @@ VIOLATIONS = {
             WHERE job_id = chaos_effect.job_id AND outcome = 'succeeded'
         )
     """,
+    "a result is not one success in the history": """
+        SELECT id FROM jobgroups_result EXCEPT SELECT job_id FROM jobgroups_attempt
+        WHERE outcome = 'succeeded' GROUP BY job_id HAVING count(*) = 1
+    """,
     "an error is not once in the history": _mismatches(
         "outcome IN ('errored', 'failed')", "used_attempt OR has_failed"
     ),

@@ -31,7 +31,8 @@ VIOLATIONS = {
     """,
     "a job succeeded without all its steps": f"""
         SELECT id FROM jobgroups_result AS result
-        WHERE (SELECT count(*) FROM chaos_step WHERE job_id = result.id) <> {STEPS}
+        WHERE name ~ 'Resume$'
+          AND (SELECT count(*) FROM chaos_step WHERE job_id = result.id) <> {STEPS}
     """,
     "a step was taken after its group had ended": """
         SELECT job_id FROM chaos_step JOIN tally ON tally.id = group_id WHERE at > finished_at

@@ -6,7 +6,9 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.chaos.models import Note
+from django.db import connection
+
+COLUMNS = ("kind", "at", "pid", "group_id", "job_id", "seconds", "text")
 
 
 def path_of(name: str) -> Path:
@@ -22,7 +24,8 @@ def note(kind: str, at: float | None = None, **columns: object) -> None:
 
 def load() -> None:
     """Copy the notes into their table, for the audit."""
-    with path_of("journal").open() as file:
-        rows = map(json.loads, file)
-        notes = (Note(**{**row, "at": datetime.fromtimestamp(row["at"], UTC)}) for row in rows)
-        Note.objects.bulk_create(notes, batch_size=5000)
+    copy = f"COPY chaos_note ({', '.join(COLUMNS)}) FROM STDIN"
+    with path_of("journal").open() as file, connection.cursor() as cursor, cursor.copy(copy) as to:
+        for row in map(json.loads, file):
+            row.update(at=datetime.fromtimestamp(row["at"], UTC), text=row.get("text", ""))
+            to.write_row([row.get(column) for column in COLUMNS])

@@ -116,6 +116,19 @@ class Run(models.Model):
         return f"A run of job {self.job_id}"
 
 
+class Mark(models.Model):
+    """Something about a job outside the groups. The number is its id or a version."""
+
+    kind = models.TextField()
+    name = models.TextField(default="")
+    number = models.BigIntegerField(db_index=True)
+    slot = models.DateTimeField(null=True)
+    at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number}"
+
+
 class Note(models.Model):
     """A line of the journal."""
 
@@ -123,7 +136,7 @@ class Note(models.Model):
     at = models.DateTimeField(db_index=True)
     pid = models.IntegerField()
     group_id = models.BigIntegerField(null=True)
-    job_id = models.BigIntegerField(null=True)
+    job_id = models.BigIntegerField(null=True, db_index=True)
     seconds = models.FloatField(null=True)
     text = models.TextField(default="")
 

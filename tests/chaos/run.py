@@ -14,7 +14,7 @@ from django.db.models import Q
 
 from django_jobgroups.models import JobGroup, JobRecord
 from example_project.localdb import Cluster
-from tests.chaos import application, controlling, journal, pulse, runs
+from tests.chaos import application, controlling, journal, pulse, runs, singles
 from tests.chaos.audit import audit
 from tests.chaos.faults import KINDS, claims
 from tests.chaos.faults.injector import Injector
@@ -22,16 +22,18 @@ from tests.chaos.faults.steps import Scene
 from tests.chaos.fleet import Fleet
 from tests.chaos.routes import open_routes
 
+GROUPS_A_ROUND = 90
 MOST_LIVE_GROUPS = 50
 STALLED_AFTER_SECONDS = 60
 
 
-def run(cluster: Cluster, *, seed: int, groups: int, rounds: int) -> int:
+def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
     """Print the report, and return the number of violations. A round has each kind of fault."""
     started_at = time.monotonic()
     stalls = []
     claims.prepare()
     runs.prepare()
+    singles.start_schedules()
     pulse.start()
     with (
         open_routes(cluster) as routes,
@@ -40,7 +42,7 @@ def run(cluster: Cluster, *, seed: int, groups: int, rounds: int) -> int:
         closing(Injector(Scene(cluster, routes.relay, fleet, Random(seed)))) as injector,
     ):
         try:
-            _drive(injector, seed, groups, rounds * len(KINDS))
+            _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
             _wind_down(injector, fleet)
         except TimeoutError:  # The audit tells what is stuck.
             stalls.append(f"after {injector.counts.total()} faults")
@@ -67,6 +69,7 @@ def _drive(injector: Injector, seed: int, groups: int, faults: int) -> None:
         for number in range(groups * fault // faults, groups * (fault + 1) // faults):
             _wait(injector, lambda: _live_groups() < most_live)
             application.create_group(seed, number)
+            singles.add(number)
         _wait(injector, injector.inject)
 
 
@@ -78,6 +81,7 @@ def _wind_down(injector: Injector, fleet: Fleet) -> None:
     _wait(injector, lambda: fleet.has_worked_since(calm_since))
     for worker in fleet.workers:
         worker.liveness.stop()
+    singles.stop_schedules()
     unfinished = JobRecord.objects.filter(~Q(state="failed") | application.AWAITS_RETRY)
     _wait(injector, lambda: not unfinished.exists())
     fleet.tend()

@@ -1,4 +1,4 @@
-"""A record of claims, callbacks and exits, kept by triggers so that it commits with them."""
+"""Triggers that record claims, callbacks, exits and firings, in the same transactions."""
 
 from django.db import connection
 
@@ -56,7 +56,17 @@ CREATE_TRIGGERS = """
     WHEN (OLD.state = 'failed') EXECUTE FUNCTION record_exit('discarded');
     CREATE TRIGGER record_expiry AFTER DELETE ON jobgroups_job FOR EACH ROW
     WHEN (OLD.state <> 'running' AND OLD.expires_at <= clock_timestamp())
-    EXECUTE FUNCTION record_exit('expired')
+    EXECUTE FUNCTION record_exit('expired');
+
+    CREATE FUNCTION record_firing() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO chaos_mark (kind, name, number, slot)
+        VALUES ('firing', NEW.name, NEW.last_job_id, NEW.fired_until);
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER record_firing AFTER UPDATE ON jobgroups_schedule FOR EACH ROW
+    WHEN (NEW.last_job_id IS DISTINCT FROM OLD.last_job_id) EXECUTE FUNCTION record_firing();
+    CREATE TRIGGER record_firing AFTER UPDATE ON jobgroups_stored_schedule FOR EACH ROW
+    WHEN (NEW.last_job_id IS DISTINCT FROM OLD.last_job_id) EXECUTE FUNCTION record_firing()
 """
 
 

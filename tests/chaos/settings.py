@@ -11,4 +11,12 @@ JOBGROUPS = {
     "WORKER_TIMEOUT": timedelta(seconds=2),
     "RATE_LIMITS": {"limited": "100/s"},
     "HISTORY_LIMIT": 10**8,
+    "SCHEDULE": {
+        "settings": {
+            "job": "tests.chaos.jobs.single.Tick",
+            "every": timedelta(seconds=2),
+            "arguments": {"entry": "settings"},
+        }
+    },
 }
+TASKS = {"default": {"BACKEND": "django_jobgroups.backend.JobGroupsBackend"}}

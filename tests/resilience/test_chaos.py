@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 @pytest.mark.skipif(not pgbouncer.PROGRAM, reason="PgBouncer is not installed.")
 @pytest.mark.timeout(300)
 def test_the_short_chaos_run_finds_no_violation():
-    command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--short"]
+    command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--rounds=1"]
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as run:
@@ -55,3 +55,8 @@ def test_the_short_chaos_run_finds_no_violation():
     assert figures["jobs that resumed"] > 5
     assert figures["jobs that expired"] > 10
     assert figures["jobs claimed before their expiry"] > 0
+
+    assert figures["batched jobs succeeded"] > 5000
+    assert figures["schedules that fired"] == 4
+    assert min(figures["slots fired"], figures["changes debounced"]) > 10
+    assert figures["at_most_once jobs"] == 30

@@ -12,8 +12,9 @@ from django.db import connection, transaction
 
 from django_jobgroups import Job, Snooze, current_job
 from django_jobgroups.exceptions import Stopping
-from tests.chaos import journal, pulse
+from tests.chaos import journal
 from tests.chaos.jobs.members import Work
+from tests.chaos.jobs.quick import note_start
 from tests.chaos.models import Step
 
 STEPS = 6
@@ -52,16 +53,12 @@ class Resume(Job):
         keep_result = True  # The audit's evidence of a success.
 
     def perform(self) -> None:
-        self.note_start()
+        note_start()
         first = self.first_step()
         with noting_a_stop("code"):
             for number in range(first, STEPS):
                 time.sleep(STEP_SECONDS)
                 self.take_step(number, first)
-
-    def note_start(self) -> None:
-        journal.note("start", job_id=current_job().id, group_id=current_job().group_id)
-        pulse.note_standstill()
 
     def first_step(self) -> int:
         return int(current_job().checkpoint or 0)
@@ -86,7 +83,7 @@ class Resume(Job):
 
 class AsyncResume(Resume):
     async def perform(self) -> None:  # type: ignore[override]
-        self.note_start()
+        note_start()
         first = await sync_to_async(self.first_step)()
         with noting_a_stop("await"):
             for number in range(first, STEPS):

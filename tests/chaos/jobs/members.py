@@ -12,8 +12,8 @@ from django.db import connection
 
 from django_jobgroups import Job, PermanentError, current_job
 from django_jobgroups.models import JobGroup
-from tests.chaos import journal, pulse
 from tests.chaos.jobs import session_state
+from tests.chaos.jobs.quick import note_start
 from tests.chaos.models import NO_GROUP, Effect, Ending, Run
 
 logger = logging.getLogger(__name__)
@@ -42,9 +42,7 @@ class Work(Job):
         max_attempts = 4
 
     def on_before(self) -> None:
-        job = current_job()
-        journal.note("start", job_id=job.id, group_id=job.group_id)
-        pulse.note_standstill()
+        note_start()
         # Be here when the worker is presumed dead. With no transaction for the reaper to end,
         # nothing but its token stops the job.
         if psutil.Process(os.getppid()).status() == psutil.STATUS_STOPPED:

@@ -1,0 +1,14 @@
+from typing import TYPE_CHECKING
+
+from tests.chaos.jobs.quick import note_start
+
+if TYPE_CHECKING:
+    from django.tasks import task
+else:
+    from tests.tasks.framework import task
+
+
+@task
+def quick(number: int) -> int:
+    note_start()
+    return number
