@@ -141,19 +141,18 @@ def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
 
     metadata: dict[str, Any] = {}
     wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
-    entered = wrapping.Wrappers()
+    if not wrappers:
+        return write(_draft(job, placement, metadata))
     # A wrapper that raises after its yield must take the row back.
-    with database.atomic() if wrappers and write is not keep else nullcontext():
-        try:
-            for wrapper in wrappers:
-                entered.enter(wrapper)
-            written = write(_draft(job, placement, metadata))
-        except BaseException as error:
-            entered.unwind(error)
-            raise
-        if (late_error := entered.unwind(None)) is not None:
-            raise late_error
-    return written
+    with nullcontext() if write is keep else database.atomic(), wrapping.within(wrappers):
+        return write(_draft(job, placement, metadata))
+
+
+def metadata_for(job: "Job") -> str:
+    """What receivers would note if the job were enqueued here."""
+    metadata: dict[str, Any] = {}
+    with signals.job_enqueuing.requiring(type(job), job=job, metadata=metadata):
+        return METADATA.dump(metadata) if metadata else ""
 
 
 def keep(draft: Draft) -> Draft:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from django.dispatch import Signal
@@ -11,7 +11,7 @@ from django_jobgroups import compat
 from django_jobgroups.utils.awaiting import resolve
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
-from django_jobgroups.utils.wrapping import Wrapper, Wrappers
+from django_jobgroups.utils.wrapping import Wrapper, Wrappers, within
 
 Receiver = TypeVar("Receiver", bound=Callable[..., Any])
 
@@ -75,6 +75,10 @@ class StepSignal(LifecycleSignal):
             entered.unwind(error)
             raise
         entered.unwind(None)
+
+    def requiring(self, sender: type, **named: Any) -> AbstractContextManager[None]:
+        """The same for a step that any receiver's exception stops."""
+        return within(self.require(sender, **named))
 
 
 def _wrappers_among(responses: list[tuple[Any, Any]]) -> list[Wrapper]:

@@ -3,15 +3,15 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from django import db
 from django.db.models.functions import Now
 from django.test import TestCase
 
-from django_jobgroups import compat, signals
+from django_jobgroups import compat, origin
 from django_jobgroups.claiming.fairness import Fairness
-from django_jobgroups.context import JobContext
 from django_jobgroups.definition import registry
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.completer import complete
@@ -80,7 +80,11 @@ def enqueued(job_class: Any) -> list[Any]:
     ]
     waiting = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
     waiting = waiting.exclude(expires_at__lte=Now())
-    return [_load(record) for record in waiting.order_by("pk")]
+    return list(
+        starmap(
+            origin.load_job, waiting.order_by("pk").values_list("name", "arguments", "metadata")
+        )
+    )
 
 
 def run(job: Job) -> Any:
@@ -98,24 +102,6 @@ def run(job: Job) -> Any:
         raise error
     result = Result.objects.filter(pk=record.pk).first()
     return result.load() if result else None
-
-
-def _load(record: JobRecord) -> Any:
-    definition = registry.definitions[record.name]
-    if not signals.job_loading.receivers:
-        return definition.arguments.load(record.arguments)
-    claim = Claim(
-        record.pk,
-        0,
-        record.name,
-        record.queue,
-        record.priority,
-        record.group_id,
-        metadata=record.metadata,
-    )
-    context = JobContext(claim, Host())
-    with signals.job_loading.wrapping(definition.job_class, job=None, context=context):
-        return definition.arguments.load(record.arguments)
 
 
 def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE
 from django.core.exceptions import PermissionDenied
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
@@ -15,20 +16,34 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin.base import BaseAdmin, SkinnedActionForm, SteadyList
 from django_jobgroups.admin.display import badge, breakable
+from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.models import Schedule
 from django_jobgroups.models.schedule import EDITABLE, Firing
 from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.recurrence.entries import Entry
 from django_jobgroups.schedule import firing, listing
+from django_jobgroups.utils.transactions import Containment
 
 RUNS_SHOWN = 5
 MAX_RUN_AT_ONCE = 1000
 
 
+class StateFilter(admin.SimpleListFilter):
+    title = gettext_lazy("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("on", _("On")), ("off", _("Off")), ("broken", _("Broken at its last run"))]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        conditions = {"on": Q(enabled=True), "off": Q(enabled=False), "broken": ~Q(error="")}
+        return queryset.filter(conditions.get(self.value() or "", Q()))
+
+
 class ScheduleAdmin(BaseAdmin):
     list_display = ("name", "job_name", "when", "status", "next_run")
-    list_filter = ("enabled", ("error", admin.EmptyFieldListFilter))
+    list_filter = (StateFilter,)
     list_per_page = 50
     search_fields = ("name", "job")
     ordering = ("name",)
@@ -47,7 +62,7 @@ class ScheduleAdmin(BaseAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # ?arguments__contains= would give a masked secret away, a character at a time.
-        return lookup in ("enabled__exact", "error__isempty")
+        return lookup == StateFilter.parameter_name
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj is None:
@@ -75,6 +90,12 @@ class ScheduleAdmin(BaseAdmin):
         }
         return super().changelist_view(request, {**context, **(extra_context or {})})
 
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        context = {"may_run": self.has_run_permission(request), **(extra_context or {})}
+        return super().change_view(request, object_id, form_url, context)
+
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
         obj.refresh_from_db()
@@ -96,7 +117,8 @@ class ScheduleAdmin(BaseAdmin):
     @admin.display(description=gettext_lazy("state"))
     def status(self, schedule: Schedule) -> str:
         try:
-            schedule.entry().check()
+            with Containment():
+                schedule.entry().check()
         except Exception as error:  # Loading its arguments runs the project's code.
             masker = Masker.knowing(schedule.job, _json_of(schedule))
             return _status(schedule, masker.error(str(error)))
@@ -141,7 +163,7 @@ class ScheduleAdmin(BaseAdmin):
         for pk, name, entry in entries:
             try:
                 job_id = firing.run_now(entry())
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, PermanentError) as error:
                 words = {"name": name, "error": Masker("").error(str(error))}
                 self.message_user(
                     request, _("“%(name)s” cannot run: %(error)s") % words, messages.ERROR
@@ -189,5 +211,6 @@ def _status(state: Firing, problem: str = "") -> str:
 
 
 def _runs(entry: Entry | None, state: Firing, count: int) -> str:
-    runs = listing.next_runs(entry, state, count) if entry and state.enabled else []
+    is_live = state.enabled and not state.error
+    runs = listing.next_runs(entry, state, count) if entry and is_live else []
     return format_html_join("", "<div>{}</div>", ((formatting.moment(run),) for run in runs))

@@ -64,6 +64,11 @@ class Codec:
     def check(self) -> None:
         """Raise if no value of the declared type, or of one of its parts, could be stored."""
         for part in self._parts():
+            if isinstance(part, msgspec.inspect.DictType) and _is_model(part.key_type):
+                raise InvalidArguments(
+                    f"{self.label} declares a dict with a model as its key, which JSON cannot "
+                    "have. Use primary keys, or a list of pairs."
+                )
             kind = part.cls if isinstance(part, msgspec.inspect.CustomType) else object
             is_built_in = kind is object or issubclass(kind, Model) or isinstance(kind, StandIn)
             if not (is_built_in or converter_for(kind)):
@@ -79,6 +84,7 @@ class Codec:
         try:
             encoded = msgspec.json.encode(self._as_stored(value), enc_hook=trial.dump_custom)
         except ENCODING_ERRORS as error:
+            self.check()
             raise InvalidArguments(f"{self.label}{_field_at_fault(value)}: {error}") from error
         if len(encoded) > self.max_bytes:
             raise self._too_large(value)
@@ -209,6 +215,10 @@ def _load_job(declared: Any, stored: Any) -> Any:
     if not (codec := Codec.of_job_name(str(name))):
         raise ValueError(f"No job class has the name {name!r}")
     return codec._decode(msgspec.json.encode(stored), _instances.get())
+
+
+def _is_model(part: Any) -> bool:
+    return isinstance(part, msgspec.inspect.CustomType) and issubclass(part.cls, Model)
 
 
 def _instead_of(kind: type) -> str:

@@ -1,12 +1,13 @@
 """The classes that JSON has no form for, and that are stored all the same."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+
+from django_jobgroups.definition import pydantic_models
 
 T = TypeVar("T")
 
@@ -33,23 +34,6 @@ def converter_for(kind: type) -> Converter | None:
         return known
     if issubclass(kind, PurePath):
         return Converter(str, kind)
-    return Converter(_dump_pydantic, partial(_load_pydantic, kind)) if is_pydantic(kind) else None
-
-
-def is_pydantic(kind: type) -> bool:
-    """Whoever has such a class has imported the package."""
-    pydantic = sys.modules.get("pydantic")
-    return bool(pydantic and issubclass(kind, pydantic.BaseModel))
-
-
-def _dump_pydantic(value: Any) -> Any:
-    return value.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-
-
-def _load_pydantic(kind: Any, stored: Any) -> Any:
-    try:
-        return kind.model_validate_json(msgspec.json.encode(stored))
-    except sys.modules["pydantic"].ValidationError as error:
-        # Its own message quotes the values, which may be secrets.
-        first = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    if pydantic_models.is_pydantic(kind):
+        return Converter(pydantic_models.dump, partial(pydantic_models.load, kind))
+    return None

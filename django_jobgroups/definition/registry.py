@@ -6,13 +6,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, get_type_hints
 
-import msgspec
-
 from django_jobgroups.definition.codec import Codec
 from django_jobgroups.definition.hook_chains import collect_hooks
 from django_jobgroups.definition.options import read_options
 from django_jobgroups.definition.unknown_fields import FieldCheck
-from django_jobgroups.exceptions import InvalidArguments, UnknownJob
+from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.utils.annotations import annotated_names
 
 METHODS = ("perform", "on_enqueue", "on_before", "on_success", "on_error", "on_failure", "on_after")
@@ -110,18 +108,6 @@ def register(definition: Definition) -> None:
         if other and _path_of(other) != _path_of(definition):
             raise ValueError(f"The name {name!r} already belongs to {_path_of(other)}.")
     definitions.update(dict.fromkeys(names, definition))
-
-
-def load_result(name: str, text: str) -> Any:
-    """Load a kept result as its job declares it, or as plain JSON if the class is gone."""
-    definition = find(name)
-    return definition.result.load(text) if definition else msgspec.json.decode(text)
-
-
-def load_job(name: str, arguments: str) -> Any:
-    if not (definition := find(name)):
-        raise UnknownJob(f"No job class has the name {name!r}.")
-    return definition.arguments.load(arguments)
 
 
 def _unknown_in(name: str, arguments: str) -> str | None:

@@ -11,7 +11,8 @@ from typing import Any, get_args, get_origin, is_typeddict
 from django.utils.functional import Promise
 
 from django_jobgroups import compat
-from django_jobgroups.definition.custom_types import converter_for, is_pydantic
+from django_jobgroups.definition.custom_types import converter_for
+from django_jobgroups.definition.pydantic_models import is_pydantic
 from django_jobgroups.masking.names import holds_secret, is_secret
 from django_jobgroups.masking.reprs import masked_repr
 from django_jobgroups.masking.secrets import MASK
@@ -47,6 +48,8 @@ class _Change:
 
     def __str__(self) -> str:
         sent, received = (MASK if self.is_secret else _quote(v) for v in (self.sent, self.received))
+        if sent == received and type(self.sent) is type(self.received):
+            return f"{self.path}: this {type(self.sent).__name__} would not come back equal"
         return (
             f"{self.path}: {sent} ({self.sent.__class__.__name__}) would come back as "
             f"{received} ({type(self.received).__name__})"

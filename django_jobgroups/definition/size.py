@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from django_jobgroups import compat
-from django_jobgroups.definition.custom_types import is_pydantic
+from django_jobgroups.definition.pydantic_models import is_pydantic
 
 
 def size_of(value: Any, limit: int) -> int:

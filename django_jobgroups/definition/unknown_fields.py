@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from django_jobgroups.definition.custom_types import is_pydantic
 from django_jobgroups.definition.nested_jobs import NAME_KEY, StandIn
+from django_jobgroups.definition.pydantic_models import UNSET_KEY, is_pydantic
 
 RECORDS = (inspect.DataclassType, inspect.StructType, inspect.TypedDictType)
 
@@ -130,7 +130,7 @@ def _as_record(model: Any) -> inspect.DataclassType | None:
         return None
     if model.__pydantic_root_model__ or model.__pydantic_decorators__.model_serializers:
         return None
-    fields = []
+    fields = [inspect.Field(UNSET_KEY, UNSET_KEY, inspect.AnyType())]
     for name, info in model.model_fields.items():
         try:
             declared = inspect.type_info(info.annotation)

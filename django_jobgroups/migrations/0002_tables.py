@@ -279,6 +279,7 @@ class Migration(migrations.Migration):
                         verbose_name="overlap",
                     ),
                 ),
+                ("metadata", models.TextField(db_default="", default="", editable=False)),
                 (
                     "due_at",
                     models.DateTimeField(
@@ -478,6 +479,11 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="django_jobgroups.jobgroup",
             ),
+        ),
+        migrations.AddField(
+            model_name="result",
+            name="metadata",
+            field=models.TextField(db_default=""),
         ),
         migrations.AddField(
             model_name="scheduleslot",

@@ -13,8 +13,7 @@ from django.db.models.functions import Now
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups import enqueueing, signals
-from django_jobgroups.definition import registry
+from django_jobgroups import enqueueing, origin, signals
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.models.base import Table, alters_data, loose_group_key
 from django_jobgroups.models.group_manager import JobGroupManager, JobGroupQuerySet
@@ -186,9 +185,9 @@ class JobGroup(Table):
 
     def results(self, *, with_jobs: bool = False) -> Iterator[Any]:
         """What the ``keep_result`` members have returned, in the order they were enqueued."""
-        for name, stored, arguments in results.of_group(self._id, bool(with_jobs)):
-            value = registry.load_result(name, stored)
-            yield (registry.load_job(name, arguments), value) if with_jobs else value
+        for name, stored, arguments, metadata in results.of_group(self._id, bool(with_jobs)):
+            value = origin.load_result(name, stored, metadata)
+            yield (origin.load_job(name, arguments, metadata), value) if with_jobs else value
 
     def history(self) -> models.QuerySet[JobAttempt]:
         """The ended attempts of its members and its descendants' members, oldest first."""

@@ -1,14 +1,19 @@
 """Schedule entries in the database, and how far those and the settings' have fired."""
 
+import json
+from contextlib import suppress
 from typing import Any, ClassVar
 
+import msgspec
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups import enqueueing
 from django_jobgroups.conf import conf
+from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.models.base import PinnedQuerySet, Table
 from django_jobgroups.recurrence.entries import KEYS, Entry
 from django_jobgroups.store import database
@@ -91,6 +96,8 @@ class Schedule(Firing):
         default=True,
         help_text=_("Whether to fire while the last job still waits or runs."),
     )
+    # What job_enqueuing receivers noted where it was created, such as the tenant.
+    metadata = models.TextField(db_default="", default="", editable=False)
     # When a worker next has to look at it: its next slot, or the moment of a change.
     due_at = models.DateTimeField(db_default=Now(), editable=False)
 
@@ -121,7 +128,9 @@ class Schedule(Firing):
             self.clean()  # One that has gone bad can still be switched off.
         stored = Schedule.objects.filter(pk=self.pk)
         with database.atomic():
-            if not self._state.adding:
+            if self._state.adding:
+                self.metadata = enqueueing.metadata_for(self.entry().build_job())
+            else:
                 # Workers own the rest, and a stale instance must not undo what they did.
                 options["update_fields"] = EDITABLE if asked is None else asked
                 stored.update(name=F("name"))
@@ -132,11 +141,24 @@ class Schedule(Firing):
             raise ValidationError({"name": _("An entry in the settings has this name.")})
         if not self.cron and self.every is None:
             raise ValidationError(_("Give either cron or every."))
+        self.arguments = _as_plain_json({} if self.arguments is None else self.arguments)
         try:
             self.entry().check()
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, PermanentError) as error:
             raise ValidationError(str(error)) from None
 
     def entry(self) -> Entry:
         given = {key: value for key in KEYS if (value := getattr(self, key)) not in (None, "")}
-        return Entry(self.name, given, is_stored=True)
+        metadata = None if self._state.adding else self.metadata
+        return Entry(self.name, given, is_stored=True, metadata=metadata)
+
+
+def _as_plain_json(arguments: object) -> Any:
+    """A UUID, a date or a decimal becomes text."""
+    with suppress(TypeError, ValueError):
+        plain = msgspec.to_builtins(arguments)
+        encoded = json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()
+        if rb"\u0000" not in encoded.replace(rb"\\", b""):
+            return plain
+    message = _("Give plain JSON with no NUL, and a model instance as its primary key.")
+    raise ValidationError({"arguments": message})

@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups.definition import registry
+from django_jobgroups import origin
 from django_jobgroups.models.base import LimitColumns, StoredJob, Table, loose_group_key
 from django_jobgroups.store.types import LinkState
 
@@ -72,6 +72,7 @@ class Result(StoredJob):
 
     id = models.BigIntegerField(primary_key=True)
     value = models.TextField()
+    metadata = models.TextField(db_default="")
     finished_at = models.DateTimeField(db_default=Now())
 
     class Meta(Table.Meta):
@@ -90,7 +91,7 @@ class Result(StoredJob):
         ]
 
     def load(self) -> Any:
-        return registry.load_result(self.name, self.value)
+        return origin.load_result(self.name, self.value, self.metadata)
 
 
 class ProgressReport(Table):

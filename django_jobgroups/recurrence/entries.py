@@ -1,6 +1,7 @@
 """A schedule entry, whether it is in ``JOBGROUPS["SCHEDULE"]`` or in the database."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 from django.conf import settings
 
-from django_jobgroups import enqueueing
+from django_jobgroups import enqueueing, origin
 from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.recurrence.cron import Cron
@@ -51,10 +52,18 @@ class Interval:
 class Entry:
     """Raises ``TypeError`` or ``ValueError`` if it is malformed.
 
-    The arguments are Python values or, if it ``is_stored``, the JSON for them.
+    The arguments are Python values or, if it ``is_stored``, the JSON for them. With ``metadata``,
+    its job is built and enqueued where that was noted, and not where the caller is.
     """
 
-    def __init__(self, name: str, setting: Mapping[str, Any], *, is_stored: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        setting: Mapping[str, Any],
+        *,
+        is_stored: bool = False,
+        metadata: str | None = None,
+    ) -> None:
         validation.check_label("An entry's name", name)
         if not isinstance(setting, Mapping):
             raise TypeError(f"An entry must be a dict, not {setting!r}.")
@@ -69,6 +78,7 @@ class Entry:
 
         self.name = name
         self.is_stored = is_stored
+        self._metadata = metadata
         self.job_name: str = setting["job"]
         self.expression: str = setting.get("cron", "")
         self.every: timedelta | None = setting.get("every")
@@ -98,8 +108,14 @@ class Entry:
 
     def check(self) -> None:
         """Raise if its job could not be enqueued."""
-        job = self.build_job()
-        job._definition.arguments.dump(job)
+        with self._at_its_origin():
+            job = self.build_job()
+            job._definition.arguments.dump(job)
+
+    def enqueue(self) -> int:
+        """Return the job's id."""
+        with self._at_its_origin():
+            return int(enqueueing.enqueue(self.build_job(), **self.options)["id"])
 
     def build_job(self) -> "Job":
         definition = registry.find(self.job_name)
@@ -113,6 +129,11 @@ class Entry:
         if field := definition.unknown_field(stored):
             raise ValueError(f"{self.job_name} has no field {field!r}.")
         return cast("Job", definition.arguments.load(stored, takes_bare_keys=True))
+
+    def _at_its_origin(self) -> AbstractContextManager[None]:
+        if self._metadata is None:
+            return nullcontext()
+        return origin.restored(self.job_name, self._metadata)
 
 
 def _zone(name: str | ZoneInfo) -> ZoneInfo:

@@ -4,7 +4,6 @@ from datetime import datetime
 
 from django.db.models.functions import Now
 
-from django_jobgroups import enqueueing
 from django_jobgroups.models import Schedule, ScheduleSlot
 from django_jobgroups.recurrence.entries import Entry
 from django_jobgroups.store import database, schedules
@@ -15,7 +14,7 @@ def fire(entry: Entry, state: schedules.State, since: datetime) -> datetime:
     """Under the entry's lock, deal with its slots after ``since``. Return when the next is."""
     slot, job_id = entry.slots.latest_slot(since, state.now), None
     if slot and state.enabled and (entry.overlap or not state.has_unfinished_job):
-        job_id = enqueueing.enqueue(entry.build_job(), **entry.options)["id"]
+        job_id = entry.enqueue()
         logger.debug("The schedule entry %r enqueued job %d.", entry.name, job_id)
     next_slot = entry.slots.next_slot(slot or since)
     if slot or entry.is_stored or (entry.rule, since) != (state.rule, state.fired_until):
@@ -27,7 +26,7 @@ def fire(entry: Entry, state: schedules.State, since: datetime) -> datetime:
 def run_now(entry: Entry) -> int:
     """Whether or not it is enabled, or its last job has finished. Return the job's id."""
     with database.atomic():
-        job_id: int = enqueueing.enqueue(entry.build_job(), **entry.options)["id"]
+        job_id = entry.enqueue()
         if entry.is_stored:
             Schedule.objects.filter(name=entry.name).update(last_job_id=job_id)
         else:

@@ -25,9 +25,11 @@ class Upcoming:
 
 
 def upcoming(limit: int | None = None) -> list[Upcoming]:
-    """Each well-formed entry that is enabled, with its next slot, soonest first."""
-    entries: list[tuple[Entry, Firing]] = [pair for pair in in_settings() if pair[1].enabled]
-    for stored in Schedule.objects.filter(enabled=True).order_by("due_at")[:limit]:
+    """Each entry that is enabled and not broken, with its next slot, soonest first."""
+    entries: list[tuple[Entry, Firing]] = [
+        (entry, slot) for entry, slot in in_settings() if slot.enabled and not slot.error
+    ]
+    for stored in Schedule.objects.filter(enabled=True, error="").order_by("due_at")[:limit]:
         with suppress(TypeError, ValueError):
             entries.append((stored.entry(), stored))
     found = (

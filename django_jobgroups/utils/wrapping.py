@@ -1,7 +1,8 @@
 """Driving the generators that wrap a step: around hooks and around receivers."""
 
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django_jobgroups.utils.awaiting import as_raised, call_here, run_to_end
@@ -49,6 +50,21 @@ class Wrappers:
         """Finish them, innermost first, and return the first error of their own."""
         errors = [run_to_end(finish(w, error, call_here)) for w in reversed(self._entered)]
         return next((raised for raised in errors if raised is not None), None)
+
+
+@contextmanager
+def within(wrappers: Iterable[Wrapper]) -> Iterator[None]:
+    """Run a block inside the wrappers, and raise their own errors too."""
+    entered = Wrappers()
+    try:
+        for wrapper in wrappers:
+            entered.enter(wrapper)
+        yield
+    except BaseException as error:
+        entered.unwind(error)
+        raise
+    if (late_error := entered.unwind(None)) is not None:
+        raise late_error
 
 
 def _advance(wrapper: Wrapper, error: BaseException | None, call: Call) -> Awaitable[bool]:

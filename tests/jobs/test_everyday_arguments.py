@@ -2,6 +2,7 @@
 
 import enum
 import sys
+import uuid
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
@@ -16,6 +17,7 @@ from django.db import models
 from django.utils.functional import SimpleLazyObject
 
 from django_jobgroups import InvalidArguments, Job, register_type
+from django_jobgroups.definition.codec import Codec
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.jobs import Flaky, Note
@@ -93,7 +95,7 @@ def test_an_equal_value_arrives_as_the_declared_type(field, given, arrives):
         ("level", True, ""),
         ("strict", (1, 2), "would come back as"),
         ("address", {"Street": "High"}, "would come back as"),
-        ("address", Address(Street="High", token="hunter2222"), "would come back as"),
+        ("address", Address(Street="High", token="hunter2222"), "would not come back equal"),
         ("share", 0.5, "would come back as"),
         ("anything", Fraction(1, 3), "would come back as"),
         ("accounts", lambda: Account.objects.all(), r"Pass list\(queryset\)"),
@@ -189,3 +191,39 @@ def test_an_annotation_can_name_what_is_defined_later():
         A = "a"
 
     assert round_trip(Early(later=DefinedLater.A)).later is DefinedLater.A
+
+
+class Patch(pydantic.BaseModel):
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+    price: int | None = None
+    parts: list["Patch"] = []
+
+
+class Patches(pydantic.RootModel[list[Patch]]):
+    pass
+
+
+class Update(Job):
+    patch: Patch
+    patches: Patches
+
+    def perform(self):
+        pass
+
+
+def test_pydantic_models_still_know_which_fields_were_set():
+    patch = Patch(parts=[Patch(price=None), Patch()])
+    job = Update(patch=patch, patches=Patches([patch]))
+    record = job.enqueue()
+    [loaded] = enqueued(Update)
+    assert loaded == job
+    given = {"parts": [{"price": None}, {}]}
+    assert loaded.patch.model_dump(exclude_unset=True) == given
+    assert loaded.patches.model_dump(exclude_unset=True) == [given]
+    assert Update._definition.unknown_field(record.arguments) is None
+
+
+def test_a_model_is_refused_as_a_key():
+    codec = Codec("Stock", dict[Account, int])
+    with pytest.raises(InvalidArguments, match="a dict with a model as its key"):
+        codec.dump({Account.objects.create(name="acme"): 1})

@@ -205,3 +205,19 @@ def test_running_and_switching_an_entry_in_the_settings(visit, log_in, settings)
     assert (len(enqueued(Note)), len(upcoming())) == (1, 1)
     page = visit(SCHEDULES, log_in("view_schedule"))
     assert page.client.post(SCHEDULES, {**page.forms[-1].hidden, "order": "run"}).status_code == 403
+
+
+@pytest.mark.parametrize("label", [object(), "\0", "\ud800", float("nan")])
+def test_arguments_that_json_cannot_hold_are_refused(label):
+    with pytest.raises(ValidationError, match="Give plain JSON"):
+        stored(arguments={"label": label})
+    assert stored(arguments={"label": r"\u0000"})
+
+
+def test_the_form_takes_empty_arguments_and_an_entry_runs_from_its_page(admin_client):
+    form = {"name": "new", "job": "tests.testapp.jobs.Noop", "cron": "@daily", "arguments": ""}
+    assert admin_client.post(f"{SCHEDULES}add/", form).status_code == 302
+    schedule = Schedule.objects.get(arguments={})
+    assert 'value="run_now"' in admin_client.get(url_of(schedule)).content.decode()
+    admin_client.post(SCHEDULES, {"action": "run_now", "_selected_action": schedule.pk})
+    assert JobRecord.objects.get().name == schedule.job

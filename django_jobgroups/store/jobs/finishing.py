@@ -19,7 +19,7 @@ ERRORS_KEPT = 20
 
 KEPT_COLUMNS = """
     id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,
-    errors, worker_id
+    errors, worker_id, metadata
 """
 
 SUCCEED = f"""

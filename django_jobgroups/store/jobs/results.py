@@ -11,10 +11,11 @@ PAGE_BYTES = 4_000_000
 
 # Pages instead of a server-side cursor, which PgBouncer would break. Each is bounded in bytes too.
 PAGE = f"""
-    SELECT id, name, value, arguments FROM (
+    SELECT id, name, value, arguments, metadata FROM (
         SELECT *, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before FROM (
             SELECT id, name, value, CASE WHEN %(with_arguments)s THEN arguments END AS arguments,
-                   octet_length(value) + octet_length(arguments) * %(with_arguments)s::int AS bytes
+                   metadata, octet_length(value) + octet_length(metadata)
+                   + octet_length(arguments) * %(with_arguments)s::int AS bytes
             FROM jobgroups_result
             WHERE group_id = %(group_id)s AND id > %(after_id)s ORDER BY id LIMIT {CHUNK}
         ) AS chunk
@@ -47,12 +48,11 @@ SKIP_USED_IDS = """
 """
 
 
-def of_group(group_id: int, with_arguments: bool) -> Iterator[tuple[str, str, str]]:
-    """Each result's job name, value and, if asked for, arguments, in order of job id."""
+def of_group(group_id: int, with_arguments: bool) -> Iterator[database.Row]:
+    """Each result's job name, value, arguments if asked for, and metadata, in order of job id."""
     after_id, choice = 0, {"group_id": group_id, "with_arguments": with_arguments}
     while page := database.execute(PAGE, after_id=after_id, **choice):
-        for _, name, value, arguments in page:
-            yield name, value, arguments
+        yield from (row[1:] for row in page)
         after_id = page[-1][0]
 
 
