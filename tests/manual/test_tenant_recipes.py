@@ -10,10 +10,12 @@ from tests.support.manual import blocks
 PAGE = "docs/tenants.md"
 
 JOBS = """# shop/jobs.py
+import asyncio
+from datetime import timedelta
 from django.db import connection
 from django.utils import timezone, translation
 from django_jobgroups import Job, Limit
-from django_jobgroups.models import JobGroup
+from django_jobgroups.models import JobGroup, Schedule
 from shop.models import Product
 
 class Count(Job):
@@ -36,6 +38,21 @@ class Callback(Count):
     def perform(self):
         print(f"callback {self.product.name} {Product.objects.count()}\\n", end="")
 
+class Scheduled(Count):
+    def perform(self):
+        print(f"scheduled {self.product.name} {Product.objects.count()}\\n", end="")
+
+class Find(Count):
+    class Meta:
+        keep_result = True
+
+    def perform(self) -> Product:
+        return self.product
+
+class InThread(Job):
+    async def perform(self):
+        print(f"in a thread {await asyncio.to_thread(Product.objects.count)}\\n", end="")
+
 class Old(Job):
     def perform(self):
         print("old job ran")
@@ -44,7 +61,10 @@ def start(name, others):
     product, *_ = [Product.objects.create(name=name, tenant=name) for _ in range(1 + others)]
     Count(product=product).enqueue(unique_key="reindex")
     with JobGroup.objects.open(on_completion_job=Callback(product=product)) as group:
-        group.enqueue(CountLater(product=product))
+        group.enqueue_many([CountLater(product=product), Find(product=product)])
+    InThread().enqueue()
+    entry = {"job": "shop.jobs.Scheduled", "arguments": {"product": product.pk}}
+    Schedule.objects.create(name=name, every=timedelta(hours=1), **entry)
 """
 
 PRODUCT = """# shop/models.py
@@ -59,8 +79,11 @@ LOOK_AT_THE_QUEUE = """
     print("loaded", *sorted({job.product.name for job in enqueued(Count)}))
     keys = JobRecord.objects.exclude(unique_key=None).order_by("pk")
     print("keys", *[key for pair in keys.values_list("unique_key", "limit_key") for key in pair])
+    for schedule in Schedule.objects.all():
+        schedule.save()  # Outside its tenant.
+    Schedule.objects.update(rule="every 3600.0", fired_until=timezone.now() - timedelta(hours=1))
     Old().enqueue()
-    JobRecord.objects.filter(name="shop.jobs.Old").update(metadata="")
+    JobRecord.objects.filter(name="shop.jobs.Old", queue="default").update(metadata="")
 """
 
 
@@ -86,10 +109,14 @@ def assert_tenants_stay_apart(shop, queue):
     shop.run("python manage.py jobworker --burst --threads 2")
     expected = [
         f"{kind} {seen}"
-        for kind in ("sync", "async", "callback")
+        for kind in ("sync", "async", "callback", "scheduled")
         for seen in ("acme 1", "globex 3")
     ]
     assert {*expected, "old job ran"} <= set(shop.output.splitlines()), shop.output
+    log = shop.output
+    read = "print(*[p.name for g in JobGroup.objects.order_by('pk') for p in g.results()])"
+    assert "acme globex" in shell(shop, read)
+    return log
 
 
 DJANGO_TENANTS = """# mysite/settings.py
@@ -130,6 +157,10 @@ def test_django_tenants(shop):
         for name, others in [("acme", 0), ("globex", 2)]:
             with schema_context(name):
                 start(name, others)
+        leaver = Customer.objects.create(schema_name="leaver")
+        with schema_context("leaver"):
+            Old().enqueue(queue="leaver")
+        leaver.delete(force_drop=True)
         for name in ("public", "acme"):
             client = Client(SERVER_NAME=f"{name}.test")
             with schema_context(name):
@@ -143,7 +174,10 @@ def test_django_tenants(shop):
     )
     assert {"public 200", "acme 404"} <= set(queue)
     shop.run("python manage.py migrate")  # It runs the checks in each tenant's schema.
-    assert_tenants_stay_apart(shop, queue)
+    log = assert_tenants_stay_apart(shop, queue)
+    assert log.count("old job ran") == 1
+    assert "PermanentError: The tenant leaver no longer exists." in log
+    assert log.count("PermanentError: This thread is not in the job's schema.") == 2
 
 
 def test_row_level_security(shop):
@@ -159,17 +193,28 @@ def test_row_level_security(shop):
         shop,
         f"connection.cursor().execute({policy!r})",
         """
-        from shop.tenancy import acting_for
+        from types import SimpleNamespace
+        from django.db import DatabaseError, transaction
+        from shop.tenancy import acting_for, middleware
 
         for name, others in [("acme", 0), ("globex", 2)]:
             with acting_for(name):
                 start(name, others)
+        try:
+            with transaction.atomic(), acting_for(42):
+                Product.objects.create(tenant="acme")
+        except DatabaseError as error:
+            print(error)
+        view = middleware(lambda request: Product.objects.count())
+        print("in a view", view(SimpleNamespace(user=SimpleNamespace(tenant_id="globex"))))
         print("without a tenant", Product.objects.count())
         """,
         LOOK_AT_THE_QUEUE,
     )
-    assert "without a tenant 0" in queue
-    assert_tenants_stay_apart(shop, queue)
+    refusal = 'new row violates row-level security policy for table "shop_product"'
+    assert {refusal, "in a view 3", "without a tenant 0"} <= set(queue)
+    log = assert_tenants_stay_apart(shop, queue)
+    assert {"in a thread 1", "in a thread 3"} <= set(log.splitlines())
 
 
 LOCALE_JOBS = """# shop/jobs.py
@@ -197,10 +242,12 @@ def test_language_and_time_zone(shop):
         with translation.override("de"), timezone.override("Asia/Tokyo"):
             Say(label="sync").enqueue()
             SayLater(label="async").enqueue()
+        with timezone.override(timezone.get_fixed_timezone(120)):
+            Say(label="fixed").enqueue()
         Say(label="next").enqueue()
         SayLater(label="last").enqueue()
         """,
     )
     shop.run("python manage.py jobworker --burst --threads 1")
     expected = {"sync Ja Asia/Tokyo", "async Ja Asia/Tokyo", "next Yes UTC", "last Yes UTC"}
-    assert expected <= set(shop.output.splitlines())
+    assert {*expected, "fixed Yes +0200"} <= set(shop.output.splitlines())

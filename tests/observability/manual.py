@@ -1,7 +1,6 @@
-from tests.support.processes import ROOT
+from tests.support.manual import blocks
 
 
 def code_in(heading):
     """The first Python block under a heading, so that the tests run what users copy."""
-    section = (ROOT / "docs/observability.md").read_text().split(f"## {heading}\n")[1]
-    return section.split("```python\n")[1].split("```")[0]
+    return next(text for kind, text in blocks("docs/observability.md", heading) if kind == "python")

@@ -14,16 +14,23 @@ from django.db import connection
 
 from tests.support.processes import ROOT
 
+HEADING_OR_BLOCK = re.compile(r"^#+ ([^\n]*)|^```(\w*)\n(.*?)^```", re.M | re.S)
+
+
+def sections(page):
+    """Each heading with the language and the text of the blocks under it."""
+    found = {}
+    for heading, language, text in HEADING_OR_BLOCK.findall((ROOT / page).read_text()):
+        if heading:
+            current = found.setdefault(heading, [])
+        else:
+            current.append((language, text))
+    return found
+
 
 def blocks(page, section=None):
-    text = (ROOT / page).read_text()
-    if section:
-        [text] = [
-            part
-            for part in re.split(r"^#+ (?=[A-Z])", text, flags=re.M)
-            if part.startswith(f"{section}\n")
-        ]
-    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S)
+    found = sections(page)
+    return found[section] if section else [block for each in found.values() for block in each]
 
 
 class Project:

@@ -1,0 +1,268 @@
+"""The examples on the manual's pages do what the text around them says."""
+
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
+from unittest.mock import AsyncMock, MagicMock, Mock
+
+import django
+import pytest
+from django.core import mail
+from django.utils import timezone
+
+from django_jobgroups import current_job
+from django_jobgroups.backend import as_job
+from django_jobgroups.conf import conf
+from django_jobgroups.definition.codec import Codec
+from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Override, Pause, Schedule
+from django_jobgroups.schedule import firing, upcoming
+from django_jobgroups.testing import drain, enqueued, run
+from tests.manual.conftest import job_class
+from tests.support.manual import blocks
+from tests.testapp.jobs import Fail, Noop
+from tests.testapp.models import Account, Event
+
+
+@dataclass
+class Row:
+    sku: str
+
+
+def outcomes():
+    return list(JobAttempt.objects.order_by("pk").values_list("outcome", flat=True))
+
+
+def test_jobs(page, model, monkeypatch):
+    jobs, order = page("jobs"), model(mail_invoice=Mock(), reprice=Mock())
+    jobs.run("Jobs", Order=Account, order=order)
+    assert (drain(), drain(include_scheduled=True)) == (0, 1)
+    order.mail_invoice.assert_called_once_with(copy_to="")
+
+    jobs.run("Arguments", Product=Account)
+    drain()
+    order.reprice.assert_called_once_with(Decimal("1.1"))
+    jobs.run("Other classes")
+    assert Codec("share", Fraction).dump(Fraction(1, 3)) == '"1/3"'
+    jobs.run("Changing fields", Row=Row)
+    stored = '{"notify": true, "rows": [{"sku": "a", "legacy_id": 1}]}'
+    assert jobs.ImportRows._definition.unknown_field(stored) is None
+
+    jobs.run("Enqueueing")
+    assert drain() == 3
+    jobs.run("Unique jobs")
+    assert (jobs.first, drain()) == (jobs.second, 1)
+
+    jobs.run("Errors and retries")
+    jobs.run("How often a job runs")
+    jobs.run("Inside a job")
+    JobAttempt.objects.all().delete()
+    broken = Mock(side_effect=ConnectionError)
+    for address, is_paid in [("", True), ("Elm St", False), ("Elm St", True)]:
+        jobs.Ship(order=model(address=address, is_paid=is_paid, ship=broken)).enqueue()
+        drain(raise_errors=False)
+    jobs.Charge(order=model(charge=broken)).enqueue()
+    drain(raise_errors=False)
+    assert outcomes() == ["failed", "snoozed", "errored", "failed"]
+    run(jobs.Geocode(order=model(geocode=Mock())))
+    order.geocode.assert_called_once_with(roughly=False)
+
+    jobs.run("Results")
+    drain()
+    assert jobs.record.result() == 2
+
+    for package in ("httpx", "structlog"):
+        monkeypatch.setitem(sys.modules, package, MagicMock())
+    jobs.run("Async jobs", Event=Account, Delivery=AsyncMock())
+    jobs.client.post = AsyncMock(return_value=Mock(status_code=204))
+    run(jobs.Deliver(event=(event := model(url="/hook", payload={}))))
+    jobs.Delivery.objects.acreate.assert_awaited_once_with(event=event, status=204)
+    jobs.structlog.contextvars.bound_contextvars.assert_called_once()
+
+
+def test_groups(page, model, capsys):
+    groups, user = page("groups"), model()
+    notify, import_rows = job_class("Notify", user=Account), job_class("ImportRows", rows=list[int])
+    names = {"Notify": notify, "ImportRows": import_rows, "user": user, "chunks": [[1], [2], [3]]}
+    groups.run("Groups and pipelines", **names)
+    assert (drain(), notify.ran.call_count) == (4, 1)
+
+    groups.run("Sharing workers")
+    assert groups.group.members().filter(state="ready").count() <= 2
+    assert conf().rate_limits["mail"].count == 50
+    groups.run("A group's life")
+    assert (drain(), groups.group.progress().cancelled) == (0, 3)
+
+    with JobGroup.objects.open(name="Rows", key=f"tenant:{user.pk}") as group:
+        group.enqueue(Fail())
+    drain(raise_errors=False, include_scheduled=True)
+    groups.run("Progress", tenant=user)
+    groups.run("Failures", group=group)
+    assert "Rows 100.0\ntests.testapp.jobs.Fail " in capsys.readouterr().out
+    assert group.progress().pending == 1
+    group.cancel()
+
+    split, reindex = job_class("SplitFile", path=str, into=JobGroup), job_class("Reindex")
+    split.ran.side_effect = lambda job: job.into.enqueue(import_rows(rows=[1]))
+    JobAttempt.objects.all().delete()
+    groups.run("Stages", SplitFile=split, Reindex=reindex, path="books.csv")
+    drain()
+    ran = JobAttempt.objects.order_by("pk").values_list("name", flat=True)
+    assert [name.split(".")[-1] for name in ran] == ["SplitFile", "ImportRows", "Reindex"]
+
+    groups.run("Results")
+    with JobGroup.objects.open(on_completion_job=groups.Total()) as group:
+        group.enqueue_many([job_class("Count", result=21)()] * 2)
+    drain()
+    assert capsys.readouterr().out == "42\n"
+
+
+def test_nesting(page, model):
+    nesting = page("nesting")
+    classes = {
+        "Attach": job_class("Attach", image=Account),
+        "Thumbnail": job_class("Thumbnail", image=Account, size=int),
+        "Notify": job_class("Notify"),
+    }
+    nesting.run("Groups inside groups", Image=Account, images=[model()] * 2, **classes)
+    nesting.run("Blocking and cancelling")
+    assert drain() == 2 * (1 + 3 + 1) + 1
+    assert JobAttempt.objects.latest("pk").name == "shop.jobs.Notify"
+    nesting.run("Stages in a tree", product_jobs=[Noop()], link_jobs=[Noop()])
+    assert (drain(), nesting.root.progress().percent) == (2, 100)
+
+
+def test_hooks(page, model):
+    hooks, tenant = page("hooks"), model(add_products=Mock(side_effect=ValueError))
+    hooks.run("Hooks", Organization=Account, Row=Row, alert_tenant=Mock())
+    hooks.run("Signals", error_tracker=Mock())
+    hooks.run("Wrapping a step", request_id=ContextVar("request_id"))
+    seen = []
+    hooks.alert_tenant.side_effect = lambda who, _: seen.append((who, hooks.request_id.get()))
+    hooks.request_id.set("r1")
+    hooks.ImportRows(organization=tenant, rows=[Row("a")]).enqueue()
+    drain(raise_errors=False, include_scheduled=True)
+    assert seen == [(tenant, "r1")]
+    assert hooks.error_tracker.capture.call_count == 10
+
+
+def test_long_jobs(page, model, capsys):
+    long_jobs = page("long-jobs")
+    Event.objects.bulk_create(Event() for _ in range(1200))
+    reindex = Mock(side_effect=[None, ConnectionError, None, None])
+    long_jobs.run("Long and late jobs", Product=Event, reindex=reindex)
+    record = long_jobs.Reindex().enqueue()
+    drain(raise_errors=False)
+    long_jobs.run("Progress", record=record)
+    assert capsys.readouterr().out == "500 1200 \n"
+    drain(include_scheduled=True)
+    assert [len(call.args[0]) for call in reindex.call_args_list] == [500, 500, 500, 200]
+
+    group = JobGroup.objects.create()
+    group.enqueue(Noop())
+    long_jobs.run("Cancelling", record=Noop().enqueue(), group=group)
+    assert drain() == 0
+    long_jobs.run("Expiry", Refresh=job_class("Refresh", feed=Account), feed=model())
+    assert JobRecord.objects.get().expires_at > timezone.now()
+    recount = job_class("Recount", shop=Account)
+    recount(shop=model()).enqueue(unique_key=f"shop:{model().pk}")
+    long_jobs.run("Debouncing", Recount=recount, shop=model())
+    assert JobRecord.objects.get(name="shop.jobs.Recount").state == "scheduled"
+
+
+def test_limits(page, model):
+    limits, account = page("limits"), model(max_jobs=3, endpoints=lambda self: [self])
+    limits.run("A fair share for each tenant", Organization=Account)
+    assert limits.MultitenantJob(organization=account).limited_by().concurrency == 3
+
+    crm = Mock(**{"put.return_value": Mock(status_code=429, headers={"Retry-After": "60"})})
+    limits.run("An API's quota, with 429s", Account=Account, Contact=Account, crm=crm)
+    for _ in range(2):
+        limits.SyncContact(account=account, contact=account).enqueue()
+    assert (drain(), outcomes()) == (1, ["snoozed"])
+
+    limits.run("Webhooks in order", Deliver=job_class("Deliver", endpoint=Account, event=Account))
+    limits.publish(account)
+    assert JobRecord.objects.latest("pk").limit_ordered
+
+    limits.run("Pausing and overriding", SendInvoice=job_class("SendInvoice"))
+    limits.run("On the command line")
+    paused = Pause.objects.exclude(scope="snooze").values_list("target", flat=True)
+    assert set(paused) == {"tenant:42", "shop.jobs.SendInvoice"}
+    assert Override.objects.get().target == "mail"
+
+
+def test_schedules(page, model):
+    schedules, feed = page("schedules"), model()
+    job_class("Reindex", "catalog.jobs.Reindex", full=bool)
+    sync = job_class("SyncFeed", "catalog.jobs.SyncFeed", feed=Account)
+    schedules.run("Schedules")
+    schedules.run("In the database", feed=feed)
+    assert {entry.name for entry in upcoming()} == {"nightly", f"sync {feed.pk}"}
+    firing.run_now(Schedule.objects.get().entry())
+    assert enqueued(sync) == [sync(feed=feed)]
+
+
+def test_django_tasks(page, model):
+    tasks = page("django-tasks")
+    tasks.run("Running `django.tasks` tasks")
+    drain()
+    tasks.result.refresh()
+    assert tasks.result.return_value == 5
+    tasks.run("Options")
+    assert as_job(tasks.add, 1, 2)._definition.options.max_attempts == 3
+
+    if django.VERSION[:2] == (6, 0):
+        with pytest.raises(TypeError):
+            tasks.run("Limits")
+    else:
+        tasks.run("Limits")
+        assert as_job(tasks.reindex, 42).enqueue().limit_key == "tenant:42"
+        drain()
+
+    exec("@task\ndef send_summary(user): pass", vars(tasks))
+    exec("@task\ndef resize(photo, width): return photo * width", vars(tasks))
+    tasks.run("Tasks in groups", user=Mock(pk=1), photos=[Mock(pk=1), Mock(pk=2)])
+    assert (drain(), list(tasks.group.results())) == (3, [800, 1600])
+
+
+def test_switching(page, model):
+    switching, seen = page("switching"), []
+    switching.run("Celery", skip=1, Feed=Account)  # The first is Celery's.
+    record = switching.SyncFeed(feed=model(is_busy=True)).enqueue()
+    drain()
+    model(is_busy=False, sync=lambda self: seen.append(current_job().id) or 7)
+    drain(include_scheduled=True)
+    assert (outcomes(), seen) == (["snoozed", "succeeded"], [record.pk])
+
+
+def test_testing(page):
+    testing, welcome = page("testing"), job_class("SendWelcome", user=Account)
+    welcome.ran.side_effect = lambda job: mail.send_mail("Hello", "", None, [job.user.name])
+
+    def sign_up(address):
+        welcome(user=(user := Account.objects.create(name=address))).enqueue()
+        return user
+
+    testing.run("Test helpers", SendWelcome=welcome, sign_up=sign_up)
+    testing.SignUpTests().test_a_welcome_mail_goes_out()
+    assert mail.outbox[0].to == ["ada@example.com"]
+
+
+def test_history(page, capsys):
+    record = Noop().enqueue()
+    drain()
+    page("history").run("History", record=record)
+    assert capsys.readouterr().out.startswith("1 succeeded 0:00:")
+
+
+def test_secrets(page, capsys):
+    page("secrets").run("Secrets")
+    assert capsys.readouterr().out == blocks("docs/secrets.md", "Secrets")[1][1]
+
+
+def test_reference(page):
+    page("reference").run("Settings")
+    assert conf().keep_finished == timedelta(days=30)
