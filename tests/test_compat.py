@@ -62,7 +62,7 @@ def test_commit_callbacks_are_seen_and_dropped(transactional_db):
 
 
 def test_cache_backends_can_outlive_a_context(monkeypatch):
-    monkeypatch.setattr(compat, "TASKS", ())
+    monkeypatch.setattr(compat, "TASK_PACKAGES", ())
     monkeypatch.setitem(vars(caches), "_connections", vars(caches)["_connections"])
 
     def is_shared():

@@ -198,7 +198,7 @@ def execute_and_commit(sql: str, parameters: dict[str, Any], reset: str | None) 
         with wrapper.wrap_database_errors, prepared.session_of(raw) as session:
             if reset:
                 sql = session.rewrite(raw, sql, parameters, after_uses=0)
-            statements = [psycopg.ClientCursor(raw).mogrify(sql, parameters)]
+            statements = [session.mogrify(sql, parameters)]
             if raw.pgconn.transaction_status == TransactionStatus.IDLE:
                 statements.insert(0, "BEGIN")
             result = raw.pgconn.exec_("; ".join([*statements, "COMMIT", reset or ""]).encode())

@@ -41,6 +41,7 @@ class Session:
     """What is prepared in one session."""
 
     def __init__(self, connection: psycopg.Connection) -> None:
+        self.mogrify = psycopg.ClientCursor(connection).mogrify
         self._uses: Counter[object] = Counter()
         self._prepared: dict[object, Prepared] = {}
         self._unconfirmed: dict[object, Prepared] = {}

@@ -19,17 +19,51 @@ JOB_COLUMNS = """
     id, group_id, root_id, name, queue, arguments, run_after, enqueued_at, started_at, attempts
 """
 
+_BEGAN_AT = "started_at + %(delay)s * interval '1 second'"
+TIMES_OF_ONE = f"""
+    {_BEGAN_AT} AS began_at, least(greatest(run_after, enqueued_at), {_BEGAN_AT}) AS due_at
+"""
+
 # A claim comes some time before the start, so the worker gives both spans, in microseconds.
 # The ids are in order, which makes this a binary search.
 _PLACE = "width_bucket(id, %(ids)s::bigint[])"
 TIMED_IN_BATCH = f"(%(delays)s::bigint[])[{_PLACE}]", f"(%(durations)s::bigint[])[{_PLACE}]"
-TIMED_ALONE = "%(delay)s::bigint", "%(duration)s::bigint"
 UNKNOWN = -1  # A duration that counts up to now.
 
 
-def of_successes(source: str, timing: tuple[str, str]) -> str:
-    details = f"'{AttemptOutcome.SUCCEEDED}'::text, %(worker)s::text, ''::text, ''::text"
-    return _recording(source, details, timing, "name <> ALL (%(unrecorded)s::text[])")
+_SUCCESS = f"'{AttemptOutcome.SUCCEEDED}'::text, %(worker)s::text, ''::text, ''::text"
+_IS_RECORDED = "name <> ALL (%(unrecorded)s::text[])"
+_SMALL_ARGUMENTS = f"CASE WHEN octet_length(arguments) < {MAX_ARGUMENT_BYTES} THEN arguments END"
+_INSERT_ATTEMPT = """INSERT INTO jobgroups_attempt (
+    job_id, name, queue, group_id, arguments, enqueued_at, attempt, due_at, started_at,
+    finished_at, outcome, worker, error_type, traceback
+)"""
+_INSERT_TALLY = """INSERT INTO jobgroups_tally (
+    finished_at, name, queue, outcome, run_bucket, wait_bucket, attempts, run, wait
+)"""
+
+
+def of_successes(source: str) -> str:
+    return _recording(source, _SUCCESS, TIMED_IN_BATCH, _IS_RECORDED)
+
+
+def of_one_success(source: str) -> str:
+    """For a single job, whose ``source`` has the ``TIMES_OF_ONE`` too. It needs far less set-up."""
+    wait = "date_part('epoch', began_at - due_at)"
+    return f"""
+        recorded AS (
+            {_INSERT_ATTEMPT}
+            SELECT id, name, queue, group_id, {_SMALL_ARGUMENTS}, enqueued_at, attempts + 1, due_at,
+                   began_at, began_at + %(run)s * interval '1 second', {_SUCCESS}
+            FROM {source} WHERE %(is_recorded)s
+        ),
+        tallied AS (
+            {_INSERT_TALLY}
+            SELECT {NOW}, name, queue, '{AttemptOutcome.SUCCEEDED}', {bucket_of("%(run)s")},
+                   {bucket_of(wait)}, 1, %(run)s, {wait}
+            FROM {source}
+        )
+    """
 
 
 def of_others(source: str) -> str:
@@ -53,8 +87,7 @@ def _recording(source: str, details: str, timing: tuple[str, str], is_wanted: st
             job_id, name, queue, group_id, arguments, enqueued_at, attempt, due_at, began_at,
             finished_at, outcome, worker, error_type, traceback
         ) AS MATERIALIZED (
-            SELECT id, name, queue, group_id,
-                   CASE WHEN octet_length(arguments) < {MAX_ARGUMENT_BYTES} THEN arguments END,
+            SELECT id, name, queue, group_id, {_SMALL_ARGUMENTS},
                    enqueued_at, attempts + 1, least(greatest(run_after, enqueued_at), began_at),
                    began_at,
                    CASE WHEN duration >= 0 THEN began_at + duration * interval '1 microsecond'
@@ -68,16 +101,11 @@ def _recording(source: str, details: str, timing: tuple[str, str], is_wanted: st
             ) AS timed
         ),
         recorded AS (
-            INSERT INTO jobgroups_attempt (
-                job_id, name, queue, group_id, arguments, enqueued_at, attempt, due_at, started_at,
-                finished_at, outcome, worker, error_type, traceback
-            )
+            {_INSERT_ATTEMPT}
             SELECT * FROM attempt WHERE %(keeps_history)s AND {is_wanted}
         ),
         tallied AS (
-            INSERT INTO jobgroups_tally (
-                finished_at, name, queue, outcome, run_bucket, wait_bucket, attempts, run, wait
-            )
+            {_INSERT_TALLY}
             SELECT {NOW}, name, queue, outcome, {bucket_of("run")}, {bucket_of("wait")}, count(*),
                    sum(run), sum(wait)
             FROM (
@@ -95,11 +123,19 @@ def keeping() -> dict[str, bool]:
 
 def timings(claims: Sequence[Claim]) -> dict[str, str]:
     """The parameters of ``TIMED_IN_BATCH``, for claims in order of id."""
-    delays, durations = zip(*map(timing_of, claims), strict=True) if claims else ((), ())
+    delays, durations = zip(*map(_timing_of, claims), strict=True) if claims else ((), ())
     return {"delays": _array(delays), "durations": _array(durations)}
 
 
-def timing_of(claim: Claim) -> tuple[int, int]:
+def of_one(claim: Claim) -> dict[str, object]:
+    """The parameters of ``of_one_success``."""
+    delay, duration = _timing_of(claim)
+    is_recorded = claim.records_success and bool(conf().keep_history)
+    timing = {"delay": delay / 1e6, "run": duration / 1e6}
+    return {**timing, "worker": process_name(), "is_recorded": is_recorded}
+
+
+def _timing_of(claim: Claim) -> tuple[int, int]:
     if claim.began_at is None:  # It has not begun, or it is another process's.
         return (UNKNOWN if claim.claimed_at else 0), UNKNOWN
     if claim.interruption:  # It only reports on an attempt that never did, whose start is kept.

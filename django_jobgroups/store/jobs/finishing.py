@@ -30,7 +30,7 @@ SUCCEED = f"""
         RETURNING {{columns}}
     ),
     counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
-    {recording.of_successes("done", recording.TIMED_IN_BATCH)} {{keep}}
+    {recording.of_successes("done")} {{keep}}
     SELECT count(*) FROM done
 """
 
@@ -47,13 +47,13 @@ KEEP_RESULTS = f"""
 SUCCEED_ALONE = f"""
     WITH done AS (
         DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s AND NOT is_cancelled
-        RETURNING {{columns}}
+        RETURNING {{columns}}, {recording.TIMES_OF_ONE}
     ),
     counted AS (
         INSERT INTO jobgroups_ledger (group_id, root_id, succeeded, first_success_at)
         SELECT group_id, root_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
     ),
-    {recording.of_successes("done", recording.TIMED_ALONE)} {{keep}}
+    {recording.of_one_success("done")} {{keep}}
     SELECT 1 / count(*) FROM done
 """
 
@@ -141,9 +141,14 @@ def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement
     Here and in the next, the claims are in order of id.
     """
     sql = _keeping(bool(results), SUCCEED)
-    return Statement(
-        sql, {**pairs(claims), **recording.timings(claims), **_of_successes(claims, results)}
-    )
+    given = {
+        "results": _as_json(results),
+        "worker": recording.process_name(),
+        "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
+        **recording.timings(claims),
+        **recording.keeping(),
+    }
+    return Statement(sql, {**pairs(claims), **given})
 
 
 def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
@@ -168,13 +173,12 @@ def succeed_in_transaction(
 
     A ``reset`` says that the job has set nothing in its session, and is sent after the commit.
     """
-    results = {} if result is None else {claim.id: result}
-    sql = _keeping(bool(results), SUCCEED_ALONE)
+    sql = _keeping(result is not None, SUCCEED_ALONE)
     parameters = {
         "id": claim.id,
         "token": claim.token,
-        **dict(zip(("delay", "duration"), recording.timing_of(claim), strict=True)),
-        **_of_successes([claim], results),
+        "results": result is not None and _as_json({claim.id: result}),
+        **recording.of_one(claim),
         **sessions.borrowing(access),
     }
     if reset:
@@ -193,16 +197,6 @@ def succeed_in_transaction(
             raise
         return False
     return True
-
-
-def _of_successes(claims: Sequence[Claim], results: Mapping[int, str]) -> dict[str, object]:
-    unrecorded = {claim.name for claim in claims if not claim.records_success}
-    return {
-        "results": _as_json(results),
-        "worker": recording.process_name(),
-        "unrecorded": list(unrecorded) or "{}",
-        **recording.keeping(),
-    }
 
 
 @cache

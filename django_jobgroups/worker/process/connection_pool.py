@@ -24,6 +24,8 @@ from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_s
 from django_jobgroups.worker.process.ownership import Ownership
 from django_jobgroups.worker.process.session_use import SessionUse, Use
 
+# A connection that has only just answered is not checked, as each check hands over the GIL.
+CHECK_AFTER_IDLE_SECONDS = 0.005
 PING_AFTER_IDLE_SECONDS = 1.0
 CLOSE_AFTER_IDLE_SECONDS = 60.0
 
@@ -45,6 +47,7 @@ class Pooled:
 
     @classmethod
     def of(cls, connection: psycopg.Connection, key: Hashable, isolation_level: Any) -> Self:
+        connection.autocommit = True  # As Django is about to set it.
         adapters, use = AdaptersMap(connection.adapters), SessionUse(connection)
         return cls(connection, key, isolation_level, driver_options(connection), adapters, use)
 
@@ -52,7 +55,7 @@ class Pooled:
 def driver_options(connection: psycopg.Connection) -> tuple[Any, ...]:
     """What a job may have set on the client's side, where no reset reaches."""
     factories = connection.row_factory, connection.cursor_factory
-    return connection.isolation_level, connection.read_only, *factories
+    return connection.autocommit, connection.isolation_level, connection.read_only, *factories
 
 
 class ConnectionPool:
@@ -128,11 +131,13 @@ def _is_ready(pooled: Pooled) -> bool:
         if pooled.use.since_reset and not _succeeds(pooled.connection):
             return False
         pooled.use.since_reset = Use.READ
-        if time.monotonic() > pooled.idle_since + PING_AFTER_IDLE_SECONDS:
+        idle_seconds = time.monotonic() - pooled.idle_since
+        if idle_seconds > PING_AFTER_IDLE_SECONDS:
             pgconn.send_query(b"")
             return _succeeds(pooled.connection)
-        pgconn.consume_input()  # A server that dropped us has sent an error and then closed.
-        pgconn.consume_input()
+        if idle_seconds > CHECK_AFTER_IDLE_SECONDS:
+            pgconn.consume_input()  # A server that dropped us has sent an error and then closed.
+            pgconn.consume_input()
     except psycopg.Error:
         return False
     return True

@@ -2,12 +2,13 @@
 
 Django connects anew for each attempt, with all that ``connection_created`` receivers and database
 backends do then. What it gets is a connection from the process's pool, whose session was reset.
+Where none of them would do anything, that connection is only put in place.
 """
 
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ import psycopg
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.postgresql.base import DatabaseWrapper
+from django.db.backends.signals import connection_created
 from psycopg.pq import TransactionStatus
 
 from django_jobgroups import compat
@@ -44,7 +46,10 @@ class PooledConnections(Connections):
     def __init__(self, pool: ConnectionPool) -> None:
         super().__init__()
         self._pool = pool
+        self._jobs_database = db.connections[conf().database]
         self._taken: list[Pooled] = []
+        # By alias: the settings and the pool's key of the connection that was last given back.
+        self._last_used: dict[str, tuple[dict[str, Any], Hashable]] = {}
         self._refused: Loss | None = None
         self._to_stop: Claim | None = None
         self.is_working: Callable[[], bool] = lambda: False
@@ -58,6 +63,8 @@ class PooledConnections(Connections):
                     self._additions.append((wrapper, added))
                 take = partial(self._take, wrapper, wrapper.get_new_connection)
                 wrapper.get_new_connection = take  # type: ignore[method-assign]
+            if type(wrapper) is DatabaseWrapper:
+                vars(wrapper)["connect"] = partial(self._connect, wrapper, wrapper.connect)
         self._is_all_pooled = all(wrapper.vendor == "postgresql" for wrapper in self._wrappers)
         self.release()
 
@@ -101,7 +108,7 @@ class PooledConnections(Connections):
 
     def can_connect(self) -> bool:
         try:
-            db.connections[conf().database].ensure_connection()
+            self._jobs_database.ensure_connection()
         except db.Error:
             return False
         finally:
@@ -153,7 +160,7 @@ class PooledConnections(Connections):
             raise Stopping
 
     def _of_jobs_database(self) -> Pooled | None:
-        connection = db.connections[conf().database].connection
+        connection = self._jobs_database.connection
         return next((pooled for pooled in self._taken if pooled.connection is connection), None)
 
     def _give_back(self, wrapper: BaseDatabaseWrapper) -> bool:
@@ -163,8 +170,23 @@ class PooledConnections(Connections):
                 wrapper.connection = None
                 role = wrapper.settings_dict["OPTIONS"].get("assume_role")
                 self._pool.give_back(pooled, wrapper.timezone_name, role)
+                settings = {
+                    **wrapper.settings_dict,
+                    "OPTIONS": {**wrapper.settings_dict["OPTIONS"]},
+                }
+                self._last_used[wrapper.alias] = settings, pooled.key
                 return True
         return False
+
+    def _connect(self, wrapper: BaseDatabaseWrapper, connect: Callable[[], None]) -> None:
+        settings, key = self._last_used.pop(wrapper.alias, (None, None))
+        # The one receiver is the process's own, which has seen all of the pool's connections.
+        is_as_before = settings == wrapper.settings_dict and len(connection_created.receivers) == 1
+        if is_as_before and (pooled := self._pool.take(key)):
+            self.may_be_in_use = True
+            wrapper.connection = self._lend(wrapper, pooled)
+        else:
+            connect()
 
     def _take(self, wrapper: Any, connect: Callable[..., Any], parameters: dict[str, Any]) -> Any:
         """Stands in for the wrapper's ``get_new_connection``."""
@@ -184,6 +206,9 @@ class PooledConnections(Connections):
                 pooled = Pooled.of(connection, key, wrapper.isolation_level)
                 self._pool.reached.add(key)
                 break
+        return self._lend(wrapper, pooled)
+
+    def _lend(self, wrapper: Any, pooled: Pooled) -> psycopg.Connection:
         self._refused = None
         self._taken = [p for p in self._taken if p.connection.broken or not p.connection.closed]
         self._taken.append(pooled)
