@@ -1,22 +1,24 @@
 """How fast one producer enqueues, with no worker running."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from operator import truediv
+from statistics import median
 
 from benchmarks.contenders.jobgroups import AS_TASK_BACKEND
 from benchmarks.jobs import NoOp
 from benchmarks.measure import Figure, Readings, at_least, measure
+from benchmarks.measures.real_jobs import expect_rows
 from benchmarks.models import Product
+from benchmarks.tasks import no_op
 from benchmarks.trial import Trial, TrialFailed
 from django_jobgroups.models import JobGroup
 
 PEERS = ["pgqueuer", "procrastinate", "django-tasks-db"]
-CREATE = "ORM create()"
-SINGLE = Figure(
-    "rate",
-    "jobs/s",
-    [at_least(0.9, times=CREATE), *(at_least(1, times=peer) for peer in PEERS[1:])],
-)
+SINGLE = Figure("rate", "jobs/s", [at_least(1, times=peer) for peer in PEERS[1:]])
+OF_CREATE = "% of the rate of create()"
+IN_A_TURN = 50
 
 
 @measure(Figure("rate", "jobs/s", [at_least(1.5, times="pgqueuer")]), peers=PEERS, repeats=3)
@@ -26,39 +28,44 @@ def bulk_enqueue(trial: Trial) -> Readings:
     return {"rate": enqueue_rate(trial, trial.contender.enqueue_many, trial.scaled(count))}
 
 
-@measure(SINGLE, baseline=CREATE, peers=PEERS, repeats=5)
+@measure(SINGLE, peers=PEERS, repeats=5)
 def single_enqueue(trial: Trial) -> Readings:
     """Single enqueue, one commit a job."""
-    return single_rate(trial, trial.contender.enqueue_each)
+    return {"rate": enqueue_rate(trial, trial.contender.enqueue_each, trial.scaled(2_000))}
 
 
-@measure(SINGLE, baseline=CREATE, peers=PEERS[1:], repeats=5, settings=AS_TASK_BACKEND)
+@measure(SINGLE, peers=PEERS[1:], repeats=5, settings=AS_TASK_BACKEND)
 def single_task(trial: Trial) -> Readings:
     """Single enqueue, one commit a task."""
-    return single_rate(trial, trial.contender.enqueue_tasks)
+    return {"rate": enqueue_rate(trial, trial.contender.enqueue_tasks, trial.scaled(2_000))}
 
 
-@measure(Figure("rate", "jobs/s"), baseline=CREATE, repeats=3)
-def single_member(trial: Trial) -> Readings:
-    """Single enqueue into a group."""
-    group = JobGroup.objects.create()
-
-    def enqueue(numbers: range) -> None:
-        for number in numbers:
-            group.enqueue(NoOp(number=number))
-
-    return single_rate(trial, enqueue)
-
-
-def single_rate(trial: Trial, enqueue: Callable[[range], None]) -> Readings:
-    count = trial.scaled(2_000)
-    if not trial.is_baseline:
-        return {"rate": enqueue_rate(trial, enqueue, count)}
-    Product.objects.create(number=0)
-    start = time.monotonic()
-    for number in range(count):
-        Product.objects.create(number=number)
-    return {"rate": count / (time.monotonic() - start)}
+@measure(
+    Figure("job", OF_CREATE, [at_least(90)]),
+    Figure("task", OF_CREATE, [at_least(90)]),
+    Figure("member of a group", OF_CREATE),
+    repeats=3,
+    settings=AS_TASK_BACKEND,
+)
+def beside_create(trial: Trial) -> Readings:
+    """Single enqueues, in short turns with an ORM create(), so that a slow spell hits all."""
+    group, turns = JobGroup.objects.create(), trial.scaled(60)
+    writes: dict[str, Callable[[int], object]] = {
+        "create": lambda number: Product.objects.create(number=number),
+        "job": lambda number: NoOp(number=number).enqueue(),
+        "task": no_op.enqueue,
+        "member of a group": lambda number: group.enqueue(NoOp(number=number)),
+    }
+    seconds = defaultdict(list)
+    for _ in range(turns):
+        for name, write in writes.items():
+            start = time.monotonic()
+            for number in range(IN_A_TURN):
+                write(number)
+            seconds[name].append(time.monotonic() - start)
+    expect_rows(trial, "jobgroups_job", 3 * turns * IN_A_TURN)
+    create = seconds.pop("create")
+    return {name: 100 * median(map(truediv, create, own)) for name, own in seconds.items()}
 
 
 def enqueue_rate(trial: Trial, enqueue: Callable[[range], None], count: int) -> float:

@@ -5,6 +5,7 @@ import json
 from contextvars import ContextVar
 from dataclasses import field
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 from django.utils import timezone
@@ -14,6 +15,7 @@ from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
 from django_jobgroups.context import current_job
 from django_jobgroups.definition import registry
+from django_jobgroups.definition.round_trip import SCALARS
 from django_jobgroups.exceptions import InvalidArguments, InvalidResult
 from django_jobgroups.execution.outcomes import ErrorReport
 from django_jobgroups.job import Job
@@ -37,8 +39,10 @@ class TaskJob(Job):
 
     @classmethod
     def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
+        if SCALARS.issuperset(map(type, chain(args, kwargs.values()))):
+            return cls(args=list(args), kwargs=kwargs)
         cls._definition.arguments.refuse_if_too_large([args, kwargs])
-        return cls(args=[through_json(value) for value in args], kwargs=through_json(kwargs))
+        return cls(args=through_json(args), kwargs=through_json(kwargs))
 
     @classmethod
     def _from_schedule(cls, /, **kwargs: Any) -> Self:
@@ -151,8 +155,6 @@ def job_class_for(task: AnyTask, options: dict[str, Any]) -> type[TaskJob]:
 
 def through_json(value: Any) -> Any:
     """What Django promises for arguments and results: tuples become lists, and keys strings."""
-    if value is None or type(value) in (bool, int, str):
+    if type(value) in SCALARS:
         return value
-    if type(value) is dict and not value:
-        return {}
     return json.loads(json.dumps(api.normalize_json(value)))

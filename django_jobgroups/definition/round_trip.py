@@ -104,12 +104,27 @@ def _fields_of(kind: Any) -> list[str] | None:
 def _find_in_fields(sent: Any, received: Any, names: Iterable[str]) -> _Change | None:
     for name in names:
         ours, theirs = getattr(sent, name, None), getattr(received, name, None)
-        if ours is theirs or (type(ours) is type(theirs) in SCALARS and ours == theirs):
+        if _is_plainly_equal(ours, theirs):
             continue
         declared = _field_type(type(received), name) if isinstance(theirs, HOLDERS) else Any
         if change := _find(ours, theirs, declared):
             return change.under(f".{name}", is_secret(name, ours))
     return None
+
+
+def _is_plainly_equal(ours: Any, theirs: Any) -> bool:
+    """The quick answer for a scalar, and for a list or a dict of them."""
+    kind = type(ours)
+    if kind is not type(theirs):
+        return False
+    if kind in SCALARS:
+        return bool(ours == theirs)
+    if kind is dict:
+        ours, theirs = [*ours, *ours.values()], [*theirs, *theirs.values()]
+    elif kind is not list:
+        return ours is theirs
+    kinds = list(map(type, ours))
+    return SCALARS.issuperset(kinds) and kinds == list(map(type, theirs)) and ours == theirs
 
 
 def _find_in_collection(sent: Any, received: Any, declared: Any) -> _Change | None:

@@ -5,6 +5,7 @@ A value can hold the same part many times over, and so be far larger as JSON tha
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -29,7 +30,7 @@ def _measure(part: Any, limit: int, known: dict[int, tuple[int, Any]]) -> int:
         return 3
     if id(part) not in known:
         size = 2
-        for inner in _parts_of(compat.evaluated(part)):
+        for inner in part if kind is list else _parts_of(part):
             if (size := size + _measure(inner, limit, known) + 1) > limit:
                 break
         known[id(part)] = size - (size > 2), part  # With the part, so that its id stays taken.
@@ -37,14 +38,24 @@ def _measure(part: Any, limit: int, known: dict[int, tuple[int, Any]]) -> int:
 
 
 def _parts_of(value: Any) -> Iterable[Any]:
+    if type(value) is dict:  # The commonest come first, as each enqueue passes through here.
+        return chain(value, value.values())
+    kind: Any = type(value := compat.evaluated(value))
+    if names := _field_names(kind):
+        return [getattr(value, name, None) for name in names]
     if isinstance(value, list | tuple | set | frozenset):
         return value
     if isinstance(value, Mapping):
         return chain(value, value.values())
     if isinstance(value, str | bytes | bytearray):
         return [" " * max(0, len(value) - 2)]
-    if hasattr(type(value), "__dataclass_fields__"):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.astuple(value)
-    return vars(value).values() if is_pydantic(type(value)) else ()
+    return vars(value).values() if is_pydantic(kind) else ()
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return (
+        [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    )

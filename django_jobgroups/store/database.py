@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
 from django import db
 from django.core.exceptions import ImproperlyConfigured
@@ -235,7 +236,8 @@ def execute_all(
                 raise
             _send(djangos, sql, parameters, prelude, first)
         results, row_sets = djangos.cursor, []
-        results.row_factory = rows_as
+        if results.row_factory is not rows_as:
+            results.row_factory = rows_as
         while True:
             if results.rownumber is not None:
                 row_sets.append(results.fetchall())
@@ -323,4 +325,4 @@ def blames_the_data(error: Exception) -> bool:
 
 def array(numbers: Iterable[int]) -> str:
     """An array literal, built many times faster than psycopg adapts a list."""
-    return "{" + ",".join(map(str, numbers)) + "}"
+    return "{" + msgspec.json.encode(list(numbers))[1:-1].decode() + "}"

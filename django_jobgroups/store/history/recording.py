@@ -5,10 +5,8 @@ import socket
 from collections.abc import Sequence
 from functools import cache
 
-import msgspec
-
 from django_jobgroups.conf import conf
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, array
 from django_jobgroups.store.history.metrics import bucket_of
 from django_jobgroups.store.types import AttemptOutcome, Claim
 
@@ -124,7 +122,7 @@ def keeping() -> dict[str, bool]:
 def timings(claims: Sequence[Claim]) -> dict[str, str]:
     """The parameters of ``TIMED_IN_BATCH``, for claims in order of id."""
     delays, durations = zip(*map(_timing_of, claims), strict=True) if claims else ((), ())
-    return {"delays": _array(delays), "durations": _array(durations)}
+    return {"delays": array(delays), "durations": array(durations)}
 
 
 def of_one(claim: Claim) -> dict[str, object]:
@@ -151,7 +149,3 @@ def process_name(pid: int | None = None) -> str:
 @cache
 def _host_name() -> str:
     return socket.gethostname()
-
-
-def _array(numbers: Sequence[int]) -> str:
-    return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"

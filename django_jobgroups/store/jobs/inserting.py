@@ -26,11 +26,11 @@ LIMIT_VALUES = """,
 EXTRA_COLUMNS = f"{LIMIT_COLUMNS}, expires_at"
 
 # What the database decides about a new job. The rest of its row is the draft and the defaults.
-# Times come as numbers, which load several times faster.
-DECIDED = """
+# As one column, with the times as numbers, it loads several times faster.
+DECIDED = """json_build_array(
     id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at),
     date_part('epoch', expires_at), root_id
-"""
+)::text"""
 
 INSERT = f"""
     INSERT INTO jobgroups_job ({COLUMNS}, unique_key {{extra_columns}})
@@ -231,7 +231,9 @@ def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _new_row(row: dict[str, Any], decided: database.Row) -> dict[str, Any]:
-    row["id"], row["state"], run_after, enqueued_at, expires_at, row["root_id"] = decided
+    row["id"], row["state"], run_after, enqueued_at, expires_at, row["root_id"] = (
+        msgspec.json.decode(decided[0])
+    )
     row["run_after"], row["enqueued_at"] = from_epoch(run_after), from_epoch(enqueued_at)
     row["expires_at"], row["is_new"] = expires_at and from_epoch(expires_at), True
     return row
