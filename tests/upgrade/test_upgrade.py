@@ -13,6 +13,7 @@ from django.db import connection
 
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.support.processes import ROOT
+from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.tasks.framework import tasks_setting
 from tests.upgrade.jobs import Price, Step, double
 
@@ -90,6 +91,31 @@ def test_every_job_and_group_runs_to_its_end(upgraded, run_all):
     }
     assert [group.progress().pending for group in ends.values()] == [0] * 10
     assert ends["second"].progress().succeeded == 3
+
+
+LOCKED_BY_A_WAITER = """
+    SELECT DISTINCT relname FROM pg_locks JOIN pg_class ON oid = relation
+    WHERE relname = ANY(%s) AND mode = 'AccessExclusiveLock' AND granted
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+@pytest.mark.parametrize("table", ["jobgroups_group", "jobgroups_job", "jobgroups_stage"])
+def test_migrate_locks_no_table_while_it_waits_for_another(table):
+    def execute(*query):
+        with connection.cursor() as cursor:
+            return cursor.execute(*query).fetchall()
+
+    call_command("migrate", "django_jobgroups", RELEASE["migration"], verbosity=0)
+    tables = connection.introspection.table_names()
+    with Session() as deploy, Session() as worker:
+        with worker.transaction():
+            worker.run(execute, f"SELECT FROM {table}")
+            migration = deploy.start(call_command, "migrate", "django_jobgroups", verbosity=0)
+            wait_until_someone_waits_for_a_lock()
+            locked = execute(LOCKED_BY_A_WAITER, [tables])
+        migration.result(40)
+    assert locked == []
 
 
 RELEASED_WEB_PROCESS = """

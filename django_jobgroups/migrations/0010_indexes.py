@@ -58,7 +58,7 @@ class Migration(migrations.Migration):
     atomic = False
 
     dependencies = [
-        ("django_jobgroups", "0002_tables"),
+        ("django_jobgroups", "0009_stage"),
     ]
 
     operations = [

@@ -1,0 +1,37 @@
+"""Each existing table has a migration of its own, as locking two could deadlock with a worker."""
+
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("django_jobgroups", "0002_new_tables"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="callback",
+            name="expires_after",
+            field=models.FloatField(null=True),
+        ),
+        migrations.AddField(
+            model_name="callback",
+            name="limit_concurrency",
+            field=models.IntegerField(blank=True, null=True),
+        ),
+        migrations.AddField(
+            model_name="callback",
+            name="limit_key",
+            field=models.TextField(blank=True, db_collation="C", null=True),
+        ),
+        migrations.AddField(
+            model_name="callback",
+            name="limit_ordered",
+            field=models.BooleanField(blank=True, null=True),
+        ),
+        migrations.AddField(
+            model_name="callback",
+            name="limit_rate",
+            field=models.TextField(blank=True, null=True),
+        ),
+    ]
