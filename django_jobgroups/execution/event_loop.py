@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
@@ -64,28 +64,31 @@ class _BlockingThreads(ThreadPoolExecutor):
     permits = threading.Semaphore(MAX_BLOCKING_THREADS)
 
     def __init__(self) -> None:
-        super().__init__(MAX_BLOCKING_THREADS, "blocking", self._prepare_thread)
-        self._local = threading.local()
+        super().__init__(MAX_BLOCKING_THREADS, "blocking")
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def call_and_disconnect() -> Any:
-            self._local.has_permit = False
-            try:
-                return function(*args, **kwargs)
-            finally:
-                if self._local.has_permit:
-                    db.connections.close_all()  # Or its session would be the next job's.
-                    self.permits.release()
+        # Unlike to_thread(), run_in_executor() would leave the job's tenant behind.
+        return super().submit(copy_context().run, self._call, partial(function, *args, **kwargs))
 
-        return super().submit(call_and_disconnect)
+    def _call(self, function: Callable[[], Any]) -> Any:
+        permits, has_permit = self.permits, False
 
-    def _prepare_thread(self) -> None:
+        def connect_with_permit(connect: Callable[[], None]) -> None:
+            nonlocal has_permit
+            has_permit = has_permit or permits.acquire()
+            connect()
+
         for wrapper in db.connections.all():
-            vars(wrapper)["connect"] = partial(self._connect, wrapper.connect)
-
-    def _connect(self, connect: Callable[[], None]) -> None:
-        self._local.has_permit = self._local.has_permit or self.permits.acquire()
-        connect()
+            vars(wrapper)["connect"] = partial(connect_with_permit, wrapper.connect)
+        try:
+            return function()
+        finally:
+            # Or the session, and what a backend keeps such as a schema, would be the next job's.
+            db.connections.close_all()
+            for alias in db.connections:
+                del db.connections[alias]
+            if has_permit:
+                permits.release()
 
 
 class _Router(Executor):

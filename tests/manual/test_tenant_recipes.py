@@ -53,6 +53,26 @@ class InThread(Job):
     async def perform(self):
         print(f"in a thread {await asyncio.to_thread(Product.objects.count)}\\n", end="")
 
+class Stubborn(Job):
+    async def perform(self):
+        loop, count = asyncio.get_running_loop(), lambda: JobGroup.objects.count()
+
+        def count_twice():
+            try:
+                return count()
+            except Exception:
+                return count()
+
+        await asyncio.to_thread(lambda: connection.set_schema("globex"))
+        calls = [asyncio.to_thread(call) for call in (count, count_twice, Old().enqueue)]
+        calls.append(loop.run_in_executor(None, count))
+        ends = await asyncio.gather(*calls, return_exceptions=True)
+        print("stubborn", *(type(end).__name__ for end in ends))
+
+class Where(Job):
+    def perform(self):
+        print(f"in the schema {connection.schema_name}\\n", end="")
+
 class Old(Job):
     def perform(self):
         print("old job ran")
@@ -178,6 +198,20 @@ def test_django_tenants(shop):
     assert log.count("old job ran") == 1
     assert "PermanentError: The tenant leaver no longer exists." in log
     assert log.count("PermanentError: This thread is not in the job's schema.") == 2
+
+    shell(
+        shop,
+        """
+        from django_tenants.utils import schema_context
+
+        ForEachTenant(job=Where()).enqueue()
+        with schema_context("acme"):
+            Stubborn().enqueue()
+        """,
+    )
+    shop.run("python manage.py jobworker --burst")
+    expected = {"in the schema acme", "in the schema globex", "stubborn" + 4 * " PermanentError"}
+    assert expected <= set(shop.output.splitlines()), shop.output
 
 
 def test_row_level_security(shop):
