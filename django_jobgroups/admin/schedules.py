@@ -49,7 +49,7 @@ class ScheduleAdmin(BaseAdmin):
     ordering = ("name",)
     actions = ("switch_on", "switch_off", "run_now")
     action_form = SkinnedActionForm
-    readonly_fields = ("status", "next_runs", "masked_arguments")
+    readonly_fields = ("status", "next_runs", "masked_arguments", "masked_metadata")
 
     class Media:
         css = {"all": ["django_jobgroups/admin.css"]}
@@ -71,7 +71,7 @@ class ScheduleAdmin(BaseAdmin):
         shown = [
             name if may_edit or name != "arguments" else "masked_arguments" for name in EDITABLE
         ]
-        return ["status", "next_runs", *shown]
+        return ["status", "next_runs", *shown, *["masked_metadata"] * bool(obj.metadata)]
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
@@ -134,8 +134,11 @@ class ScheduleAdmin(BaseAdmin):
 
     @admin.display(description=gettext_lazy("arguments"))
     def masked_arguments(self, schedule: Schedule) -> str:
-        fields = Masker(schedule.job).fields(_json_of(schedule), indent=None)
-        return ", ".join(f"{name}={value}" for name, value in fields.items())
+        return _masked(schedule, _json_of(schedule))
+
+    @admin.display(description=gettext_lazy("metadata"))
+    def masked_metadata(self, schedule: Schedule) -> str:
+        return _masked(schedule, schedule.metadata)
 
     @admin.action(permissions=["change"], description=gettext_lazy("Switch on selected schedules"))
     def switch_on(self, request: HttpRequest, queryset: Any) -> None:
@@ -201,6 +204,11 @@ def _entry_of(schedule: Schedule) -> Entry | None:
 
 def _json_of(schedule: Schedule) -> str:
     return json.dumps(schedule.arguments)
+
+
+def _masked(schedule: Schedule, document: str) -> str:
+    fields = Masker(schedule.job).fields(document, indent=None)
+    return ", ".join(f"{name}={value}" for name, value in fields.items())
 
 
 def _status(state: Firing, problem: str = "") -> str:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from signal import SIGKILL, Signals
@@ -48,6 +49,12 @@ class Worker:
     def everyone(self) -> list[psutil.Process]:
         return [self.supervisor, *self.children()]
 
+    def is_starting(self) -> bool:
+        """Whether a process is busy with its imports, which a loaded machine draws out."""
+        with suppress(psutil.Error):
+            return any(p.num_threads() == 1 and p.status() == "running" for p in self.everyone())
+        return False
+
     def rows(self) -> QuerySet[models.Worker]:
         return models.Worker.objects.filter(pid=self.supervisor.pid)
 
@@ -59,11 +66,15 @@ class Worker:
 class Fleet:
     def __init__(self, urls: dict[str, str]) -> None:
         self.workers = [Worker(route, url) for route, url in urls.items()]
+        self._tended_at = time.monotonic()
 
     def tend(self) -> None:
+        before, self._tended_at = self._tended_at, time.monotonic()
         for worker in self.workers:
             if worker.supervisor.poll() is not None:
                 worker.start()
+            if worker.liveness.is_in_doubt() and worker.is_starting():
+                worker.liveness.deduct(self._tended_at - before)
             worker.liveness.tend()
 
     def has_worked_since(self, moment: float) -> bool:

@@ -11,7 +11,6 @@ from django_jobgroups.models import JobRecord
 from tests.chaos import journal
 from tests.chaos.jobs import Probe
 
-# It includes starting a supervisor and its process on a busy machine. A stall has no end.
 LONGEST_WAIT_SECONDS = 20
 # No fault begins while a probe has waited this long, since the fault might cure a stall.
 SUSPICIOUS_AFTER_SECONDS = 4
@@ -35,6 +34,9 @@ class Liveness:
         if is_due and not (self._probe_id or self._is_stopped):
             self._sent_at = self._waiting_since = time.monotonic()
             self._probe_id = Probe().enqueue(queue=self._queue).pk
+
+    def deduct(self, seconds: float) -> None:
+        self._waiting_since = min(self._waiting_since + seconds, time.monotonic())
 
     def stop(self) -> None:
         self._is_stopped = True

@@ -15,7 +15,6 @@ import pytest
 from django.core.cache import caches
 from django.db import close_old_connections, connection, connections
 from django.db.backends.signals import connection_created
-from django.dispatch import receiver
 from psycopg.types.string import TextLoader
 
 from django_jobgroups import PermanentError, Snooze, current_job, enqueue_many
@@ -33,7 +32,7 @@ STATE = """
     SELECT 1.5, pg_backend_pid(),
            nullif(current_setting('app.tenant', true), ''), current_user::text,
            current_setting('search_path'), current_setting('TimeZone'),
-           current_setting('application_name'), current_setting('app.region', true),
+           current_setting('application_name'), nullif(current_setting('app.region', true), ''),
            to_regclass('scratch'), ARRAY (SELECT pg_listening_channels()),
            (SELECT count(*) FROM pg_cursors), (SELECT count(*) FROM pg_prepared_statements),
            (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())
@@ -46,10 +45,12 @@ MESS = """
 """
 
 
-@receiver(connection_created)
 def set_region(connection, **kwargs):
-    if "TEST_REGION" in os.environ:
-        query("SET app.region = 'earth'")
+    query("SET app.region = 'earth'")
+
+
+if "TEST_REGION" in os.environ:
+    connection_created.connect(set_region)
 
 
 class Messy(Watched):
@@ -78,6 +79,17 @@ def test_a_session_is_as_new_for_each_job(jobworker, tmp_path):
     first, *others = notes("state")
     assert others == [first] * 2
     assert all(part in first for part in ("earth", "Europe/Berlin", "jobworker ", " public"))
+
+
+def test_a_session_is_as_new_where_nothing_runs_on_connecting(jobworker):
+    enqueue_many([Messy(label="messy")] * 3)
+    database = database_settings(TIME_ZONE="Europe/Berlin")
+
+    assert jobworker("--burst", "--threads", 1, database=database).wait() == 0
+
+    first, *others = [state.removesuffix("acme") for state in notes("state")]
+    assert others == [first] * 2
+    assert "Europe/Berlin" in first
 
 
 class Restricted(Watched):

@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db.models.functions import Now
 
-from django_jobgroups import Job
+from django_jobgroups import Job, signals
 from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
@@ -182,6 +182,14 @@ def test_a_viewer_sees_no_secret_and_can_do_nothing(visit, log_in):
     assert viewer.get(f"{SCHEDULES}?arguments__icontains=hunter").status_code == 400
     assert "run_now" not in visit(SCHEDULES, viewer).html
     assert log_in("view_jobrecord", "run_now_jobrecord").get(SCHEDULES).status_code == 403
+
+
+def test_the_form_shows_for_whom_an_entry_fires(visit, connect):
+    secret = {"tenant": "globex", "api_token": "hunter2222"}
+    connect(signals.job_enqueuing, lambda metadata, **kwargs: metadata.update(secret))
+    page = visit(url_of(billing()))
+    assert 'tenant="globex"' in page.text
+    assert "hunter" not in page.html
 
 
 def test_running_and_switching_an_entry_in_the_database(visit):
