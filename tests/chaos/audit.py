@@ -78,6 +78,7 @@ def _with_lateness(starts: str) -> str:
                 SELECT range_agg(tstzrange(at - seconds * interval '1 s', at))
                        * tstzmultirange(tstzrange(since, start.at))
                 FROM chaos_note WHERE kind = 'standstill' AND pid IN (start.pid, {os.getpid()})
+                  AND at BETWEEN since AND start.at + '1 min'
             )) AS span
         ))::float AS seconds
         FROM ({starts}) AS start OFFSET 0
