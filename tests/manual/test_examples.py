@@ -11,7 +11,7 @@ from unittest.mock import AsyncMock, MagicMock, Mock
 import django
 import pytest
 from django.core import mail
-from django.utils import timezone
+from django.utils import timezone, translation
 
 from django_jobgroups import current_job
 from django_jobgroups.backend import as_job
@@ -104,10 +104,10 @@ def test_groups(page, model, capsys):
     assert group.progress().pending == 1
     group.cancel()
 
-    split, reindex = job_class("SplitFile", path=str, into=JobGroup), job_class("Reindex")
-    split.ran.side_effect = lambda job: job.into.enqueue(import_rows(rows=[1]))
     JobAttempt.objects.all().delete()
-    groups.run("Stages", SplitFile=split, Reindex=reindex, path="books.csv")
+    groups.run(
+        "Stages", read_chunks=lambda _: [[1]], Reindex=job_class("Reindex"), path="books.csv"
+    )
     drain()
     ran = JobAttempt.objects.order_by("pk").values_list("name", flat=True)
     assert [name.split(".")[-1] for name in ran] == ["SplitFile", "ImportRows", "Reindex"]
@@ -146,6 +146,15 @@ def test_hooks(page, model):
     drain(raise_errors=False, include_scheduled=True)
     assert seen == [(tenant, "r1")]
     assert hooks.error_tracker.capture.call_count == 10
+
+    hooks.run("Around an attempt")
+
+    class Greet(hooks.Translated):
+        def perform(self):
+            seen.append(translation.gettext("Yes"))
+
+    run(Greet(language="de"))
+    assert seen[-1] == "Ja"
 
 
 def test_long_jobs(page, model, capsys):
