@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from django_jobgroups.admin import charts
 from django_jobgroups.admin.charts import Series
+from django_jobgroups.admin.display import breakable
 from django_jobgroups.models import JobAttempt
 from django_jobgroups.monitoring import formatting, trends
 from django_jobgroups.store.history.metrics import Figures
@@ -71,6 +72,7 @@ def _row(name: str, figures: Figures, since: datetime) -> dict[str, Any]:
     query = {"name": name, "since": timezone.localtime(since).strftime("%Y-%m-%dT%H:%M")}
     return {
         "name": name,
+        "label": breakable(name),
         "query": urlencode(query),
         "counts": [
             (
