@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 
 from django_jobgroups import Limit, enqueue_many
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry
 from django_jobgroups.store import database
 from django_jobgroups.store.groups import members, settling
 from django_jobgroups.store.jobs import claiming, finishing, keys, lanes
@@ -105,3 +105,16 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
     assert indexes == {f"jobgroups_job_key_{name}" for name in ("lanes", "order", "running")}
     assert rows < 10
     assert len(claiming.claim(keyed, None, quarantined=False)) == 11
+
+
+def test_progress_beside_a_wide_tree_is_not_compiled(db):
+    root = JobGroup.objects.create()
+    LedgerEntry.objects.bulk_create(LedgerEntry(group_id=-n, root=root) for n in range(20_000))
+    JobGroup.objects.bulk_create(JobGroup() for _ in range(2_000))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE jobgroups_ledger, jobgroups_group")
+        [(threshold,)] = cursor.execute("SHOW jit_above_cost")
+
+    [plan] = json.loads(JobGroup.objects.filter(pk=root.pk).with_progress().explain(format="json"))
+
+    assert plan["Plan"]["Total Cost"] < float(threshold) / 10

@@ -36,12 +36,14 @@ FOLD = f"""
 def totals_of(group: str) -> str:
     """An array of the ``COUNTS`` of a group and its descendants, given the name of its row."""
     sums = ", ".join(f"coalesce(sum({count}), 0)::bigint" for count in COUNTS)
+    root = f"coalesce({root_above(group)}, {group}.id)"
+    # With "=", one wide tree would make the planner expect it in each group, and compile the query.
     return f"""(
         SELECT ARRAY [{sums}] FROM (
             SELECT {COLUMNS} FROM jobgroups_ledger WHERE group_id = {group}.id
             UNION ALL
             SELECT {COLUMNS} FROM jobgroups_ledger AS entry
-            WHERE {has_children(group)} AND root_id = coalesce({root_above(group)}, {group}.id)
+            WHERE {has_children(group)} AND root_id BETWEEN {root} AND {root}
               AND CASE WHEN {group}.path = '' THEN group_id <> {group}.id ELSE (
                   SELECT {is_below("below", group)} FROM jobgroups_group AS below
                   WHERE below.id = entry.group_id
