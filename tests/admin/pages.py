@@ -34,7 +34,7 @@ class Page(HTMLParser):
         self.url = response.wsgi_request.get_full_path()
         self.html = response.content.decode()
         self.forms, self.rows, self.links, self.elements, self._text = [], [], [], [], []
-        self.feed(self.html)
+        self.feed(self.html.replace("<wbr>", ""))  # It puts no space between words.
         self.text = " ".join(" ".join(self._text).split())
 
     def handle_starttag(self, tag, attributes):
