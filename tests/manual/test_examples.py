@@ -247,7 +247,9 @@ def test_switching(page, model):
     assert (outcomes(), seen) == (["snoozed", "succeeded"], [record.pk])
 
 
-def test_testing(page):
+def test_testing(page, settings):
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     testing, welcome = page("testing"), job_class("SendWelcome", user=Account)
     welcome.ran.side_effect = lambda job: mail.send_mail("Hello", "", None, [job.user.name])
 
