@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from django import db
@@ -80,11 +79,8 @@ def enqueued(job_class: Any) -> list[Any]:
     ]
     waiting = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
     waiting = waiting.exclude(expires_at__lte=Now())
-    return list(
-        starmap(
-            origin.load_job, waiting.order_by("pk").values_list("name", "arguments", "metadata")
-        )
-    )
+    rows = waiting.order_by("pk").values_list("name", "arguments", "metadata")
+    return [origin.load_job(*row) for row in rows]
 
 
 def run(job: Job) -> Any:

@@ -71,7 +71,9 @@ class ScheduleAdmin(BaseAdmin):
         shown = [
             name if may_edit or name != "arguments" else "masked_arguments" for name in EDITABLE
         ]
-        return ["status", "next_runs", *shown, *["masked_metadata"] * bool(obj.metadata)]
+        if obj.metadata:
+            shown.append("masked_metadata")
+        return ["status", "next_runs", *shown]
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
