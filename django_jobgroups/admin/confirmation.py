@@ -79,9 +79,9 @@ class Confirmation:
             chosen = JobGroup.objects.filter(pk__in=shown_ids if is_waived else ids)
 
         written_since = rechecking.written_since(shown.unseen_transactions)
-        changed = Q(RawSQL(written_since, (), BooleanField()))
+        changed = Q(RawSQL(*written_since, BooleanField()))
         now = self.describe(chosen)
-        rechecking.lock_jobs(now.deleted_jobs.exclude(changed).as_selection())
+        rechecking.lock_jobs(now.deleted_jobs.exclude(changed).as_id_query())
         if now.refusals or (not is_waived and _has_grown(shown, now, changed)):
             return _("Nothing was done: this has changed since you were asked. Check it again.")
         self.act(chosen, ~changed)

@@ -1,20 +1,17 @@
 """Writing outcomes down. All go through here, in batches, and none can hold up the others."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TypeVar
 
 from django import db
 
 from django_jobgroups.execution.outcomes import ErrorReport, Failed, Report, Succeeded
-from django_jobgroups.store import database
+from django_jobgroups.store import errors
 from django_jobgroups.store.jobs import finishing, running
 from django_jobgroups.store.types import Claim, Transition
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.logs import logger
-
-T = TypeVar("T")
 
 CHARACTERS_AT_ONCE = 4_000_000
 
@@ -58,22 +55,21 @@ class Completer:
         self._batches.extend(_in_batches(self._postponed))
         self._postponed = []
 
-    def flush(self, *, leave: int = 0) -> None:
-        """Write what can be written now, but for a number of batches. After an error, repeat."""
-        while len(self._batches) > leave:
-            statement = _statement_for(self._batches[0])
+    def flush(self) -> None:
+        """Write what can be written now. After an error, call it again."""
+        while self._batches:
             try:
-                statement.rows = database.execute(statement.sql, **statement.parameters)
+                count = _write(self._batches[0])
             except Exception as error:
-                if database.is_lock_timeout(error):
+                if errors.is_lock_timeout(error):
                     # One row's trigger or foreign key may be what waits. Halving finds it in time.
                     self._batches.extend(_halves(self._batches.popleft()))
                     raise
-                if not database.blames_the_data(error):
+                if not errors.blames_the_data(error):
                     raise
                 self._isolate(self._batches.popleft(), error)
             else:
-                self._note_written(statement.rows)
+                self._note_written(count)
         if self._unconfirmed:
             is_claimed = running.is_still_claimed([claim for claim, _ in self._unconfirmed])
             self._postponed += [write for write in self._unconfirmed if is_claimed[write[0].id]]
@@ -82,25 +78,8 @@ class Completer:
             self._has_freed_jobs = False
             wake(Topic.CLAIM)
 
-    def write_along_with(self, function: Callable[[], T]) -> T:
-        """Send a batch in the function's first round trip, so the server has both to work on."""
-        if not self._batches:
-            return function()
-        statement = _statement_for(self._batches[0])
-        try:
-            with database.sending_first(statement):
-                return function()
-        except Exception as error:
-            if statement.rows is not None or not database.blames_the_data(error):
-                raise
-            self.flush()
-            return function()
-        finally:
-            if statement.rows is not None:
-                self._note_written(statement.rows)
-
-    def _note_written(self, rows: list[database.Row]) -> None:
-        [(count,)], batch = rows, self._batches.popleft()
+    def _note_written(self, count: int) -> None:
+        batch = self._batches.popleft()
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
@@ -130,13 +109,12 @@ def complete(reports: Iterable[Report]) -> int:
     return completer.written
 
 
-def _statement_for(batch: Batch) -> database.Statement:
+def _write(batch: Batch) -> int:
+    """Return how many of the jobs' rows were changed."""
     claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
     if transitions := {claim.id: change for claim, change in batch if type(change) is Transition}:
-        return finishing.transitions_of(claims, transitions)
-    return finishing.success_of(
-        claims, {c.id: result for c, result in batch if type(result) is str}
-    )
+        return finishing.apply_transitions(claims, transitions)
+    return finishing.succeed(claims, {c.id: result for c, result in batch if type(result) is str})
 
 
 def _in_batches(writes: list[Write]) -> Iterator[Batch]:

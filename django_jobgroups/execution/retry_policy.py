@@ -30,7 +30,7 @@ from django_jobgroups.execution.outcomes import (
     Released,
     Snoozed,
 )
-from django_jobgroups.store import database
+from django_jobgroups.store import errors
 from django_jobgroups.store.types import Claim, Interruption
 from django_jobgroups.utils.logs import exc_info, logger
 
@@ -51,7 +51,7 @@ def comes_of_a_cancel(error: BaseException, claim: Claim) -> bool:
     """For a claim that still stands. An error of the job's own is reported as any other."""
     if isinstance(error, ClaimLost):  # An atomic job's commit was refused.
         return True
-    is_interruption = isinstance(error, Stopping) or database.is_cancelled_query(error)
+    is_interruption = isinstance(error, Stopping) or errors.is_cancelled_query(error)
     return claim.is_cancelled and (claim.was_told_to_stop or is_interruption)
 
 
@@ -73,11 +73,11 @@ def without_an_attempt(
     if loss is Loss.BROKEN and claim.free_retries < FREE_CONNECTION_LOSSES:
         logger.warning("Job %d lost its database connection and will run again.", claim.id)
         return Interrupted(error=ErrorReport.of(error), free_retries=claim.free_retries + 1)
-    is_conflict = database.is_own_conflict(error) or (
-        options.atomic and database.is_serializable_conflict(error)
+    is_conflict = errors.is_own_conflict(error) or (
+        options.atomic and errors.is_serializable_conflict(error)
     )
     if is_conflict and claim.free_retries < FREE_CONFLICTS:
-        level = logging.WARNING if database.is_lock_timeout(error) else logging.DEBUG
+        level = logging.WARNING if errors.is_lock_timeout(error) else logging.DEBUG
         logger.log(level, "Job %d lost out to another transaction and will run again.", claim.id)
         return Interrupted(
             error=ErrorReport.of(error),

@@ -12,6 +12,7 @@ from django.db.models.functions import Now
 from django_jobgroups import compat
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import Query
 
 M = TypeVar("M", bound=models.Model)
 Method = TypeVar("Method")
@@ -28,19 +29,13 @@ class PinnedQuerySet(models.QuerySet[M]):
     def db(self) -> str:
         return compat.chosen_database(self) or conf().database
 
-    def as_id_query(self) -> tuple[str, tuple[Any, ...]]:
-        """The SQL that selects these rows' ids, and its parameters."""
+    def as_id_query(self) -> Query:
+        """The query for these rows' ids."""
         unordered = self if self.query.is_sliced else self.order_by()
         try:
-            sql, parameters = unordered.values("pk").query.get_compiler(self.db).as_sql()
+            return Query(*unordered.values("pk").query.get_compiler(self.db).as_sql())
         except EmptyResultSet:
-            return "SELECT 0 WHERE false", ()
-        return sql, tuple(parameters)
-
-    def as_selection(self) -> str:
-        """The same as one text."""
-        with database.cursor() as cursor:
-            return str(cursor.mogrify(*self.as_id_query()))
+            return Query("SELECT 0 WHERE false")
 
 
 PinnedManager = models.Manager.from_queryset(PinnedQuerySet)

@@ -148,7 +148,7 @@ class JobGroup(Table):
     def retry_failed(self, *, among: JobRecordQuerySet | None = None) -> "JobGroup | None":
         """Retry the failed members. If the group has ended, return the new group they move to."""
         failures = self.failures()
-        selection = (failures if among is None else failures.filter(pk__in=among)).as_selection()
+        selection = (failures if among is None else failures.filter(pk__in=among)).as_id_query()
         successor_id = retry_among(selection, self._id)
         self._refresh_after_change()
         return JobGroup.objects.filter(pk=successor_id).first() if successor_id else None

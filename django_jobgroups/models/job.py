@@ -21,6 +21,7 @@ from django_jobgroups.models.progress import JobProgress
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.models.tables import ProgressReport, Result
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import Query
 from django_jobgroups.store.groups import retrying
 from django_jobgroups.store.jobs import actions
 from django_jobgroups.store.types import JobState
@@ -31,12 +32,12 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
     @alters_data
     def retry(self) -> None:
         """Give the failed jobs their attempts again. Those of ended groups move to new groups."""
-        retry_among(self.as_selection())
+        retry_among(self.as_id_query())
 
     @alters_data
     def run_now(self) -> int:
         """Make the scheduled jobs due, and return their number."""
-        return actions.run_now(self.as_selection())
+        return actions.run_now(self.as_id_query())
 
     @alters_data
     def cancel(self) -> int:
@@ -49,7 +50,7 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
         with database.own_transaction():
             self._refuse_running()
             settle_on_commit(self._group_ids())
-            count = actions.delete(self.as_selection())
+            count = actions.delete(self.as_id_query())
             self._refuse_running()  # One may have been claimed meanwhile.
         return count, {self.model._meta.label: count}
 
@@ -58,7 +59,7 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
     def _cancel(self) -> int:
         with database.own_transaction():
             settle_on_commit(self._group_ids())
-            return actions.cancel(self.as_selection())
+            return actions.cancel(self.as_id_query())
 
     def _group_ids(self) -> set[int]:
         return set(self.exclude(group=None).order_by().values_list("group", flat=True).distinct())
@@ -68,7 +69,7 @@ class JobRecordQuerySet(PinnedQuerySet["JobRecord"]):
             raise ProtectedError(f"Job {running.pk} is running and cannot be deleted.", {running})
 
 
-def retry_among(selection: str, top_id: int | None = None) -> int | None:
+def retry_among(selection: Query, top_id: int | None = None) -> int | None:
     """Return the id of the successor of the group ``top_id``, if the jobs move to one."""
     with database.own_transaction():
         retried = retrying.retry(selection, top_id)

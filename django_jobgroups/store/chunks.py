@@ -1,6 +1,7 @@
 """Deleting old rows a chunk at a time, passing over those that are locked."""
 
 from django_jobgroups.store import database
+from django_jobgroups.store.local_settings import bounded
 
 SIZE = 5000
 
@@ -19,6 +20,6 @@ def deletion(table: str, condition: str) -> str:
 
 
 def delete(*statements: str, **parameters: object) -> bool:
-    """Run such statements in one round trip, and return whether there may be more to delete."""
-    counts = database.execute_all(";".join(statements), **parameters)
+    """Run such statements, and return whether there may be more to delete."""
+    counts = [database.execute(statement, bounded(), **parameters) for statement in statements]
     return any(count >= SIZE for [(count,)] in counts)

@@ -1,12 +1,13 @@
-"""Running statements on the jobs' database."""
+"""Running statements on the jobs' database.
 
-from collections.abc import Callable, Iterable, Iterator
+To Django's cursor, and to any wrapper around it, each statement looks like one of the ORM's: a
+single command with positional parameters, whose rows are read where the cursor then stands.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import psycopg
 from django import db
 from django.core.exceptions import ImproperlyConfigured
@@ -17,7 +18,9 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.rows import RowFactory, dict_row, tuple_row
 
 from django_jobgroups.conf import conf
-from django_jobgroups.store import prepared
+from django_jobgroups.store import errors, local_settings, prepared
+from django_jobgroups.store.binding import Query, bind
+from django_jobgroups.store.local_settings import INDEXES_ONLY, LocalSettings
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CheckedAtomic, LazyAtomic
 
@@ -26,79 +29,8 @@ Row = tuple[Any, ...]
 # Unlike now(), this moves on inside a long transaction.
 NOW = "statement_timestamp()"
 
-
-class Prelude(NamedTuple):
-    """Settings for one round trip. In a caller's transaction they are left out, or undone."""
-
-    sql: str
-    in_transactions: bool = False
-    may_prepare: bool = False  # On any connection. A worker's own prepare all that they repeat.
-
-
-_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-
-# A queue's statistics are always stale, so leave the planner nothing but the intended index.
-# The penalties would otherwise switch JIT on.
-_INDEXES_ONLY = """
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_sort = off; SET LOCAL jit = off;
-"""
-
-BARE = Prelude("", may_prepare=True)
-READ_COMMITTED = Prelude(_READ_COMMITTED, may_prepare=True)
-PLANNED = Prelude(_READ_COMMITTED + _INDEXES_ONLY)
-# Whatever the server's default, a crash must not forget that a job may have started.
-DURABLE = Prelude(f"{PLANNED.sql} SET LOCAL synchronous_commit = on;")
-# For queries that need their plan in a view's transaction too.
-REPORT = Prelude(_INDEXES_ONLY, in_transactions=True)
-
-SERIALIZATION_FAILURE, DEADLOCK = CONFLICTS = "40001", "40P01"
-CONFLICT_NOTE = "This conflict was on the job queue's own tables."
-
-# Connections, transactions, rights, resources and locks: nothing that one row's data could cause.
-GENERAL_ERROR_CLASSES = ("08", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
-
-
-# A web process's connection may last for only one request.
-USES_BEFORE_PREPARING = 10
-
-_limits: ContextVar[str] = ContextVar("limits", default="")
-
-
-@contextmanager
-def waiting_at_most(for_locks: float, for_statements: float) -> Iterator[None]:
-    """Bound, in seconds, the waits of the transactions that the store begins in this block."""
-    token = _limits.set(
-        f"SET LOCAL lock_timeout = {for_locks * 1000:.0f}; "
-        f"SET LOCAL statement_timeout = {for_statements * 1000:.0f}; "
-        "SET LOCAL plan_cache_mode = force_generic_plan;"
-    )
-    try:
-        yield
-    finally:
-        _limits.reset(token)
-
-
-@dataclass
-class Statement:
-    """One that returns rows. They are None until it has run."""
-
-    sql: str
-    parameters: dict[str, Any]
-    rows: list[Row] | None = None
-
-
-_to_send_first: ContextVar[Statement | None] = ContextVar("to_send_first", default=None)
-
-
-@contextmanager
-def sending_first(statement: Statement) -> Iterator[None]:
-    """Have the statement share the first round trip of the block, if that makes one."""
-    token = _to_send_first.set(statement)
-    try:
-        yield
-    finally:
-        _to_send_first.reset(token)
+READ_COMMITTED = Query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+DISCARD_PLANS = Query("DISCARD PLANS")
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -147,16 +79,125 @@ def on_commit(function: Callable[[], object]) -> None:
 
 
 @contextmanager
-def own_transaction() -> Iterator[None]:
-    """A short transaction in which each statement sees the latest commits."""
+def own_transaction(settings: LocalSettings = INDEXES_ONLY) -> Iterator[None]:
+    """A short transaction at READ COMMITTED, or a savepoint in the caller's, under the settings."""
+    # A process that freezes in here must not keep its locks.
+    idle_limit = local_settings.duration(conf().worker_timeout.total_seconds())
+    applying = local_settings.applying(
+        {**settings, "idle_in_transaction_session_timeout": idle_limit}
+    )
     is_outermost = connection().get_autocommit()
     with atomic():
-        if is_outermost:
-            # A process that freezes in here must not keep its locks.
-            milliseconds = int(conf().worker_timeout.total_seconds() * 1000)
-            idle_limit = f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"
-            execute(f"{PLANNED.sql} {_limits.get()} {idle_limit}")
+        *_, earlier = _control(READ_COMMITTED, applying) if is_outermost else _control(applying)
         yield
+        if not is_outermost:
+            _control(local_settings.restoring(earlier))
+
+
+def execute(statement: str, settings: LocalSettings | None = None, /, **values: Any) -> list[Row]:
+    """Run one statement under the settings, and return its rows.
+
+    It joins the transaction that is open, or else forms one of its own at READ COMMITTED.
+    """
+    return _execute([statement], settings, values, tuple_row)[-1]
+
+
+def execute_named(
+    statement: str, settings: LocalSettings | None = None, /, **values: Any
+) -> list[dict[str, Any]]:
+    """As ``execute``, with each row as a dict."""
+    return _execute([statement], settings, values, dict_row)[-1]
+
+
+def execute_all(
+    statements: Sequence[str], settings: LocalSettings | None = None, /, **values: Any
+) -> list[list[Row]]:
+    """As ``execute``, for several statements in one round trip, and with the rows of each.
+
+    Wrappers around the cursor see only the last, so the others are for locks and lookups.
+    """
+    return _execute(statements, settings, values, tuple_row)
+
+
+def _execute(
+    statements: Sequence[str],
+    settings: LocalSettings | None,
+    values: Mapping[str, Any],
+    rows_as: RowFactory[Any],
+) -> list[list[Any]]:
+    with cursor() as wrapped:
+        is_in_transaction = not wrapped.db.autocommit
+        leading = [] if is_in_transaction else [READ_COMMITTED]
+        if cache := prepared.Cache.of(wrapped.db):
+            statements = [_call_of(statement, cache, settings) for statement in statements]
+            leading += [DISCARD_PLANS] * cache.has_old_plans()
+        leading += [local_settings.applying(settings)] if settings else []
+        *others, last = [bind(statement, values) for statement in statements]
+        preamble = _Preamble(wrapped.cursor, [*leading, *others])
+        with wrapped.db.execute_wrapper(preamble):
+            wrapped.execute(*last)
+        rows = _rows_of(wrapped.cursor, rows_as)
+    if settings and is_in_transaction:
+        _control(local_settings.restoring(preamble.rows[len(leading) - 1]))
+    return [*preamble.rows[len(leading) :], rows]
+
+
+def _call_of(statement: str, cache: prepared.Cache, settings: LocalSettings | None) -> str:
+    if not isinstance(statement, prepared.Prepared):
+        return statement
+    return cache.call_of(statement, run=lambda preparation: execute(preparation, settings))
+
+
+class _Preamble:
+    """The innermost execute wrapper. It sends queries ahead of a statement, and reads their rows.
+
+    So they come before whatever other wrappers put first, and those never see their results.
+    """
+
+    def __init__(self, driver_cursor: psycopg.Cursor[Any], queries: list[Query]) -> None:
+        self.rows: list[list[Row]] = []
+        self._cursor = driver_cursor
+        self._queries = queries
+
+    def __call__(
+        self, execute: Callable[..., Any], sql: str, parameters: Any, many: bool, context: Any
+    ) -> Any:
+        if not self._queries or context["cursor"].cursor is not self._cursor:
+            return execute(sql, parameters, many, context)
+        result = execute(*_joined([*self._queries, Query(sql, parameters or ())]), many, context)
+        rows = _rows_of_each(self._cursor, len(self._queries))
+        self.rows = self.rows or rows  # A wrapper may run statements of its own on the cursor.
+        return result
+
+
+def _control(*queries: Query) -> list[list[Row]]:
+    """Set up a transaction. As with BEGIN, no wrapper gets to run a query first."""
+    wrapper = connection()
+    wrapper.validate_no_broken_transaction()
+    with wrapper.wrap_database_errors, psycopg.ClientCursor(wrapper.connection) as own:
+        own.execute(*_joined(queries))
+        return _rows_of_each(own, len(queries))
+
+
+def _joined(queries: Sequence[Query]) -> Query:
+    parameters = [value for query in queries for value in query.parameters]
+    return Query("; ".join([query.sql for query in queries]), parameters)
+
+
+def _rows_of_each(driver_cursor: psycopg.Cursor[Any], count: int) -> list[list[Row]]:
+    row_sets = []
+    for _ in range(count):
+        row_sets.append(_rows_of(driver_cursor, tuple_row))
+        driver_cursor.nextset()
+    return row_sets
+
+
+def _rows_of(driver_cursor: psycopg.Cursor[Any], rows_as: RowFactory[Any]) -> list[Any]:
+    if driver_cursor.rownumber is None:
+        return []
+    if driver_cursor.row_factory is not rows_as:
+        driver_cursor.row_factory = rows_as
+    return driver_cursor.fetchall()
 
 
 @contextmanager
@@ -164,42 +205,32 @@ def cursor() -> Iterator[CursorWrapper]:
     """Django's cursor, made to take several statements at once and never to prepare one."""
     wrapper = connection()
     try:
-        with wrapper.cursor() as djangos, wrapper.wrap_database_errors:
-            if not isinstance(djangos.cursor, psycopg.ClientCursor):  # server_side_binding is on.
-                djangos.cursor.close()
-                djangos.cursor = psycopg.ClientCursor(wrapper.connection)
-            vars(djangos)["is_jobgroups"] = True
-            yield djangos
+        with wrapper.cursor() as wrapped, wrapper.wrap_database_errors:
+            if not isinstance(wrapped.cursor, psycopg.ClientCursor):  # server_side_binding is on.
+                wrapped.cursor.close()
+                wrapped.cursor = psycopg.ClientCursor(wrapper.connection)
+            vars(wrapped)["is_jobgroups"] = True
+            yield wrapped
     except Exception as error:
-        _explain(error)
+        errors.explain(error)
         raise
 
 
-def is_own(djangos: CursorWrapper) -> bool:
+def is_own(wrapped: CursorWrapper) -> bool:
     """Whether it came from ``cursor()``, whose statements leave nothing in a session."""
-    return "is_jobgroups" in vars(djangos)
+    return "is_jobgroups" in vars(wrapped)
 
 
-def _explain(error: Exception) -> None:
-    if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
-        error.add_note(f"Run `manage.py migrate --database {conf().database}`.")
-    elif sqlstate(error) in CONFLICTS or is_lock_timeout(error):
-        error.add_note(CONFLICT_NOTE)
-
-
-def execute_and_commit(sql: str, parameters: dict[str, Any], reset: str | None) -> None:
+def execute_and_commit(sql: str, values: dict[str, Any], reset: str | None) -> None:
     """End the outermost atomic block's transaction with these statements, in one round trip.
 
-    It calls libpq itself, where the driver would hand over the GIL several times for each. Only a
-    session that is to be reset here is sure to have its prepared statements.
+    It calls libpq itself, where the driver would hand over the GIL several times for each.
     """
     wrapper = connection()
     raw: psycopg.Connection = wrapper.connection
     try:
-        with wrapper.wrap_database_errors, prepared.session_of(raw) as session:
-            if reset:
-                sql = session.rewrite(raw, sql, parameters, after_uses=0)
-            statements = [session.mogrify(sql, parameters)]
+        with wrapper.wrap_database_errors:
+            statements = [psycopg.ClientCursor(raw).mogrify(sql, values)]
             if raw.pgconn.transaction_status == TransactionStatus.IDLE:
                 statements.insert(0, "BEGIN")
             result = raw.pgconn.exec_("; ".join([*statements, "COMMIT", reset or ""]).encode())
@@ -211,118 +242,5 @@ def execute_and_commit(sql: str, parameters: dict[str, Any], reset: str | None) 
             if has_failed:
                 raise psycopg.errors.error_from_result(result)
     except Exception as error:
-        _explain(error)
+        errors.explain(error)
         raise
-
-
-def execute_all(
-    sql: str, prelude: Prelude = PLANNED, rows_as: RowFactory[Any] = tuple_row, /, **parameters: Any
-) -> list[list[Any]]:
-    """Run statements in one round trip and return the rows of each that has any.
-
-    Outside a transaction they form their own.
-    """
-    first = _to_send_first.get()
-    if first:
-        _to_send_first.set(None)
-    with cursor() as djangos:
-        try:
-            _send(djangos, sql, parameters, prelude, first)
-        except db.Error as error:
-            if sqlstate(error) not in prepared.STALE_STATES:
-                raise
-            prepared.session_of(djangos.db.connection).forget()
-            if not djangos.db.autocommit:
-                raise
-            _send(djangos, sql, parameters, prelude, first)
-        results, row_sets = djangos.cursor, []
-        if results.row_factory is not rows_as:
-            results.row_factory = rows_as
-        while True:
-            if results.rownumber is not None:
-                row_sets.append(results.fetchall())
-            if not results.nextset():
-                break
-    if first:
-        first.rows = row_sets.pop(0)
-    return row_sets
-
-
-def _send(
-    djangos: CursorWrapper,
-    sql: str,
-    parameters: dict[str, Any],
-    prelude: Prelude,
-    first: Statement | None,
-) -> None:
-    wrapper, limits = djangos.db, _limits.get()
-    raw, session = wrapper.connection, prepared.session_of(wrapper.connection)
-    # A caller's transaction could not survive a statement that the server has dropped.
-    may_prepare = bool(limits) or (wrapper.autocommit and prelude.may_prepare)
-
-    def rewritten(sql: str, values: dict[str, Any]) -> str:
-        uses = 0 if limits else USES_BEFORE_PREPARING
-        return session.rewrite(raw, sql, values, uses) if may_prepare else sql
-
-    with session:
-        sql = rewritten(sql, parameters)
-        if first:
-            text = djangos.cursor.mogrify(rewritten(first.sql, first.parameters), first.parameters)
-            sql = f"{text.replace('%', '%%')}; {sql}"
-        if wrapper.autocommit:
-            sql = prelude.sql + limits + sql
-        elif prelude.in_transactions:
-            sql = f"SAVEPOINT own; {prelude.sql} {sql}; ROLLBACK TO own; RELEASE own"
-        djangos.execute(sql, parameters)
-
-
-def execute(sql: str, prelude: Prelude = PLANNED, /, **parameters: Any) -> list[Row]:
-    """As ``execute_all``, returning only the last rows."""
-    row_sets = execute_all(sql, prelude, **parameters)
-    return row_sets[-1] if row_sets else []
-
-
-def execute_named(
-    sql: str, prelude: Prelude = PLANNED, /, **parameters: Any
-) -> list[dict[str, Any]]:
-    """As ``execute``, with each row as a dict."""
-    return execute_all(sql, prelude, dict_row, **parameters)[-1]
-
-
-def sqlstate(error: BaseException) -> str:
-    """The server's code for an error, whether or not Django has wrapped it; else empty."""
-    cause = error.__cause__ if isinstance(error, db.Error) else error
-    return (cause.sqlstate or "") if isinstance(cause, psycopg.Error) else ""
-
-
-def is_lock_timeout(error: BaseException) -> bool:
-    return sqlstate(error) == psycopg.errors.LockNotAvailable.sqlstate
-
-
-def is_cancelled_query(error: BaseException) -> bool:
-    return sqlstate(error) == psycopg.errors.QueryCanceled.sqlstate
-
-
-def is_own_conflict(error: BaseException) -> bool:
-    """Whether a statement of the store's lost out to another transaction."""
-    return bool(sqlstate(error)) and CONFLICT_NOTE in getattr(error, "__notes__", ())
-
-
-def is_serializable_conflict(error: BaseException) -> bool:
-    """Such a conflict is reported at whichever statement comes next, on whatever table."""
-    cause: Any = error.__cause__ if isinstance(error, db.Error) else error
-    return sqlstate(error) == SERIALIZATION_FAILURE and cause.diag.source_file == "predicate.c"
-
-
-def blames_the_data(error: Exception) -> bool:
-    """Whether the same statement could succeed at once for other rows."""
-    if connection().in_atomic_block:
-        return False
-    if code := sqlstate(error):
-        return not code.startswith(GENERAL_ERROR_CLASSES)
-    return not isinstance(error, db.OperationalError | db.InterfaceError)
-
-
-def array(numbers: Iterable[int]) -> str:
-    """An array literal, built many times faster than psycopg adapts a list."""
-    return "{" + msgspec.json.encode(list(numbers))[1:-1].decode() + "}"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.local_settings import bounded
 
 SETTINGS_TABLE, STORED_TABLE = "jobgroups_schedule", "jobgroups_stored_schedule"
 
@@ -20,12 +21,12 @@ STATE = f"""
 """
 
 # NOT EXISTS keeps the insert from waiting for a worker that is firing the entry.
-LOCK = f"""
+ADD = f"""
     INSERT INTO {SETTINGS_TABLE} (name, rule) SELECT %(name)s, %(rule)s
     WHERE NOT EXISTS (SELECT FROM {SETTINGS_TABLE} WHERE name = %(name)s)
-    ON CONFLICT DO NOTHING;
-    SELECT {STATE} FROM {SETTINGS_TABLE} WHERE name = %(name)s FOR UPDATE SKIP LOCKED
+    ON CONFLICT DO NOTHING
 """
+LOCK = f"SELECT {STATE} FROM {SETTINGS_TABLE} WHERE name = %(name)s FOR UPDATE SKIP LOCKED"
 
 LOCK_DUE = f"""
     SELECT {STATE}, date_part('epoch', due_at) AS changed_at, id FROM {STORED_TABLE}
@@ -64,12 +65,12 @@ class State(NamedTuple):
 
 
 def now() -> datetime:
-    return datetime.fromtimestamp(database.execute(CLOCK)[0][0], UTC)
+    return datetime.fromtimestamp(database.execute(CLOCK, bounded())[0][0], UTC)
 
 
 def lock(name: str, rule: str) -> State | None:
     """That of an entry in the settings; None if another worker has the lock."""
-    return _state_in(database.execute(LOCK, name=name, rule=rule))
+    return _state_in(database.execute_all([ADD, LOCK], name=name, rule=rule)[-1])
 
 
 def lock_next_due() -> State | None:
@@ -85,7 +86,9 @@ def advance(
 
 
 def note_error(name: str, error: str, due_at: datetime | None) -> None:
-    database.execute(_for_table(NOTE_ERROR, due_at), name=name, error=error, due_at=due_at)
+    database.execute(
+        _for_table(NOTE_ERROR, due_at), bounded(), name=name, error=error, due_at=due_at
+    )
 
 
 def _for_table(sql: str, due_at: datetime | None) -> str:

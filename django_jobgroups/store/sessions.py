@@ -9,6 +9,7 @@ from psycopg.sql import SQL, Identifier
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
+from django_jobgroups.store.local_settings import duration
 
 NAME_IF_DIRECT = SQL("SELECT set_config('application_name', {}, false) WHERE pg_backend_pid() = {}")
 NAME_TRANSACTION = SQL("SET LOCAL application_name = {}")
@@ -58,16 +59,16 @@ class Access(NamedTuple):
 
 
 def ping() -> None:
-    database.execute("SELECT", database.BARE)
+    database.execute("SELECT")
 
 
 def current_access() -> Access:
-    return Access(*database.execute(CURRENT_ACCESS, database.BARE)[0])
+    return Access(*database.execute(CURRENT_ACCESS)[0])
 
 
 def set_access(access: Access) -> None:
     is_local = database.connection().in_atomic_block
-    database.execute(SET_ACCESS, database.BARE, **access._asdict(), is_local=is_local)
+    database.execute(SET_ACCESS, **access._asdict(), is_local=is_local)
 
 
 @contextmanager
@@ -79,15 +80,9 @@ def with_access(access: Access) -> Iterator[None]:
 
 
 def borrowing(access: Access) -> dict[str, str]:
-    """The parameters of ``BORROW_ACCESS``."""
+    """The settings for one of the library's statements in a job's transaction."""
     # The application may have locked a row, and must not keep the thread with it.
-    return {"lock_timeout": f"{conf().worker_timeout.total_seconds() / 3:.3f}s", **access._asdict()}
-
-
-def execute_with(access: Access, sql: str, /, **parameters: object) -> list[database.Row]:
-    """Run one statement that returns rows, in a job's transaction."""
-    sql = BORROW_ACCESS + sql + RETURN_ACCESS
-    return database.execute_all(sql, **borrowing(access), **parameters)[1]
+    return {"lock_timeout": duration(conf().worker_timeout.total_seconds() / 3), **access._asdict()}
 
 
 def name_if_direct(connection: psycopg.Connection, name: str) -> bool:

@@ -57,7 +57,7 @@ def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
     """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
     with listener.cursor() as cursor:
         cursor.execute(f"LISTEN {PROBE_CHANNEL}")
-    database.execute(f"NOTIFY {PROBE_CHANNEL}", database.BARE)
+    database.execute(f"NOTIFY {PROBE_CHANNEL}")
     return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
 
 
@@ -73,6 +73,4 @@ def _send(wakeup: Wakeup) -> None:
     _sent_at[wakeup.topic] = now
     payload = msgspec.json.encode(wakeup).decode()
     with database.after_the_fact("Could not wake the workers"):
-        database.execute(
-            f"SELECT pg_notify('{CHANNEL}', %(payload)s)", database.BARE, payload=payload
-        )
+        database.execute(f"SELECT pg_notify('{CHANNEL}', %(payload)s)", payload=payload)

@@ -6,7 +6,9 @@ import msgspec
 
 from django_jobgroups.conf import conf
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array, as_json
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.types import Claim, Identity
 
 # A process's transactions carry this name and its id, so that others can end them. The table's oid
@@ -22,11 +24,13 @@ CLAIM_COLUMNS = """
 # after this one may belong to a worker whose row is not visible yet. Only the role that logged in
 # may end its like, and it may have no right to the tables. Each wait for a backend's end takes a
 # tenth of a second, so all are told before any is waited for.
-END_ABANDONED_TRANSACTIONS = f"""
+NOTE_LIVE_WORKERS = f"""
     SELECT set_config('jobgroups.prefix', {NAME_PREFIX}, true), set_config('jobgroups.live', ARRAY (
         SELECT {NAME_PREFIX} || id FROM jobgroups_worker WHERE id IS DISTINCT FROM %(departed_id)s
-    )::text, true);
-    SET LOCAL ROLE NONE;
+    )::text, true)
+"""
+AS_LOGIN_ROLE = "SET LOCAL ROLE NONE"
+END_ABANDONED_TRANSACTIONS = """
     WITH abandoned AS MATERIALIZED (
         SELECT pid FROM pg_stat_activity
         WHERE datname = current_database() AND xact_start < now()
@@ -61,9 +65,10 @@ def register(host: str, pid: int, queues: Sequence[str], threads: int) -> Identi
         f"""INSERT INTO jobgroups_worker (host, pid, queues, threads, expires_at)
             VALUES (%(host)s, %(pid)s, %(queues)s, %(threads)s, {NOW} + %(timeout)s)
             RETURNING id, {NAME_PREFIX} || id""",
+        bounded(),
         host=host,
         pid=pid,
-        queues=msgspec.json.encode(queues).decode(),
+        queues=as_json(queues),
         threads=threads,
         timeout=conf().worker_timeout,
     )
@@ -75,14 +80,15 @@ def beat(worker_ids: Collection[int]) -> set[int]:
     rows = database.execute(
         f"""UPDATE jobgroups_worker SET heartbeat_at = {NOW}, expires_at = {NOW} + %(timeout)s
             WHERE id = ANY (%(ids)s::bigint[]) RETURNING id""",
-        ids=database.array(worker_ids),
+        bounded(),
+        ids=array(worker_ids),
         timeout=conf().worker_timeout,
     )
     return {worker_id for (worker_id,) in rows}
 
 
 def unregister(worker_id: int) -> None:
-    database.execute("DELETE FROM jobgroups_worker WHERE id = %(id)s", id=worker_id)
+    database.execute("DELETE FROM jobgroups_worker WHERE id = %(id)s", bounded(), id=worker_id)
 
 
 def reap_expired() -> list[tuple[int, str]]:
@@ -90,25 +96,27 @@ def reap_expired() -> list[tuple[int, str]]:
         f"""DELETE FROM jobgroups_worker WHERE id = ANY (ARRAY (
                 SELECT id FROM jobgroups_worker WHERE expires_at < {NOW} FOR UPDATE SKIP LOCKED
             ))
-            RETURNING id, host"""
+            RETURNING id, host""",
+        bounded(),
     )
 
 
 def may_end_transactions() -> bool:
-    return bool(database.execute(MAY_END_TRANSACTIONS)[0][0])
+    return bool(database.execute(MAY_END_TRANSACTIONS, bounded())[0][0])
 
 
 def end_abandoned_transactions(departed_id: int | None) -> None:
     """End those of this worker, and of all that have no row any more."""
-    database.execute(END_ABANDONED_TRANSACTIONS, departed_id=departed_id)
+    statements = [NOTE_LIVE_WORKERS, AS_LOGIN_ROLE, END_ABANDONED_TRANSACTIONS]
+    database.execute_all(statements, bounded(), departed_id=departed_id)
 
 
 def claims_of(worker_id: int) -> list[Claim]:
-    return _as_claims(database.execute(CLAIMS_OF_WORKER, id=worker_id))
+    return _as_claims(database.execute(CLAIMS_OF_WORKER, bounded(), id=worker_id))
 
 
 def orphaned_claims(at_most: int) -> list[Claim]:
-    return _as_claims(database.execute(ORPHANED_CLAIMS, limit=at_most))
+    return _as_claims(database.execute(ORPHANED_CLAIMS, bounded(), limit=at_most))
 
 
 def siblings_are_busy(worker_id: int) -> bool:
@@ -137,4 +145,4 @@ def _any_job_claimed_by(workers: str, queues: Sequence[str] = (), **parameters: 
           AND (%(queues)s::text[] = '{{}}' OR queue = ANY (%(queues)s::text[]))
         LIMIT 1
     """
-    return bool(database.execute(sql, queues=list(queues), **parameters))
+    return bool(database.execute(sql, bounded(), queues=list(queues), **parameters))

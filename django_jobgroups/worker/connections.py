@@ -11,8 +11,8 @@ from django import db
 from psycopg.pq import TransactionStatus
 
 from django_jobgroups import compat
-from django_jobgroups.conf import conf
-from django_jobgroups.store import database
+from django_jobgroups.store import database, errors, prepared
+from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import status
 
@@ -24,14 +24,8 @@ NETWORK_OPTIONS = {
     "keepalives_count": 3,
 }
 
-LOCK_TIMEOUT_SECONDS = 0.25
 WATCH_EVERY_SECONDS = 0.1
 REPEAT_WARNING_SECONDS = 60
-
-
-def answer_seconds() -> float:
-    """How long a worker waits for the database to answer."""
-    return max(2, conf().worker_timeout.total_seconds() / 3)
 
 
 def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
@@ -52,15 +46,6 @@ def supervisor_connection() -> Iterator[None]:
             yield
     finally:
         db.connections[original.alias] = original
-
-
-def is_connection_error(error: BaseException) -> bool:
-    cause = error.__cause__ if isinstance(error, db.Error) else error  # COPY raises it unwrapped.
-    # The driver's InternalError is how a pooler's "server lost" comes back after a BEGIN or COMMIT.
-    if not isinstance(cause, psycopg.OperationalError | psycopg.InternalError):
-        return False
-    # No state: the client's own error. 08: connection exception. 57P0: the server shut down.
-    return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))
 
 
 @contextmanager
@@ -99,9 +84,10 @@ class OwnConnection:
     def adopted(self) -> Iterator[None]:
         """Take charge of the calling thread's connection."""
         self._wrapper = database.connection()
-        # The server gives up first, so that a slow statement does not run on after the cut.
-        limits = database.waiting_at_most(LOCK_TIMEOUT_SECONDS, 0.9 * answer_seconds())
-        with limits, self._wrapper.execute_wrapper(self._tick_for_statement):
+        with (
+            prepared.caching(self._wrapper),
+            self._wrapper.execute_wrapper(self._tick_for_statement),
+        ):
             yield
 
     def take_turn(self, *steps: Callable[[], object]) -> bool:
@@ -114,7 +100,7 @@ class OwnConnection:
                 step()
             except db.Error as error:
                 failure = error
-                if not database.is_lock_timeout(error):
+                if not errors.is_lock_timeout(error):
                     close_connections()
                     break
         if failure:
@@ -147,12 +133,14 @@ class OwnConnection:
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since, self._warn_at = now, 0
-        self.is_waiting_for_lock = database.is_lock_timeout(error)
+        self.is_waiting_for_lock = errors.is_lock_timeout(error)
         if self.is_waiting_for_lock and now < self._failing_since + answer_seconds():
             return
         self.is_cut_off = True
         cause, self._was_cut = "it gave no answer" if self._was_cut else error, False
         if now >= self._warn_at:
             self._warn_at = now + REPEAT_WARNING_SECONDS
-            problem = "Lost the database" if is_connection_error(error) else "A statement failed"
+            problem = (
+                "Lost the database" if errors.is_connection_error(error) else "A statement failed"
+            )
             logger.warning("%s; the %s is trying again: %s", problem, self._user, cause)

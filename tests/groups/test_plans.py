@@ -11,6 +11,7 @@ from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry
 from django_jobgroups.store import database
 from django_jobgroups.store.groups import members, settling
 from django_jobgroups.store.jobs import claiming, finishing, keys, lanes
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 from django_jobgroups.store.types import Transition
 from tests.testapp.jobs import Noop
 
@@ -21,10 +22,6 @@ def nodes(plan):
         yield from nodes(child)
 
 
-def run(statement):
-    database.execute(statement.sql, **statement.parameters)
-
-
 @pytest.fixture
 def reads(monkeypatch):
     """Run a store function's first statement under EXPLAIN ANALYZE; give its reads of jobs."""
@@ -32,13 +29,14 @@ def reads(monkeypatch):
     class Explained(Exception):
         pass
 
-    def explain(sql, prelude=database.PLANNED, /, **parameters):
+    def explain(statements, settings, values, rows_as):
         monkeypatch.undo()
-        [(plans,)] = database.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", **parameters)
+        sql = f"EXPLAIN (ANALYZE, FORMAT JSON) {statements[-1]}"
+        [(plans,)] = database.execute(sql, INDEXES_ONLY, **values)
         raise Explained(plans if isinstance(plans, list) else json.loads(plans))
 
     def reads(function, *args, **kwargs):
-        monkeypatch.setattr(database, "execute", explain)
+        monkeypatch.setattr(database, "_execute", explain)
         with pytest.raises(Explained) as explained:
             function(*args, **kwargs)
         scans = [
@@ -88,10 +86,10 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         20,
     )
     claims = claiming.claim(portions, None, quarantined=False)
-    assert reads(run, finishing.success_of(claims, {})) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
+    assert reads(finishing.succeed, claims, {}) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
     claims = claiming.claim(portions, None, quarantined=False)
     transitions = {claim.id: Transition() for claim in claims}
-    assert reads(run, finishing.transitions_of(claims, transitions)) == (
+    assert reads(finishing.apply_transitions, claims, transitions) == (
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )

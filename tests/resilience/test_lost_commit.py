@@ -6,7 +6,8 @@ import pytest
 from django.db import OperationalError, connection
 
 from django_jobgroups.store import database
-from django_jobgroups.worker.connections import is_connection_error, socket_of
+from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.worker.connections import socket_of
 
 
 def test_a_commit_that_cannot_be_sent_counts_as_a_lost_connection(transactional_db):

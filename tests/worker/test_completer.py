@@ -8,8 +8,6 @@ from django.db import OperationalError, connection
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Retry, Snoozed
 from django_jobgroups.models import JobRecord
-from django_jobgroups.store import database
-from django_jobgroups.store.jobs import lanes
 from tests.groups.shortcuts import FAILED, OOPS, claim_members, counts, filled
 from tests.resilience.servers import query
 from tests.support.transactions import Session
@@ -55,13 +53,10 @@ def referred_to():
     query("DROP TABLE receipts")
 
 
-@pytest.mark.parametrize("with_a_claim", [False, True])
-def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to, with_a_claim):
+def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to):
     claims = claim_members(group := filled(*[Noop()] * 20))
     referred_to(claims[7])
     completer = completer_for(claims, [SUCCEEDED] * 20)
-    if with_a_claim:
-        assert completer.write_along_with(lambda: lanes.survey(None, quarantined=False)) == []
     completer.flush()
     assert counts(group) == (20, 19, 1, 0, 0)
     assert "foreign key" in JobRecord.objects.get(pk=claims[7].id).last_error
@@ -71,7 +66,7 @@ def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to, wit
 def test_trouble_with_the_whole_database_fails_no_job(trouble):
     claims = claim_members(group := filled(Noop(), Noop()))
     completer = completer_for(claims, [SUCCEEDED] * 2)
-    with Session() as app, app.transaction(), database.waiting_at_most(0.01, 10):
+    with Session() as app, app.transaction():
         if trouble == "read-only":
             query("SET default_transaction_read_only = on")
         else:

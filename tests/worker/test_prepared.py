@@ -1,17 +1,17 @@
-"""Repeated statements are prepared where that is safe, and nobody notices."""
+"""A worker's own connection prepares the statements that it repeats, and nobody notices."""
 
-import psycopg
 import pytest
-from django.db import connection, transaction
+from django.db import connection
 
 from django_jobgroups import enqueue_many
-from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database, prepared
-from tests.resilience.servers import address_of, pgbouncer, query
+from django_jobgroups.store.prepared import Prepared
+from django_jobgroups.testing import drain
+from tests.resilience.servers import pgbouncer, query
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes
 
-OFTEN = database.USES_BEFORE_PREPARING + 2
+TWICE = Prepared("SELECT %(text)s::text || %(text)s, %(number)s::integer")
 
 
 @pytest.fixture(autouse=True)
@@ -19,60 +19,48 @@ def new_session(transactional_db):
     connection.close()
 
 
-def enqueue_often():
-    return [Note(label=f"'%s; {number}").enqueue() for number in range(OFTEN)]
+def statements():
+    return [sql for (sql,) in query("SELECT statement FROM pg_prepared_statements")]
 
 
-def prepared_inserts():
-    return query("SELECT name FROM pg_prepared_statements WHERE statement ~ 'jobgroups_job'")
+def test_a_statement_is_prepared_once_and_holds_no_value():
+    with prepared.caching(database.connection()):
+        for text, number in [("'; %s", 1), ("$1", None)]:
+            assert database.execute(TWICE, text=text, number=number) == [(2 * text, number)]
+    [statement] = statements()
+    assert statement.endswith("SELECT $1::text || $1, $2::integer")
 
 
-def test_a_repeated_enqueue_is_prepared_and_stores_the_same():
-    records = enqueue_often()
-
-    assert len(prepared_inserts()) == 1
-    for record in records:
-        stored = JobRecord.objects.get(pk=record.pk)
-        assert (stored.arguments, stored.run_after) == (record.arguments, record.run_after)
-
-
-def test_an_enqueue_survives_the_loss_of_its_statement():
-    enqueue_often()
-    query("DISCARD ALL")
-    with transaction.atomic():
-        Note(label="in a transaction").enqueue()
-    enqueue_often()
-    assert JobRecord.objects.count() == 2 * OFTEN + 1
+def test_an_applications_connection_prepares_nothing():
+    enqueue_many([Note(label="ran")] * 20)
+    assert drain() == 20
+    assert statements() == []
 
 
 def test_an_old_plan_is_replaced(monkeypatch):
-    monkeypatch.setattr(prepared, "PLAN_SECONDS", 0)
-    enqueue_often()
-    [before] = prepared_inserts()
-    Note(label="one more").enqueue()
-    [after] = prepared_inserts()
-    assert after != before
-
-
-def test_a_workers_statement_survives_a_new_column():
-    query("CREATE TEMP TABLE scratch AS SELECT 1 AS one")
-    with database.waiting_at_most(1, 10):
-        assert database.execute("SELECT * FROM scratch") == [(1,)]
-        query("ALTER TABLE scratch ADD two integer DEFAULT 2")
-        assert database.execute("SELECT * FROM scratch") == [(1, 2)]
-
-
-@pytest.mark.parametrize("value", [1, 2**40, 0.5, True, None, "text"])
-def test_values_keep_their_types(value):
-    with database.waiting_at_most(1, 10):
-        assert database.execute("SELECT %(value)s", value=value) == [(value,)]
+    plan = Prepared("SELECT setting_when_planned()")
+    query(
+        """CREATE FUNCTION setting_when_planned() RETURNS text IMMUTABLE LANGUAGE plpgsql
+           AS $$ BEGIN RETURN current_setting('app.size'); END $$"""
+    )
+    try:
+        with prepared.caching(database.connection()):
+            sizes = [database.execute(plan, {"app.size": size}) for size in ("empty", "half")]
+            monkeypatch.setattr(prepared, "PLAN_SECONDS", 0)
+            sizes.append(database.execute(plan, {"app.size": "full"}))
+    finally:
+        query("DROP FUNCTION setting_when_planned")
+    assert sizes == [[("empty",)], [("empty",)], [("full",)]]
 
 
 @pytest.mark.slow
 def test_nothing_is_prepared_behind_a_pooler():
-    with pgbouncer() as entry, psycopg.connect(address_of(entry), prepare_threshold=None) as pooled:
-        session = prepared.session_of(pooled)
-        assert session.rewrite(pooled, "SELECT 1", {}, after_uses=0) == "SELECT 1"
+    with pgbouncer() as entry:
+        pooled = type(database.connection())({**connection.settings_dict, **entry})
+        pooled.connect()
+        with prepared.caching(pooled):
+            assert prepared.Cache.of(pooled) is None
+        pooled.close()
 
 
 class AtomicNote(Note):

@@ -4,11 +4,12 @@ from collections.abc import Collection
 from typing import Any
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.groups import admission
 
 # Creating a later stage must keep an earlier one from being deleted, but not from ending, and no
 # row lock does that. The ids share a fixed number of locks, as the server's lock table is small.
-DELETION_LOCK = "1785684583, (id %% 1024)::integer"
+DELETION_LOCK = "1785684583, mod(id, 1024)::integer"
 
 
 # The group's row after a change; None if there was nothing to change.
@@ -16,6 +17,14 @@ Changed = dict[str, Any] | None
 
 
 IS_ACTIVE = "state = 'active'"
+
+DELETE_CONTENTS = """
+    WITH failures AS (
+        DELETE FROM jobgroups_job WHERE state = 'failed' AND group_id = ANY (%(ids)s::bigint[])
+    ),
+    results AS (DELETE FROM jobgroups_result WHERE group_id = ANY (%(ids)s::bigint[]))
+    DELETE FROM jobgroups_ledger WHERE group_id = ANY (%(ids)s::bigint[])
+"""
 
 
 def mark_queueing_complete(group_id: int) -> Changed:
@@ -68,15 +77,10 @@ def try_lock_for_deletion(group_ids: Collection[int]) -> list[int]:
 def _lock(function: str, group_ids: Collection[int]) -> list[database.Row]:
     return database.execute(
         f"SELECT id, {function}({DELETION_LOCK}) FROM unnest(%(ids)s::bigint[]) AS id",
-        ids=database.array(sorted(group_ids, key=lambda group_id: group_id % 1024)),
+        ids=array(sorted(group_ids, key=lambda group_id: group_id % 1024)),
     )
 
 
 def delete_contents(group_ids: Collection[int]) -> None:
     """Delete what ended groups still own, without loading it."""
-    database.execute(
-        """DELETE FROM jobgroups_job WHERE state = 'failed' AND group_id = ANY (%(ids)s::bigint[]);
-           DELETE FROM jobgroups_result WHERE group_id = ANY (%(ids)s::bigint[]);
-           DELETE FROM jobgroups_ledger WHERE group_id = ANY (%(ids)s::bigint[])""",
-        ids=database.array(group_ids),
-    )
+    database.execute(DELETE_CONTENTS, ids=array(group_ids))

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.groups import admission
 from django_jobgroups.store.groups.nesting import BLOCKS_CHILDREN
 from django_jobgroups.store.groups.paths import MAX_DEPTH, ancestors_of
@@ -66,11 +67,10 @@ def create(
     ]
     rows = database.execute_named(
         _statement(parent, bool(callbacks), bool(earlier_ids)),
-        database.READ_COMMITTED,
         **columns,
         **values,
         callbacks=msgspec.json.encode(records).decode(),
-        earlier_ids=database.array(earlier_ids),
+        earlier_ids=array(earlier_ids),
     )
     if parent_id and not rows:
         raise admission.refusal(parent_id, "children")

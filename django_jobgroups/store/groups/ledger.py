@@ -7,8 +7,11 @@ are still on their way name the tree's root.
 from collections.abc import Collection
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.groups.paths import has_children, is_below, root_above
+from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.prepared import Prepared
 
 COUNTS = ("added", "succeeded", "failed", "cancelled")
 COLUMNS = ", ".join([*COUNTS, "first_success_at"])
@@ -19,7 +22,7 @@ SLICE = f"""width_bucket(
     coalesce(date_part('epoch', {NOW} - first_success_at), 0), ARRAY [10, 60, 600, 3600]::float[]
 )"""
 
-FOLD = f"""
+FOLD = Prepared(f"""
     WITH folded AS (
         DELETE FROM jobgroups_ledger WHERE group_id = ANY (%(ids)s::bigint[]) RETURNING *
     )
@@ -30,7 +33,12 @@ FOLD = f"""
         SELECT parent_id FROM jobgroups_group WHERE id = group_id AND path <> '' OFFSET 0
     ) AS own
     WHERE root_id IS NOT NULL AND ({", ".join(COUNTS)}) <> (0, 0, 0, 0) GROUP BY 1, 2
-"""
+""")
+
+UNSETTLED = Prepared("""
+    SELECT DISTINCT group_id FROM jobgroups_ledger WHERE NOT settled AND group_id > %(id)s
+    ORDER BY group_id LIMIT %(limit)s
+""")
 
 
 def totals_of(group: str) -> str:
@@ -66,19 +74,18 @@ def touch(group_ids: Collection[int]) -> None:
     if group_ids:
         database.execute(
             "INSERT INTO jobgroups_ledger (group_id) SELECT unnest(%(ids)s::bigint[])",
-            ids=database.array(group_ids),
+            ids=array(group_ids),
         )
 
 
 def unsettled(after_id: int = 0, limit: int | None = None) -> list[int]:
-    sql = """SELECT DISTINCT group_id FROM jobgroups_ledger WHERE NOT settled AND group_id > %(id)s
-             ORDER BY group_id LIMIT %(limit)s"""
-    return [group_id for (group_id,) in database.execute(sql, id=after_id, limit=limit)]
+    rows = database.execute(UNSETTLED, bounded(), id=after_id, limit=limit)
+    return [group_id for (group_id,) in rows]
 
 
 def fold(group_ids: Collection[int]) -> None:
     """Take groups off the list, leaving only their totals."""
-    database.execute(FOLD, ids=database.array(group_ids))
+    database.execute(FOLD, ids=array(group_ids))
 
 
 def forget_deleted(group_ids: Collection[int]) -> None:
@@ -86,5 +93,5 @@ def forget_deleted(group_ids: Collection[int]) -> None:
     database.execute(
         """DELETE FROM jobgroups_ledger AS ledger WHERE group_id = ANY (%(ids)s::bigint[])
            AND (SELECT id FROM jobgroups_group WHERE id = ledger.group_id) IS NULL""",
-        ids=database.array(group_ids),
+        ids=array(group_ids),
     )

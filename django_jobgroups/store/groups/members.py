@@ -6,8 +6,10 @@ Each function takes the most members to move by group id, and returns how many i
 from collections.abc import Mapping
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import WAITING_STATES
 
 Counts = Mapping[int, int]
@@ -54,13 +56,13 @@ def _locked(state: str, order: str, condition: str = "") -> str:
     return f"SELECT * FROM (SELECT ctid {members} FOR UPDATE SKIP LOCKED) AS locked"
 
 
-def _moving(members: str, state: str) -> str:
-    return f"""
+def _moving(members: str, state: str) -> Prepared:
+    return Prepared(f"""
         WITH moved AS (
             UPDATE jobgroups_job SET state = '{state}' WHERE {_chunks(members)} RETURNING group_id
         )
         SELECT group_id, count(*) FROM moved GROUP BY group_id
-    """
+    """)
 
 
 HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
@@ -98,11 +100,11 @@ TAKE_BACK = _moving(
 _WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
 
 # Only a nested group's counts have further to go.
-DISCARD = f"""
+DISCARD = Prepared(f"""
     WITH moved AS (DELETE FROM jobgroups_job WHERE {_chunks(_WAITING)} RETURNING group_id, root_id),
     counted AS ({entries_for("moved", cancelled="count(*)", settled="root_id IS NULL")})
     SELECT group_id, count(*) FROM moved GROUP BY group_id
-"""
+""")
 
 
 def hold(sizes: Counts) -> Counts:
@@ -128,6 +130,4 @@ def discard(sizes: Counts) -> Counts:
 def _move(sql: str, sizes: Counts) -> Counts:
     if not sizes:
         return {}
-    return dict(
-        database.execute(sql, ids=database.array(sizes), sizes=database.array(sizes.values()))
-    )
+    return dict(database.execute(sql, ids=array(sizes), sizes=array(sizes.values())))

@@ -3,16 +3,15 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-import msgspec
-
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import Query, array, as_json
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import RETRIED_STATE
 from django_jobgroups.store.groups.nesting import THESE
 from django_jobgroups.store.groups.paths import ancestors_of, root_above
 from django_jobgroups.store.wakeups import Topic, wake
 
-FAILED = "id = ANY (ARRAY ({selection})) AND state = 'failed'"
+FAILED = "id = ANY (ARRAY (%(selection)s)) AND state = 'failed'"
 
 GROUPS_OF_JOBS = f"SELECT DISTINCT group_id FROM jobgroups_job WHERE {FAILED}"
 
@@ -75,23 +74,22 @@ class Retried(NamedTuple):
     successors: dict[int, int]  # By the ids of the groups that they follow.
 
 
-def retry(selection: str, top_id: int | None = None) -> Retried:
+def retry(selection: Query, top_id: int | None = None) -> Retried:
     """Give the failed jobs in a query for ids all their attempts again, within a transaction.
 
     If they are inside a group ``top_id`` that takes no more jobs, they all move to its successor.
     """
-    selection = selection.replace("%", "%%")
-    group_ids = {pk for (pk,) in database.execute(GROUPS_OF_JOBS.format(selection=selection)) if pk}
+    group_ids = {pk for (pk,) in database.execute(GROUPS_OF_JOBS, selection=selection) if pk}
     open_parts = _open_parts_of_paths(group_ids)
     closed = {pk for pk, part in open_parts.items() if part[-1:] != [pk]}
     heirs = {pk: top_id if top_id in closed else pk for pk in group_ids & closed}
     successors = _create_successors({pk: open_parts[pk] for pk in heirs.values() if pk})
     targets = {pk: successors.get(heirs.get(pk) or 0, pk) for pk in group_ids & open_parts.keys()}
 
-    rows = database.execute(RETRY.format(selection=selection), targets=_as_json(targets))
+    rows = database.execute(RETRY, selection=selection, targets=as_json(targets))
     filled = {group_id for (group_id,) in rows}
     if unused := set(successors.values()) - filled:  # Somebody else has retried the jobs.
-        database.execute(f"DELETE FROM jobgroups_group WHERE {THESE}", ids=database.array(unused))
+        database.execute(f"DELETE FROM jobgroups_group WHERE {THESE}", ids=array(unused))
     wake(Topic.CLAIM)
     wake(Topic.MAINTENANCE)
     return Retried(filled | targets.keys(), {k: v for k, v in successors.items() if v in filled})
@@ -100,7 +98,7 @@ def retry(selection: str, top_id: int | None = None) -> Retried:
 def _open_parts_of_paths(group_ids: Collection[int]) -> dict[int, list[int]]:
     """For these groups and their ancestors: the line from the root, as far as it takes jobs."""
     parts: dict[int, list[int]] = {}
-    rows = database.execute(PIN_WITH_ANCESTORS, ids=database.array(group_ids)) if group_ids else []
+    rows = database.execute(PIN_WITH_ANCESTORS, ids=array(group_ids)) if group_ids else []
     for group_id, is_active, ancestors in sorted(rows):  # A parent is older than its children.
         above = parts.get(ancestors[-1], []) if ancestors else []
         parts[group_id] = [*above, group_id] if is_active and above == ancestors else above
@@ -111,11 +109,5 @@ def _create_successors(open_parts: dict[int, list[int]]) -> dict[int, int]:
     """Each becomes a child of the nearest ancestor that takes jobs, if there is one."""
     if not open_parts:
         return {}
-    parents = _as_json({pk: part[-1] for pk, part in open_parts.items() if part})
-    return dict(
-        database.execute(CREATE_SUCCESSORS, ids=database.array(open_parts), parents=parents)
-    )
-
-
-def _as_json(ids: dict[int, int]) -> str:
-    return msgspec.json.encode(ids).decode()
+    parents = as_json({pk: part[-1] for pk, part in open_parts.items() if part})
+    return dict(database.execute(CREATE_SUCCESSORS, ids=array(open_parts), parents=parents))

@@ -10,6 +10,7 @@ from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import (
     GROUP_IS_OPEN,
@@ -23,6 +24,8 @@ from django_jobgroups.store.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.store.groups.nesting import THESE
 from django_jobgroups.store.groups.paths import root_above
 from django_jobgroups.store.jobs.inserting import LIMIT_COLUMNS
+from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import WAITING_STATES
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -30,7 +33,7 @@ from django_jobgroups.store.wakeups import Topic, wake
 GROUPS_AT_ONCE = 100
 MEMBERS_AT_ONCE = 5000
 
-LOCK = f"""
+LOCK = Prepared(f"""
     SELECT id, path <> '', state = 'active' AND waiting,
            state = 'active' AND failure_policy = 'cancel',
            CASE WHEN max_concurrency IS NOT NULL THEN (
@@ -38,19 +41,18 @@ LOCK = f"""
                WHERE limit_key IS NOT NULL LIMIT 1
            ) END
     FROM jobgroups_group AS g WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
-"""
+""")
 
-CANCEL_ON_FAILURE = f"""
+CANCEL_ON_FAILURE = Prepared(f"""
     UPDATE jobgroups_group AS g SET state = 'cancelling', cancel_reason = coalesce((
-        SELECT format('Job %%s (%%s) failed.', id, name)
+        SELECT 'Job ' || id || ' (' || name || ') failed.'
         {members.in_state("failed", "g.id", members.FIRST_TO_RUN)} LIMIT 1
     ), (
-        SELECT format('A job failed in group %%s.', id || coalesce(nullif(
-            ' (' || name || ')', ' ()'
-        ), '')) {nesting.FAILING_CHILD} LIMIT 1
+        SELECT concat('A job failed in group ', id, nullif(' (' || name || ')', ' ()'), '.')
+        {nesting.FAILING_CHILD} LIMIT 1
     ))
     WHERE {THESE} AND (state = 'active' AND {nesting.HAS_FAILURES}) IS TRUE
-"""
+""")
 
 
 def _has(*states: str, condition: str = "") -> str:
@@ -64,7 +66,7 @@ def _count(state: str) -> str:
 
 # One statement, so one snapshot: a member that changes state cannot slip between two looks.
 # Nor can a cancel above, whose stopping of the last member would pass for a completion.
-NEXT_STEPS = f"""
+NEXT_STEPS = Prepared(f"""
     SELECT id, CASE
         WHEN state = 'cancelling' AND {_has(*WAITING_STATES, condition=members.IS_DISCARDED)}
         THEN 'discard'
@@ -80,10 +82,10 @@ NEXT_STEPS = f"""
          THEN greatest(0, max_concurrency - {_count("ready")} - {_count("running")}) END,
     {nesting.HAS_LAGGING_CHILDREN}
     FROM jobgroups_group AS g WHERE {THESE} AND finished_at IS NULL
-"""
+""")
 
 # A child's callback job is a member of its parent from the moment the child ends.
-END = f"""
+END = Prepared(f"""
     WITH ended AS (
         UPDATE jobgroups_group
         SET state = CASE state WHEN 'active' THEN 'completed' ELSE 'cancelled' END,
@@ -117,7 +119,7 @@ END = f"""
         RETURNING group_id
     )
     SELECT *, ARRAY (SELECT group_id FROM affected) AS affected_ids FROM ended
-"""
+""")
 
 
 class Locked(NamedTuple):
@@ -151,8 +153,8 @@ class Settlement:
 
 def settle_batch(group_ids: Collection[int]) -> Settlement:
     settlement = Settlement()
-    with database.own_transaction():
-        groups = list(starmap(Locked, database.execute(LOCK, ids=database.array(group_ids))))
+    with database.own_transaction(bounded()):
+        groups = list(starmap(Locked, database.execute(LOCK, ids=array(group_ids))))
         locked = [group.id for group in groups]
         if locked:
             # First, so that every later statement sees the changes behind the folded rows.
@@ -178,7 +180,7 @@ def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
         if group.is_waiting and not stages.follow_earlier(group.id):
             settlement.contended.add(group.id)
     if strict := [group.id for group in groups if group.is_strict]:
-        database.execute(CANCEL_ON_FAILURE, ids=database.array(strict))
+        database.execute(CANCEL_ON_FAILURE, ids=array(strict))
     if nested := [group.id for group in groups if group.is_nested]:
         nesting.follow_ancestors(nested)
 
@@ -208,7 +210,7 @@ def _take_steps(group_ids: list[int], settlement: Settlement) -> None:
 
 
 def _next_steps(group_ids: Collection[int]) -> list[Step]:
-    rows = database.execute(NEXT_STEPS, ids=database.array(group_ids)) if group_ids else []
+    rows = database.execute(NEXT_STEPS, ids=array(group_ids)) if group_ids else []
     return list(starmap(Step, rows))
 
 
@@ -237,12 +239,12 @@ def _end(group_ids: list[int], settlement: Settlement) -> None:
     # This lock excludes everyone who is adding a member. Only a look taken under it is final.
     rows = database.execute(
         f"SELECT id FROM jobgroups_group WHERE {THESE} FOR UPDATE SKIP LOCKED",
-        ids=database.array(group_ids),
+        ids=array(group_ids),
     )
     exclusive = [group_id for (group_id,) in rows]
     settlement.contended.update(set(group_ids).difference(exclusive))
     if ending := [step.group_id for step in _next_steps(exclusive) if step.action == "end"]:
-        settlement.ended = database.execute_named(END, ids=database.array(ending))
+        settlement.ended = database.execute_named(END, ids=array(ending))
         settlement.released = True
         for row in settlement.ended:
             settlement.unfinished.update(row.pop("affected_ids"))

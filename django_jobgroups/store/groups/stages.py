@@ -4,7 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.groups.paths import ancestors_of, is_below
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import GroupState, LinkState
 
 _LINKS = "SELECT id, earlier_id FROM jobgroups_stage WHERE later_id = %(id)s AND state = '{}'"
@@ -12,7 +14,7 @@ _LINKS = "SELECT id, earlier_id FROM jobgroups_stage WHERE later_id = %(id)s AND
 # An earlier stage that is ending right now yields no state. It may have missed this stage, so this
 # one must look again. Any other cannot end before this transaction does, and will then find it.
 # One awaited link is read too, in case an end could not mark it.
-CHECK = f"""
+CHECK = Prepared(f"""
     WITH seen AS MATERIALIZED (
         SELECT link.id, earlier_id, earlier.state, earlier.name FROM (
             ({_LINKS.format(LinkState.UNCHECKED)} ORDER BY earlier_id)
@@ -31,7 +33,7 @@ CHECK = f"""
           AND (state = '{LinkState.UNCHECKED}') IS TRUE
     )
     SELECT earlier_id, state, name FROM seen
-"""
+""")
 
 # Part of the statement that ends these groups.
 MARK_ENDED = f"""
@@ -43,8 +45,8 @@ MARK_ENDED = f"""
 
 # What cannot end before the parent does: its ancestors, their later stages, all that is inside
 # those, and so on. Links between trees are made one at a time, so that two cannot close a circle.
+LOCK_LINKS = "SELECT pg_advisory_xact_lock(1785684585, 0)"
 AWAITING_THE_PARENT = f"""
-    SELECT pg_advisory_xact_lock(1785684585, 0);
     WITH RECURSIVE awaiting (id, cannot_start) AS (
         SELECT %(parent_id)s::bigint, false
         UNION
@@ -92,11 +94,13 @@ def follow_earlier(group_id: int) -> bool:
 
 
 def read_earlier(group_ids: Collection[int], parent_id: int | None) -> dict[int, Earlier]:
-    rows = database.execute(EARLIER, ids=database.array(group_ids), parent_id=parent_id)
+    rows = database.execute(EARLIER, ids=array(group_ids), parent_id=parent_id)
     return {group_id: Earlier(*rest) for group_id, *rest in rows}
 
 
 def first_awaiting(group_ids: Collection[int], parent_id: int) -> int | None:
     """One of these groups that cannot end before the parent has."""
-    rows = database.execute(AWAITING_THE_PARENT, ids=database.array(group_ids), parent_id=parent_id)
+    _, rows = database.execute_all(
+        [LOCK_LINKS, AWAITING_THE_PARENT], ids=array(group_ids), parent_id=parent_id
+    )
     return rows[0][0] if rows else None

@@ -12,6 +12,7 @@ import msgspec
 
 from django_jobgroups.store import chunks, database
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 
 KEEP = timedelta(days=30)
 
@@ -115,5 +116,5 @@ def fold() -> bool:
 
 def read(span: int, since: float = 0) -> list[Row]:
     """A period can have two rows for one name and queue."""
-    rows = database.execute(READ, database.REPORT, span=span, since=since)
+    rows = database.execute(READ, INDEXES_ONLY, span=span, since=since)
     return [Row(start, name, queue, _decode(figures)) for start, name, queue, figures in rows]

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.local_settings import NO_JIT, bounded
 
 CHUNK = 10_000
 
@@ -52,9 +53,6 @@ DROP_UP_TO = f"""
     SELECT count(*), max(id) FROM dropped
 """
 
-# Counting reads the whole table, which an index would only slow down.
-COUNTING = database.Prelude(f"{database.READ_COMMITTED.sql} SET LOCAL jit = off;")
-
 
 class HistoryPruner:
     def __init__(self) -> None:
@@ -62,18 +60,19 @@ class HistoryPruner:
 
     def prune(self, age: timedelta, limit: int) -> Iterator[None]:
         """Yield after each chunk if there is more to do."""
-        while (found := database.execute(DROP_OLD, age=age)[0])[0] == CHUNK:
+        while (found := database.execute(DROP_OLD, bounded(), age=age)[0])[0] == CHUNK:
             yield
         if found[1] - self._ids_without_row <= limit:
             return
         # A large history gets some room, so that it is not counted again at once.
         target = limit - limit // 100_000 * 1000
-        [(total, last_id, *cuts)] = database.execute(CUTS, COUNTING, limit=limit, target=target)
+        counting = bounded(NO_JIT)  # It reads the whole table, which an index would slow down.
+        [(total, last_id, *cuts)] = database.execute(CUTS, counting, limit=limit, target=target)
         for kind, cut in zip((IS_SUCCESS, IS_OTHER), cuts, strict=True):
             count, after = CHUNK, 0
             while cut and count == CHUNK:
                 yield
                 [(count, after)] = database.execute(
-                    DROP_UP_TO.format(kind=kind), after=after, cut=cut
+                    DROP_UP_TO.format(kind=kind), bounded(), after=after, cut=cut
                 )
         self._ids_without_row = last_id - (total if total <= limit else target)

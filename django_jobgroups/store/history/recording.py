@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from django_jobgroups.conf import conf
-from django_jobgroups.store.database import NOW, array
+from django_jobgroups.store.binding import array
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.history.metrics import bucket_of
 from django_jobgroups.store.types import AttemptOutcome, Claim
 

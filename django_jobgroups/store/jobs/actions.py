@@ -4,14 +4,16 @@ Each function takes a query for job ids, so that no list of jobs passes through 
 """
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import Query
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
+from django_jobgroups.store.local_settings import INDEXES_ONLY, LocalSettings
 from django_jobgroups.store.types import AttemptOutcome
 from django_jobgroups.store.wakeups import Topic, wake
 
-THESE = "id = ANY (ARRAY ({selection}))"
+THESE = "id = ANY (ARRAY (%(selection)s))"
 
 RUN_NOW = f"""
     WITH hurried AS (
@@ -52,15 +54,15 @@ MARK_CANCELLED = f"""
 """
 
 
-def run_now(selection: str) -> int:
-    return _apply(RUN_NOW, selection)
+def run_now(selection: Query) -> int:
+    return _apply(RUN_NOW, selection, INDEXES_ONLY)
 
 
-def delete(selection: str) -> int:
+def delete(selection: Query) -> int:
     return _apply(DELETE, selection)
 
 
-def cancel(selection: str) -> int:
+def cancel(selection: Query) -> int:
     """Within the caller's transaction."""
     count = _apply(DISCARD_WAITING, selection)
     if marked := _apply(MARK_CANCELLED, selection):
@@ -68,9 +70,8 @@ def cancel(selection: str) -> int:
     return count + marked
 
 
-def _apply(sql: str, selection: str) -> int:
-    sql = sql.format(selection=selection.replace("%", "%%"))
-    [(count,)] = database.execute(sql, **recording.keeping())
+def _apply(sql: str, selection: Query, settings: LocalSettings | None = None) -> int:
+    [(count,)] = database.execute(sql, settings, selection=selection, **recording.keeping())
     if count:
         wake(Topic.CLAIM)
         wake(Topic.MAINTENANCE)

@@ -18,6 +18,8 @@ from django_jobgroups.store.eligibility import (
 from django_jobgroups.store.groups.paths import has_children
 from django_jobgroups.store.jobs import keys
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, LOOK_PAST, Portion, as_json, jobs_in
+from django_jobgroups.store.local_settings import durable
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import UNGROUPED, Claim, LaneKind
 
 # Larger jobs fetch their own arguments when they start, which bounds a batch in bytes.
@@ -26,7 +28,8 @@ MAX_INLINE_BYTES = 8192
 IS_SMALL = f"octet_length(arguments) + octet_length(metadata) <= {MAX_INLINE_BYTES}"
 
 WORKER_IS_ALIVE = """(
-    %(worker_id)s IS NULL OR EXISTS (SELECT FROM jobgroups_worker WHERE id = %(worker_id)s)
+    %(worker_id)s::bigint IS NULL
+    OR EXISTS (SELECT FROM jobgroups_worker WHERE id = %(worker_id)s)
 )"""
 
 TAKE_PICKED = f"""
@@ -43,16 +46,16 @@ TAKE_PICKED = f"""
 """
 
 # It locks the queue's bucket, so workers take their tokens one after another.
-FILL_BUCKET = """
+FILL_BUCKET = Prepared("""
     INSERT INTO jobgroups_bucket AS bucket (queue, tokens, filled_at)
     VALUES (%(queue)s, 1, clock_timestamp())
     ON CONFLICT (queue) DO UPDATE SET filled_at = clock_timestamp(), tokens = least(
-        %(capacity)s,
+        %(capacity)s::float,
         bucket.tokens
-        + %(rate)s * greatest(0, extract(epoch FROM clock_timestamp() - bucket.filled_at))
+        + %(rate)s::float * greatest(0, date_part('epoch', clock_timestamp() - bucket.filled_at))
     )
-    RETURNING tokens;
-"""
+    RETURNING tokens
+""")
 WITHIN_TOKENS = """least(
     lane.size, (SELECT floor(tokens)::integer FROM jobgroups_bucket WHERE queue = %(queue)s)
 )"""
@@ -75,8 +78,9 @@ def claim(
     claims: list[Claim] = []
     for has_key in (False, True):
         if own := [portion for portion in portions if bool(portion[0].key) == has_key]:
-            sql = _statement(has_key, heeds_rates=heeds_rates)
-            rows = database.execute(sql, database.DURABLE, **_given(own, worker_id, quarantined))
+            statements = _statements(has_key, heeds_rates=heeds_rates)
+            given = _given(own, worker_id, quarantined)
+            *_, rows = database.execute_all(statements, durable(), **given)
             claims += starmap(Claim, rows)
     return claims
 
@@ -91,9 +95,9 @@ def claim_by_name(
     within: int,
 ) -> list[Claim]:
     """Claim only the jobs with these names, or only the others, among each lane's next ids."""
-    rows = database.execute(
-        _statement(False, condition=BY_NAME),
-        database.DURABLE,
+    [rows] = database.execute_all(
+        _statements(False, condition=BY_NAME),
+        durable(),
         **_given(portions, worker_id, quarantined),
         names=sorted(names),
         are_wanted=are_wanted,
@@ -107,8 +111,8 @@ def claim_within(
 ) -> tuple[list[Claim], float]:
     """Claim what the queue's rate allows. Also return the tokens that were there beforehand."""
     [(tokens,)], *_, rows = database.execute_all(
-        FILL_BUCKET + _statement(bool(portion[0].key), has_queue_rate=True),
-        database.DURABLE,
+        [FILL_BUCKET, *_statements(bool(portion[0].key), has_queue_rate=True)],
+        durable(),
         **_given([portion], worker_id, quarantined),
         queue=portion[0].queue,
         capacity=limit.capacity,
@@ -128,18 +132,18 @@ def _given(portions: Sequence[Portion], worker_id: int | None, quarantined: bool
 
 
 @cache
-def _statement(
+def _statements(
     has_key: bool, *, has_queue_rate: bool = False, heeds_rates: bool = True, condition: str = ""
-) -> str:
+) -> Sequence[Prepared]:
     size = WITHIN_TOKENS if has_queue_rate else "lane.size"
     picks = _picks_by_key(size, heeds_rates) if has_key else _picks_by_group(size, condition)
-    return f"""
-        {keys.LOCK if has_key else ""}
+    claim = Prepared(f"""
         WITH picked AS MATERIALIZED ({picks} AND {WORKER_IS_ALIVE})
         {f", spent_by_keys AS ({keys.SPEND})" if has_key else ""}
         {f", spent_by_queue AS ({SPEND_TOKENS})" if has_queue_rate else ""}
         {TAKE_PICKED}
-    """
+    """)
+    return (keys.LOCK, claim) if has_key else (claim,)
 
 
 def _picks_by_group(size: str, condition: str) -> str:

@@ -6,6 +6,7 @@ from django_jobgroups.store.eligibility import HAS_EXPIRED
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.types import AttemptOutcome, Lane, LaneKind
 
 CHUNK = 2000
@@ -37,7 +38,7 @@ FIRST_LIVE = f"""
 def skip_expired(lane: Lane, *, quarantined: bool) -> bool:
     """Move the lane on towards its first job that can still start. False if it is at its end."""
     sql = FIRST_LIVE.format(jobs=jobs_in(LaneKind.KEY if lane.key else LaneKind.GROUP))
-    rows = database.execute(sql, portions=as_json([(lane, 1)]), quarantined=quarantined)
+    rows = database.execute(sql, bounded(), portions=as_json([(lane, 1)]), quarantined=quarantined)
     for job_id, lane.job_name, lane.has_expired in rows:
         lane.next_id = job_id + lane.has_expired
     return bool(rows)

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-import msgspec
 import psycopg
 from django import db
 
 from django_jobgroups.store import database, sessions
-from django_jobgroups.store.database import NOW, Statement
+from django_jobgroups.store.binding import array, as_json
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
+from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import Claim, Interruption, Scope, Transition
 
 ERRORS_KEPT = 20
@@ -63,7 +65,7 @@ GIVEN = "%(transitions)s::jsonb -> id::text"
 # The token rises on the way out too, so a matching token always means "running".
 # An attempt that leaves an error pending is recorded by the one that raises that error, so the
 # job keeps the time at which it was due.
-APPLY_TRANSITIONS = f"""
+APPLY_TRANSITIONS = Prepared(f"""
     WITH locked AS MATERIALIZED (
         SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
             is_cancelled AND NOT (interruption = '{Interruption.STARTED}' AND {GIVEN} ? 'fails')
@@ -132,38 +134,38 @@ APPLY_TRANSITIONS = f"""
     ),
     {recording.of_others("ended")}
     SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled)
-"""
+""")
 
 
-def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
-    """Deletes the jobs, keeping the results given by job id, and returns their number.
+def succeed(claims: Sequence[Claim], results: Mapping[int, str]) -> int:
+    """Delete the jobs, keeping the results given by job id, and return their number.
 
     Here and in the next, the claims are in order of id.
     """
     sql = _keeping(bool(results), SUCCEED)
     given = {
-        "results": _as_json(results),
+        "results": as_json(results),
         "worker": recording.process_name(),
         "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
         **recording.timings(claims),
         **recording.keeping(),
     }
-    return Statement(sql, {**pairs(claims), **given})
+    return int(database.execute(sql, bounded(), **pairs(claims), **given)[0][0])
 
 
-def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
-    """Changes each job as the transition under its id says, and returns their number."""
-    pausing = database.array(job_id for job_id, each in transitions.items() if each.pauses_key)
+def apply_transitions(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> int:
+    """Change each job as the transition under its id says, and return their number."""
+    pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
     for claim in claims:
         transitions[claim.id].worker = claim.process or recording.process_name()
         transitions[claim.id].masked_traceback = claim.masked_traceback
     given = {
-        "transitions": _as_json(transitions),
+        "transitions": as_json(transitions),
         "pausing": pausing,
         **recording.timings(claims),
         **recording.keeping(),
     }
-    return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
+    return int(database.execute(APPLY_TRANSITIONS, bounded(), **pairs(claims), **given)[0][0])
 
 
 def succeed_in_transaction(
@@ -177,19 +179,19 @@ def succeed_in_transaction(
     parameters = {
         "id": claim.id,
         "token": claim.token,
-        "results": result is not None and _as_json({claim.id: result}),
+        "results": result is not None and as_json({claim.id: result}),
         **recording.of_one(claim),
-        **sessions.borrowing(access),
     }
-    if reset:
-        sql = sessions.USE_DEFAULT_ACCESS + sql + sessions.RETURN_DEFAULT_ACCESS
-    else:
-        sql = sessions.BORROW_ACCESS + sql + sessions.RETURN_ACCESS
+    borrowed = sessions.borrowing(access)
     try:
-        if commit:
-            database.execute_and_commit(sql, parameters, reset)
+        if not commit:
+            database.execute(sql, borrowed, **parameters)
+        elif reset:
+            sql = sessions.USE_DEFAULT_ACCESS + sql + sessions.RETURN_DEFAULT_ACCESS
+            database.execute_and_commit(sql, {**parameters, **borrowed}, reset)
         else:
-            database.execute(sql, **parameters)
+            sql = sessions.BORROW_ACCESS + sql + sessions.RETURN_ACCESS
+            database.execute_and_commit(sql, {**parameters, **borrowed}, reset)
     except db.DataError as error:
         # A deferred trigger's own division has a context.
         cause = error.__cause__
@@ -202,9 +204,5 @@ def succeed_in_transaction(
 @cache
 def _keeping(has_results: bool, sql: str) -> str:
     if has_results:
-        return sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS)
-    return sql.format(columns=recording.JOB_COLUMNS, keep="")
-
-
-def _as_json(by_id: Mapping[int, object]) -> str:
-    return msgspec.json.encode(by_id).decode()
+        return Prepared(sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS))
+    return Prepared(sql.format(columns=recording.JOB_COLUMNS, keep=""))

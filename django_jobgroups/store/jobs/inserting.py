@@ -115,15 +115,15 @@ def insert(draft: Draft, placement: Placement, unique: Uniqueness | None) -> dic
     insertion = _insertion(run_after, bool(unique), _has_extras(draft))
     values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": None}
     if not unique:
-        return _announced(_new_row(values, database.execute(insertion, database.BARE, **values)[0]))
+        return _announced(_new_row(values, database.execute(insertion, **values)[0]))
 
     values.update(unique_key=unique.key, names=unique.names)
     finding = _replacement(run_after) if unique.replaces else FIND_WAITING.format(lock="SHARE")
     # Another caller may take the key between the two statements, and a worker free it again.
     while not (found := _find_waiting(finding, values)):
-        if rows := database.execute(insertion, database.READ_COMMITTED, **values):
+        if rows := database.execute(insertion, **values):
             return _announced(_new_row(values, rows[0]))
-        database.execute(FREE_KEY_OF_EXPIRED, database.READ_COMMITTED, **values)
+        database.execute(FREE_KEY_OF_EXPIRED, **values)
     return _announced(found[0])
 
 
@@ -133,7 +133,7 @@ def insert_member(
     entry, parameters = _entry(placement, group_id, caller)
     values = {**msgspec.structs.asdict(draft), **parameters}
     sql = _member_insertion(entry, _has_extras(draft))
-    if not (rows := database.execute(sql, database.READ_COMMITTED, **values)):
+    if not (rows := database.execute(sql, **values)):
         raise admission.refusal(group_id)
     admission.note_addition(group_id)
     return _announced(_new_row(values, rows[0]))
@@ -145,7 +145,7 @@ def insert_few(
     """In one statement, where copying them in takes three."""
     entry, parameters = _entry(placement, group_id, caller)
     sql, as_json = INSERT_FEW.format(entry=entry), msgspec.json.encode(drafts).decode()
-    rows = database.execute(sql, database.READ_COMMITTED, drafts=as_json, **parameters)
+    rows = database.execute(sql, drafts=as_json, **parameters)
     if group_id and not rows:
         raise admission.refusal(group_id)
     if drafts:
@@ -222,11 +222,14 @@ def _member_insertion(entry: str, has_extras: bool) -> str:
 
 def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
     if database.connection().get_autocommit():
-        return database.execute_named(sql, database.READ_COMMITTED, **values)
+        return database.execute_named(sql, **values)
     # A job that is claimed just as it is found stays locked although it is not returned, and its
     # worker could not finish it until the caller commits.
-    rows = database.execute_named(f"SAVEPOINT finding; {sql}", **values)
-    database.execute("RELEASE finding" if rows else "ROLLBACK TO finding; RELEASE finding")
+    connection = database.connection()
+    savepoint = connection.savepoint() or ""
+    if not (rows := database.execute_named(sql, **values)):
+        connection.savepoint_rollback(savepoint)
+    connection.savepoint_commit(savepoint)
     return rows
 
 

@@ -21,14 +21,16 @@ from django_jobgroups.store.eligibility import (
     queue_is_paused,
 )
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, LOOK_PAST, as_json
+from django_jobgroups.store.local_settings import INDEXES_ONLY, bounded
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import Lane, Scope
 
 # The keys share a fixed number of locks, as the server's lock table is small. The claim that
 # follows needs a snapshot taken under them, so it learns from a setting which were free.
-LOCK = f"""
+LOCK = Prepared(f"""
     SELECT set_config('jobgroups.keys', coalesce(jsonb_object_agg(key, true)::text, '[]'), true)
-    FROM {GIVEN_LANES} WHERE pg_try_advisory_xact_lock(1785684584, hashtext(key) & 2047);
-"""
+    FROM {GIVEN_LANES} WHERE pg_try_advisory_xact_lock(1785684584, hashtext(key) & 2047)
+""")
 IS_LOCKED = "(SELECT current_setting('jobgroups.keys')::jsonb) ? lane.key"
 
 IS_NOT_PAUSED = f"NOT {queue_is_paused('lane.queue')} AND NOT {key_is_paused('lane.key')}"
@@ -101,10 +103,10 @@ def next_jobs(size: str, *, heeds_rates: bool = True) -> str:
     """
 
 
-HEADS = f"""
+HEADS = Prepared(f"""
     SELECT lane.position, head.name, head.has_slot, head.rate, head.tokens
     FROM {GIVEN_LANES}, LATERAL ({next_jobs("1")}) AS head WHERE {IS_NOT_PAUSED}
-"""
+""")
 
 STARTABLE = f"""
     SELECT lane.queue, coalesce(limit_ordered, concurrency > 0 OR rate > '', false), count(*),
@@ -134,12 +136,12 @@ class Startable(NamedTuple):
 def heads(lanes: Sequence[Lane], *, quarantined: bool) -> list[Head | None]:
     """None for a lane that is paused, or has no job that its group lets start."""
     given = as_json([(lane, 1) for lane in lanes])
-    rows = database.execute(HEADS, portions=given, quarantined=quarantined)
+    rows = database.execute(HEADS, bounded(), portions=given, quarantined=quarantined)
     found = {position: Head(*head) for position, *head in rows}
     return [found.get(position) for position in range(len(lanes))]
 
 
 def count_startable(lanes: Sequence[Lane], at_most: int) -> list[Startable]:
     given = as_json([(lane, at_most) for lane in lanes])
-    rows = database.execute(STARTABLE, database.REPORT, portions=given, quarantined=False)
+    rows = database.execute(STARTABLE, INDEXES_ONLY, portions=given, quarantined=False)
     return list(starmap(Startable, rows))

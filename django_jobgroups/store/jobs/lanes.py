@@ -21,6 +21,8 @@ from django_jobgroups.store.eligibility import (
     PAUSED_NAMES,
     queue_is_paused,
 )
+from django_jobgroups.store.local_settings import LocalSettings, bounded
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import UNGROUPED, Lane, LaneId, LaneKind, Scope, TrackKey
 
 Portion = tuple[Lane, int]
@@ -64,11 +66,11 @@ GIVEN_LANES = """json_to_recordset(%(portions)s) AS lane (
     size integer
 )"""
 
-CONTROLS = f"""
+CONTROLS = Prepared(f"""
     SELECT {PAUSED_NAMES}, ARRAY (
         SELECT ARRAY [target, rate] FROM jobgroups_override WHERE scope = '{Scope.QUEUE}'
     )
-"""
+""")
 
 LAST_IDS = """
     SELECT (SELECT coalesce(max(id), 0) FROM jobgroups_group), coalesce((
@@ -108,8 +110,7 @@ def as_json(portions: Sequence[Portion]) -> str:
 def survey(queues: Sequence[str] | None, *, quarantined: bool) -> list[Lane]:
     """All lanes of the queues that are not paused."""
     choice = _choice(queues, quarantined, 2**31 - 1)
-    # A test calls this in its transaction, where compiling the plan would take 30 ms.
-    rows = database.execute(_survey_sql(bool(queues)), database.REPORT, **choice)
+    rows = database.execute(_survey_sql(bool(queues)), bounded(), **choice)
     return list(starmap(Lane, rows))
 
 
@@ -119,12 +120,12 @@ def survey_pages(
     without: Sequence[TrackKey] = (),
     *,
     quarantined: bool,
-    prelude: database.Prelude = database.PLANNED,
+    settings: LocalSettings | None = None,
 ) -> Survey:
     """At most a page of each track's lanes, and at most one lane of the tracks given."""
     rows, [(paused_names, queue_rates)] = database.execute_all(
-        f"{_survey_sql(bool(queues))}; {CONTROLS}",
-        prelude,
+        [_survey_sql(bool(queues)), CONTROLS],
+        settings or bounded(),
         **_choice(queues, quarantined, size, without),
     )
     return Survey(list(starmap(Lane, rows)), paused_names, dict(queue_rates))
@@ -137,11 +138,11 @@ def page(
     size: int,
     *,
     quarantined: bool,
-    prelude: database.Prelude = database.PLANNED,
+    settings: LocalSettings | None = None,
 ) -> list[Lane]:
     """The next lanes of a track, within a range of groups or keys."""
     index = INDEXES[track.kind]
-    sql = f"""
+    sql = Prepared(f"""
         WITH RECURSIVE lane (lane_id, next_id, job_name, has_expired) AS (
             SELECT greatest(%(after)s, {index.lowest_id}), NULL::bigint, NULL::text, false
             UNION ALL
@@ -154,17 +155,22 @@ def page(
         )
         SELECT {index.as_lane} FROM lane
         WHERE next_id IS NOT NULL AND NOT {queue_is_paused("%(queue)s")} LIMIT %(size)s
-    """
+    """)
     bounds = {"after": after, "until": until, "size": size}
     rows = database.execute(
-        sql, prelude, queue=track.queue, priority=track.priority, quarantined=quarantined, **bounds
+        sql,
+        settings or bounded(),
+        queue=track.queue,
+        priority=track.priority,
+        quarantined=quarantined,
+        **bounds,
     )
     return [Lane(track.queue, track.priority, *row) for row in rows]
 
 
 def last_ids() -> dict[LaneKind, LaneId]:
     """Those that a lap which begins now has to reach."""
-    [(group_id, key)] = database.execute(LAST_IDS)
+    [(group_id, key)] = database.execute(LAST_IDS, bounded())
     return {LaneKind.GROUP: group_id, LaneKind.KEY: key}
 
 
@@ -182,7 +188,8 @@ def _choice(
 
 @cache
 def _survey_sql(has_named_queues: bool) -> str:
-    return " UNION ALL ".join(f"({_skip_scan(kind, has_named_queues)})" for kind in INDEXES)
+    scans = (f"({_skip_scan(kind, has_named_queues)})" for kind in INDEXES)
+    return Prepared(" UNION ALL ".join(scans))
 
 
 def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
@@ -206,7 +213,7 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
             UNION ALL
             SELECT head.*, CASE
                 WHEN %(skipped)s::jsonb ? ('{kind} ' || head.priority || ' ' || head.queue)
-                THEN %(page_size)s
+                THEN %(page_size)s::integer
                 WHEN head.priority = lane.priority THEN lane.listed + 1
                 ELSE (head.lane_id <> {index.lowest_id})::integer END
             FROM lane, LATERAL (

@@ -6,9 +6,9 @@ or keep the row locked until then.
 
 from collections.abc import Sequence
 
-import msgspec
-
 from django_jobgroups.store import chunks, database, sessions
+from django_jobgroups.store.binding import array, as_json
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.validation import storable
 
@@ -52,26 +52,28 @@ def write_progress(claims: Sequence[Claim]) -> None:
         for claim in claims
         if (progress := claim.progress)
     }
-    database.execute(WRITE_PROGRESS, reports=msgspec.json.encode([*reports.values()]).decode())
+    database.execute(WRITE_PROGRESS, bounded(), reports=as_json([*reports.values()]))
 
 
 def save_checkpoints(claims: Sequence[Claim]) -> dict[int, bool]:
     """False for a claim that is lost."""
-    return {c.id: bool(database.execute(SAVE_CHECKPOINT, **_values_of(c))) for c in claims}
+    return {
+        c.id: bool(database.execute(SAVE_CHECKPOINT, bounded(), **_values_of(c))) for c in claims
+    }
 
 
 def save_checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> bool:
-    return bool(sessions.execute_with(access, SAVE_CHECKPOINT, **_values_of(claim)))
+    return bool(database.execute(SAVE_CHECKPOINT, sessions.borrowing(access), **_values_of(claim)))
 
 
 def checkpoints(claims: Sequence[Claim]) -> dict[int, str | None]:
-    ids = database.array(claim.id for claim in claims)
-    found: dict[int, str] = dict(database.execute(CHECKPOINTS, ids=ids))
+    ids = array(claim.id for claim in claims)
+    found: dict[int, str] = dict(database.execute(CHECKPOINTS, bounded(), ids=ids))
     return {claim.id: found.get(claim.id) for claim in claims}
 
 
 def checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> str | None:
-    rows = sessions.execute_with(access, CHECKPOINTS, ids=database.array([claim.id]))
+    rows = database.execute(CHECKPOINTS, sessions.borrowing(access), ids=array([claim.id]))
     return rows[0][1] if rows else None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import name_is_paused
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.types import Lane, LaneKind
 
 CHUNK = 5000
@@ -55,4 +56,4 @@ UNPARK = f"""
 def park(lanes: Sequence[Lane], *, quarantined: bool) -> int:
     """Park the paused ones among the lanes' next jobs, and return their number."""
     given = as_json([(lane, max(1, CHUNK // len(lanes))) for lane in lanes])
-    return int(database.execute(PARK, portions=given, quarantined=quarantined)[0][0])
+    return int(database.execute(PARK, bounded(), portions=given, quarantined=quarantined)[0][0])

@@ -10,6 +10,7 @@ from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.expiring import EXPIRE
 from django_jobgroups.store.jobs.parking import UNPARK
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.wakeups import Topic, wake
 
 CHUNK = 2000
@@ -43,7 +44,8 @@ class Promotion(NamedTuple):
 def promote(ahead: timedelta = timedelta(0), size: int = CHUNK) -> Promotion:
     """Clear a chunk of expired jobs, and promote one of due and of no longer paused ones."""
     [(expired,)], [(unparked,)], [(count, next_due)], [(next_slot,)] = database.execute_all(
-        f"{EXPIRE}; {UNPARK}; {PROMOTE}; {schedules.NEXT_DUE}",
+        [EXPIRE, UNPARK, PROMOTE, schedules.NEXT_DUE],
+        bounded(),
         ahead=ahead,
         size=size,
         **recording.keeping(),

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator
 from datetime import timedelta
 
 from django_jobgroups.store import chunks, database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.local_settings import INDEXES_ONLY, bounded
 
 CHUNK = 2000
 PAGE_BYTES = 4_000_000
@@ -51,7 +53,7 @@ SKIP_USED_IDS = """
 def of_group(group_id: int, with_arguments: bool) -> Iterator[database.Row]:
     """Each result's job name, value, arguments if asked for, and metadata, in order of job id."""
     after_id, choice = 0, {"group_id": group_id, "with_arguments": with_arguments}
-    while page := database.execute(PAGE, after_id=after_id, **choice):
+    while page := database.execute(PAGE, INDEXES_ONLY, after_id=after_id, **choice):
         yield from (row[1:] for row in page)
         after_id = page[-1][0]
 
@@ -63,9 +65,9 @@ def drop_older_than(age: timedelta) -> bool:
 
 def skip_used_ids() -> None:
     """Give new jobs higher ids than any that are still on record, whatever reset the sequence."""
-    database.execute(SKIP_USED_IDS)
+    database.execute(SKIP_USED_IDS, bounded())
 
 
 def drop_surplus_of(group_ids: Collection[int]) -> bool:
     """If the groups have more results than one statement should delete, drop a chunk of them."""
-    return bool(database.execute(DROP_SURPLUS, ids=database.array(group_ids)))
+    return bool(database.execute(DROP_SURPLUS, bounded(), ids=array(group_ids)))

@@ -9,9 +9,12 @@ from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import HAS_EXPIRED, may_start
 from django_jobgroups.store.groups.paths import any_ancestor
+from django_jobgroups.store.local_settings import LocalSettings, bounded, durable
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import Claim, Interruption
 
 T = TypeVar("T")
@@ -26,16 +29,16 @@ CLAIMED = """
 
 STILL_CLAIMED = f"SELECT id FROM jobgroups_job WHERE {CLAIMED}"
 
-STARTABLE = f"""
+STARTABLE = Prepared(f"""
     SELECT id FROM jobgroups_job AS job
     WHERE {CLAIMED} AND NOT is_cancelled AND NOT {HAS_EXPIRED} AND {may_start("job")}
-"""
+""")
 
-MARK_STARTED = f"""
+MARK_STARTED = Prepared(f"""
     UPDATE jobgroups_job SET interruption = '{Interruption.STARTED}'
     WHERE id = ANY (ARRAY ({STARTABLE} FOR NO KEY UPDATE SKIP LOCKED))
     RETURNING id
-"""
+""")
 
 DETAILS = f"""
     SELECT id, arguments, metadata, last_error, {NOW} - coalesce(unknown_since, {NOW})
@@ -63,8 +66,8 @@ def _cancelled(when: str) -> str:
     """
 
 
-CANCELLED = _cancelled("state <> 'active'")
-INTERRUPTED = _cancelled("interrupts")
+CANCELLED = Prepared(_cancelled("state <> 'active'"))
+INTERRUPTED = Prepared(_cancelled("interrupts"))
 
 
 class Details(NamedTuple):
@@ -77,8 +80,8 @@ class Details(NamedTuple):
 def pairs(claims: Sequence[Claim]) -> dict[str, str]:
     """The parameters of ``CLAIMED``."""
     return {
-        "ids": database.array([claim.id for claim in claims]),
-        "tokens": database.array([claim.token for claim in claims]),
+        "ids": array([claim.id for claim in claims]),
+        "tokens": array([claim.token for claim in claims]),
     }
 
 
@@ -92,18 +95,20 @@ def may_still_start(claims: Sequence[Claim]) -> dict[int, bool]:
 
 def mark_started(claims: Sequence[Claim]) -> dict[int, bool]:
     """Note that the jobs start, so that no crash repeats them. False for one that may not."""
-    return _is_among(MARK_STARTED, claims, database.DURABLE)
+    return _is_among(MARK_STARTED, claims, durable())
 
 
 def details(claims: Sequence[Claim]) -> dict[int, Details | None]:
     """What a claim leaves out. None if the claim is lost."""
-    found = {row[0]: Details(*row[1:]) for row in database.execute(DETAILS, **pairs(claims))}
+    found = {
+        row[0]: Details(*row[1:]) for row in database.execute(DETAILS, bounded(), **pairs(claims))
+    }
     return {claim.id: found.get(claim.id) for claim in claims}
 
 
 def current_token(claims: Sequence[Claim]) -> dict[int, int | None]:
     """The token in each job's row, once no commit is pending on it. None if the row is gone."""
-    tokens: dict[int, int | None] = dict(database.execute(TOKENS, **pairs(claims)))
+    tokens: dict[int, int | None] = dict(database.execute(TOKENS, bounded(), **pairs(claims)))
     return {
         claim.id: tokens.get(claim.id) for claim in claims if tokens.get(claim.id, 0) is not None
     }
@@ -121,13 +126,13 @@ def is_to_be_interrupted(claims: Sequence[Claim]) -> dict[int, bool]:
 def group_row(claims: Sequence[Claim]) -> dict[int, dict[str, Any] | None]:
     """Each job's group or, for a callback job, the group that ended."""
     group_ids = {claim.id: claim.ended_group_id or claim.group_id or 0 for claim in claims}
-    rows = database.execute_named(GROUPS, ids=database.array(set(group_ids.values())))
+    rows = database.execute_named(GROUPS, bounded(), ids=array(set(group_ids.values())))
     by_id = {row["id"]: row for row in rows}
     return {job_id: by_id.get(group_id) for job_id, group_id in group_ids.items()}
 
 
 def _is_among(
-    sql: str, claims: Sequence[Claim], prelude: database.Prelude = database.PLANNED
+    sql: str, claims: Sequence[Claim], settings: LocalSettings | None = None
 ) -> dict[int, bool]:
-    found = {job_id for (job_id,) in database.execute(sql, prelude, **pairs(claims))}
+    found = {job_id for (job_id,) in database.execute(sql, settings or bounded(), **pairs(claims))}
     return {claim.id: claim.id in found for claim in claims}

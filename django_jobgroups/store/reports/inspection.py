@@ -6,11 +6,13 @@ from itertools import starmap
 from typing import Literal, NamedTuple
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import may_start, oldest_of_key
 from django_jobgroups.store.groups import members
 from django_jobgroups.store.groups.ledger import totals_of
 from django_jobgroups.store.groups.paths import ancestors_of, is_below, with_descendants
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 from django_jobgroups.store.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
 from django_jobgroups.store.types import WAITING_STATES
 
@@ -157,54 +159,50 @@ class FailureKind(NamedTuple):
 
 def unserved_queues(group_id: int) -> list[str]:
     """The queues of the group's pending members that no live worker serves."""
-    rows = database.execute(UNSERVED_QUEUES, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)
+    rows = database.execute(UNSERVED_QUEUES, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)
     return [queue for (queue,) in rows]
 
 
 def activity(group_id: int) -> Activity:
     return Activity(
-        *database.execute(ACTIVITY, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)[0]
+        *database.execute(ACTIVITY, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)[0]
     )
 
 
 def limited_members(group_id: int, kinds: int) -> list[int]:
     """The ids of a few waiting members that have a key or are paused, no two alike."""
     rows = database.execute(
-        LIMITED_MEMBERS, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT, kinds=kinds
+        LIMITED_MEMBERS, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT, kinds=kinds
     )
     return [job_id for (job_id,) in rows]
 
 
 def is_behind_failures(group_id: int) -> bool:
     """Whether each pending member is ordered behind a failed job. False for very many."""
-    rows = database.execute(
-        IS_BEHIND_FAILURES, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT
-    )
+    rows = database.execute(IS_BEHIND_FAILURES, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)
     return bool(rows[0][0])
 
 
 def backlog(group_ids: Collection[int], but_for: Collection[int] = ()) -> Backlog:
     """Those of the groups that are active, and the jobs inside them that wait or run."""
-    ids, counted = database.array(group_ids), database.array([*group_ids, *but_for])
-    [row] = database.execute(
-        BACKLOG, database.REPORT, ids=ids, counted=counted, limit=RUNNING_LISTED
-    )
+    ids, counted = array(group_ids), array([*group_ids, *but_for])
+    [row] = database.execute(BACKLOG, INDEXES_ONLY, ids=ids, counted=counted, limit=RUNNING_LISTED)
     return Backlog(*row)
 
 
 def stages_after_descendants(group_ids: Collection[int]) -> set[int]:
-    rows = database.execute(AFTER_DESCENDANTS, database.REPORT, ids=database.array(group_ids))
+    rows = database.execute(AFTER_DESCENDANTS, INDEXES_ONLY, ids=array(group_ids))
     return {pk for (pk,) in rows}
 
 
 def failure_kinds(group_id: int) -> list[FailureKind]:
-    rows = database.execute(FAILURE_KINDS, database.REPORT, id=group_id, limit=FAILURES_LOOKED_AT)
+    rows = database.execute(FAILURE_KINDS, INDEXES_ONLY, id=group_id, limit=FAILURES_LOOKED_AT)
     return list(starmap(FailureKind, rows))
 
 
 def retry_kinds(group_id: int) -> list[FailureKind]:
     """Among its first scheduled members."""
-    rows = database.execute(RETRY_KINDS, database.REPORT, id=group_id, limit=MEMBERS_LOOKED_AT)
+    rows = database.execute(RETRY_KINDS, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)
     return list(starmap(FailureKind, rows))
 
 
@@ -215,9 +213,4 @@ def linked_groups(
 ) -> list[int]:
     """The groups themselves, and the stages that are linked to them at any distance."""
     sql = LINKED.format(neighbours=NEIGHBOURS[direction])
-    return [
-        pk
-        for (pk,) in database.execute(
-            sql, database.REPORT, ids=database.array(group_ids), limit=limit
-        )
-    ]
+    return [pk for (pk,) in database.execute(sql, INDEXES_ONLY, ids=array(group_ids), limit=limit)]

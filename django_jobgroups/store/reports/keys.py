@@ -5,9 +5,10 @@ from itertools import starmap
 from typing import NamedTuple
 
 from django_jobgroups.store import database
-from django_jobgroups.store.database import NOW, REPORT
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.jobs import keys, lanes
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 from django_jobgroups.store.types import Lane, LaneKind, Scope
 
 PAGE_SIZE = 1000
@@ -66,17 +67,17 @@ class KeyLoad(NamedTuple):
 def busiest(limit: int, share: float) -> list[KeyLoad]:
     """Their waiting jobs are estimated from this share of the table."""
     sql = BUSIEST.format(jobs=SAMPLE, keys="limit_key IS NOT NULL")
-    return list(starmap(KeyLoad, database.execute(sql, REPORT, share=share, limit=limit)))
+    return list(starmap(KeyLoad, database.execute(sql, INDEXES_ONLY, share=share, limit=limit)))
 
 
 def load_of(key: str) -> list[KeyLoad]:
     sql = BUSIEST.format(jobs=OF_ONE_KEY, keys="limit_key = %(key)s")
-    return list(starmap(KeyLoad, database.execute(sql, REPORT, share=1, limit=1, key=key)))
+    return list(starmap(KeyLoad, database.execute(sql, INDEXES_ONLY, share=1, limit=1, key=key)))
 
 
 def running_and_oldest(key: str) -> tuple[int, int | None]:
     sql = f"SELECT {keys.running_with('%(key)s')}, {oldest_of_key('%(key)s')}"
-    [(running, oldest_id)] = database.execute(sql, REPORT, key=key)
+    [(running, oldest_id)] = database.execute(sql, INDEXES_ONLY, key=key)
     return running, oldest_id
 
 
@@ -90,12 +91,12 @@ def startable(*, exact: bool) -> Iterator[keys.Startable]:
 
 def _pages(exact: bool) -> Iterator[tuple[list[Lane], bool]]:
     """Each with whether its track's lanes are all listed in the end."""
-    found = lanes.survey_pages(None, PAGE_SIZE, quarantined=False, prelude=REPORT).lanes
+    found = lanes.survey_pages(None, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY).lanes
     for track in {lane.track for lane in found if lane.key}:
         page, number = [lane for lane in found if lane.track == track], 1
         while len(page) == PAGE_SIZE and (exact or number < PAGES):
             yield page, True
             bounds = page[-1].id, lanes.last_ids()[LaneKind.KEY]
-            page = lanes.page(track, *bounds, PAGE_SIZE, quarantined=False, prelude=REPORT)
+            page = lanes.page(track, *bounds, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY)
             number += 1
         yield page, len(page) < PAGE_SIZE

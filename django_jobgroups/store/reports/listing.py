@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import Max, Min, QuerySet
 
 from django_jobgroups.store import database
+from django_jobgroups.store.local_settings import INDEXES_ONLY, NO_JIT
 
 LOOKED_AT_FIRST = 30_000
 
@@ -15,7 +16,8 @@ BEFORE_THE_RECENT = """
 """
 
 RECENT_MATCHES = """
-    SELECT id FROM ({selection}) AS match (id) WHERE id > %(floor)s ORDER BY id DESC LIMIT %(limit)s
+    SELECT id FROM (%(selection)s) AS match (id)
+    WHERE id > %(floor)s ORDER BY id DESC LIMIT %(limit)s
 """
 
 # Gathering the ids in blocks is several times quicker than sorting them all.
@@ -23,7 +25,7 @@ ALL_MATCHES = """
     SELECT id FROM (
         SELECT ids, sum(cardinality(ids)) OVER (ORDER BY block DESC) - cardinality(ids) AS newer
         FROM (
-            SELECT id >> 13 AS block, array_agg(id) AS ids FROM ({selection}) AS match (id)
+            SELECT id >> 13 AS block, array_agg(id) AS ids FROM (%(selection)s) AS match (id)
             GROUP BY 1
         ) AS blocks
     ) AS counted, unnest(ids) AS id
@@ -31,12 +33,14 @@ ALL_MATCHES = """
 """
 
 # Much of a table is read sooner in its own order than in an index's, and by two processes.
-ONE_PASS = database.Prelude(
-    """SET LOCAL jit = off; SET LOCAL work_mem = '32MB';
-       SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = off;
-       SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0;""",
-    in_transactions=True,
-)
+ONE_PASS = {
+    **NO_JIT,
+    "work_mem": "32MB",
+    "enable_indexscan": "off",
+    "enable_sort": "off",
+    "parallel_setup_cost": "0",
+    "parallel_tuple_cost": "0",
+}
 
 
 def newest(matching: Any, limit: int, before: int | None = None) -> list[int]:
@@ -45,15 +49,14 @@ def newest(matching: Any, limit: int, before: int | None = None) -> list[int]:
     Left to itself, the planner walks the primary key backwards, which is slow when the matches
     are old. ``before`` is the bound on the ids that the queryset has, if any.
     """
-    parts = {
-        "table": matching.model._meta.db_table,
-        "selection": matching.as_selection().replace("%", "%%"),
-    }
-    sizes = {"limit": limit, "recent": LOOKED_AT_FIRST, "before": before or 2**63 - 1}
-    [(floor,)] = database.execute(BEFORE_THE_RECENT.format(**parts), database.REPORT, **sizes)
-    rows = database.execute(RECENT_MATCHES.format(**parts), database.REPORT, floor=floor, **sizes)
+    recent = BEFORE_THE_RECENT.format(table=matching.model._meta.db_table)
+    [(floor,)] = database.execute(
+        recent, INDEXES_ONLY, before=before or 2**63 - 1, recent=LOOKED_AT_FIRST
+    )
+    wanted = {"selection": matching.as_id_query(), "limit": limit}
+    rows = database.execute(RECENT_MATCHES, INDEXES_ONLY, floor=floor, **wanted)
     if floor and len(rows) < limit:
-        rows = database.execute(ALL_MATCHES.format(**parts), ONE_PASS, **sizes)
+        rows = database.execute(ALL_MATCHES, ONE_PASS, **wanted)
     return [pk for (pk,) in rows]
 
 

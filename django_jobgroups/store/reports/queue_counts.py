@@ -12,6 +12,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import IS_DUE, IS_IN_A_LANE, may_start
 from django_jobgroups.store.groups.members import FIRST_TO_RUN
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 from django_jobgroups.store.reports import keys
 from django_jobgroups.store.types import Scope
 
@@ -193,7 +194,7 @@ def queues_and_names() -> list[tuple[str, str]]:
     """The pairs in use. In a large table, a rare one can be missed."""
     return database.execute(
         f"SELECT queue, name FROM (({FIRST_OF_EACH_PART}) UNION ALL {SAMPLE}) AS job GROUP BY 1, 2",
-        database.REPORT,
+        INDEXES_ONLY,
         limit=1000,
         percent=100 * share_of_table(500),
     )
@@ -201,12 +202,13 @@ def queues_and_names() -> list[tuple[str, str]]:
 
 def error_types() -> list[str]:
     """Those of jobs that have raised. In a large table, a rare one can be missed."""
-    rows = database.execute(ERROR_TYPES, database.REPORT, percent=100 * share_of_table(500))
+    rows = database.execute(ERROR_TYPES, INDEXES_ONLY, percent=100 * share_of_table(500))
     return [kind for (kind,) in rows]
 
 
 def live_workers() -> list[dict[str, object]]:
-    return database.execute_named(f"""
+    return database.execute_named(
+        f"""
         SELECT id, host, pid, ARRAY (SELECT jsonb_array_elements_text(queues)) AS queues, threads,
                coalesce(jobs, 0) AS running, started_at, heartbeat_at
         FROM jobgroups_worker LEFT JOIN (
@@ -214,17 +216,19 @@ def live_workers() -> list[dict[str, object]]:
             WHERE state = 'running' GROUP BY worker_id
         ) AS claimed ON worker_id = id
         WHERE expires_at >= {NOW} ORDER BY id
-    """)
+    """,
+        INDEXES_ONLY,
+    )
 
 
 def _tally(jobs: str, **parameters: object) -> dict[Cell, Tally]:
-    rows = database.execute(TALLY.format(jobs=jobs), database.REPORT, **parameters)
+    rows = database.execute(TALLY.format(jobs=jobs), INDEXES_ONLY, **parameters)
     return {Cell(*row[:3]): Tally(*row[3:]) for row in rows}
 
 
 def share_of_table(pages: int) -> float:
     [(size,)] = database.execute(
         "SELECT pg_relation_size('jobgroups_job') / current_setting('block_size')::integer",
-        database.REPORT,
+        INDEXES_ONLY,
     )
     return pages / max(pages, int(size))

@@ -10,6 +10,7 @@ import psycopg
 from django import db
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import Query, array, bind
 from django_jobgroups.store.groups import changes
 
 MAX_UNSEEN = 200
@@ -34,16 +35,15 @@ UNSEEN = """
 
 # xmin has 32 bits and wraps around. Counted on from the first unseen id, an older one lands in
 # the future.
-WRITER = "({first} + ((xmin::text::bigint - {first}) & 4294967295))"
+WRITER = "(%(first)s + ((xmin::text::bigint - %(first)s) & 4294967295))"
 
 # A visible row whose writer is in progress is the caller's own.
-WRITTEN_SINCE = """(
-    CASE WHEN {writer} >= (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint) THEN false
-         WHEN {writer} < {last} AND {writer} <> ALL ('{unseen}'::bigint[]) THEN false
-         ELSE pg_xact_status({writer}::text::xid8) IS DISTINCT FROM 'in progress' END
+WRITTEN_SINCE = f"""(
+    CASE WHEN {WRITER} >= (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint) THEN false
+         WHEN {WRITER} < %(last)s AND {WRITER} <> ALL (%(unseen)s::bigint[]) THEN false
+         ELSE pg_xact_status({WRITER}::text::xid8) IS DISTINCT FROM 'in progress' END
 )"""
 
-SET_TIMEOUT = "SELECT set_config('statement_timeout', %(timeout)s, true)"
 
 LOCK_GROUPS = """
     SELECT count(*) FROM (
@@ -58,28 +58,26 @@ def unseen_transactions() -> list[int]:
     return [transaction_id for (transaction_id,) in rows]
 
 
-def written_since(unseen: Sequence[int]) -> str:
+def written_since(unseen: Sequence[int]) -> Query:
     """A condition on a row: one of these transactions, or a later one, has written it."""
-    writer = WRITER.format(first=unseen[0])
-    return WRITTEN_SINCE.format(writer=writer, last=unseen[-1], unseen=database.array(unseen))
+    return bind(WRITTEN_SINCE, {"first": unseen[0], "last": unseen[-1], "unseen": array(unseen)})
 
 
-def lock_jobs(selection: str) -> None:
+def lock_jobs(selection: Query) -> None:
     """Keep the jobs in a query for ids as they are, until this transaction ends."""
-    database.execute(f"SELECT count(*) FROM ({selection.replace('%', '%%')} FOR UPDATE) AS locked")
+    database.execute(
+        "SELECT count(*) FROM (%(selection)s FOR UPDATE) AS locked", selection=selection
+    )
 
 
 def try_lock_groups(group_ids: Collection[int]) -> bool:
     """Keep members, stages and related rows from being added. False if others go on adding."""
     # Those who add can overtake a waiting lock for ever, which lock_timeout would not notice.
     milliseconds = LOCK_MILLISECONDS + len(group_ids) // LOCKS_PER_MILLISECOND
-    [(usual,)] = database.execute("SHOW statement_timeout")
     try:
-        with database.atomic():
-            database.execute(SET_TIMEOUT, timeout=str(milliseconds))
+        with database.own_transaction({"statement_timeout": str(milliseconds)}):
             changes.lock_for_deletion(group_ids)
-            database.execute(LOCK_GROUPS, ids=database.array(group_ids))
-            database.execute(SET_TIMEOUT, timeout=usual)
+            database.execute(LOCK_GROUPS, ids=array(group_ids))
     except db.OperationalError as error:
         gave_up = psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable
         if isinstance(error.__cause__, (*gave_up, psycopg.errors.DeadlockDetected)):

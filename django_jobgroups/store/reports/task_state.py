@@ -6,6 +6,8 @@ from datetime import datetime
 import msgspec
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
+from django_jobgroups.store.local_settings import LocalSettings, bounded
 from django_jobgroups.store.types import Claim
 
 SUCCEEDED = "succeeded"  # The state of a kept result.
@@ -54,12 +56,14 @@ FETCH = f"""
 """
 
 
-def fetch(job_ids: Iterable[int]) -> list[TaskState]:
+def fetch(job_ids: Iterable[int], settings: LocalSettings | None = None) -> list[TaskState]:
     """At most one for each id, unless the ids were reset by hand."""
-    rows = database.execute(FETCH, ids=database.array(job_ids))
+    rows = database.execute(FETCH, settings, ids=array(job_ids))
     return [msgspec.json.decode(row, type=TaskState) for (row,) in rows]
 
 
 def of_running(claims: Sequence[Claim]) -> dict[int, TaskState | None]:
-    found = {s.id: s for s in fetch(claim.id for claim in claims) if s.state != SUCCEEDED}
+    found = {
+        s.id: s for s in fetch([claim.id for claim in claims], bounded()) if s.state != SUCCEEDED
+    }
     return {claim.id: found.get(claim.id) for claim in claims}

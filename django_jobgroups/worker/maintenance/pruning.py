@@ -13,9 +13,10 @@ from django_jobgroups.models.group import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.models.job import JobRecord
 from django_jobgroups.models.tables import Stage
-from django_jobgroups.store import database
+from django_jobgroups.store import database, errors
 from django_jobgroups.store.groups import changes
 from django_jobgroups.store.jobs import results
+from django_jobgroups.store.local_settings import bounded
 
 CHUNK = 100
 DESCENDANTS_AT_ONCE = 500
@@ -59,7 +60,7 @@ def _prune_trees(root_ids: list[int]) -> Iterator[None]:
 
 def _try_to_delete(ids: list[int]) -> bool:
     try:
-        with database.own_transaction():
+        with database.own_transaction(bounded()):
             free = JobGroup.objects.filter(pk__in=changes.try_lock_for_deletion(ids))
             locked = list(free.select_for_update(skip_locked=True).values_list("pk", flat=True))
             # A second look: a row may have come to refer to a group before the lock was taken.
@@ -73,7 +74,7 @@ def _try_to_delete(ids: list[int]) -> bool:
     except IntegrityError:  # A user's foreign key protects one of them after all.
         return False
     except OperationalError as error:  # A user's row is locked.
-        if not database.is_lock_timeout(error):
+        if not errors.is_lock_timeout(error):
             raise
         return False
     return True

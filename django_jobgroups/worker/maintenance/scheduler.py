@@ -9,10 +9,12 @@ from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.models import Schedule
 from django_jobgroups.recurrence.entries import Entry
 from django_jobgroups.schedule.firing import fire
-from django_jobgroups.store import database, schedules
+from django_jobgroups.store import database, errors, schedules
+from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.validation import storable
-from django_jobgroups.worker.connections import close_connections, is_connection_error
+from django_jobgroups.worker.connections import close_connections
 
 # The database's clock may be set, and this machine's may stand still in a suspend.
 READ_CLOCK_EVERY_SECONDS = 30.0
@@ -63,7 +65,7 @@ class Scheduler:
 
     def _fire(self, entry: Entry, now: datetime) -> datetime | None:
         """None if another worker is at it."""
-        with database.own_transaction():
+        with database.own_transaction(bounded()):
             if not (state := schedules.lock(entry.name, entry.rule)):
                 return None
             # Like a new entry, a changed one has no past. Only a first visit may conclude that,
@@ -84,7 +86,7 @@ def fire_stored() -> float:
 def _fire_next_stored() -> bool:
     state = stored = None
     try:
-        with database.own_transaction():
+        with database.own_transaction(bounded()):
             if state := schedules.lock_next_due():
                 stored = Schedule.objects.get(pk=state.id or 0)
                 entry = stored.entry()
@@ -101,7 +103,7 @@ def _after_error(name: str, error: BaseException, now: datetime, *, is_stored: b
     """Return when to try again."""
     close_connections()
     logger.exception("The schedule entry %r did not fire; trying again.", name)
-    is_passing = is_connection_error(error) or database.is_lock_timeout(error)
+    is_passing = is_connection_error(error) or errors.is_lock_timeout(error)
     again_at = now + (RETRY_SOON if is_passing else RETRY_BROKEN)
     message = Secrets().mask(f"{type(error).__name__}: {error}", MAX_ERROR_LENGTH)
     with database.after_the_fact("Could not note that error"):

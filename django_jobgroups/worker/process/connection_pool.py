@@ -19,8 +19,9 @@ from psycopg.adapt import AdaptersMap
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from django_jobgroups import compat
-from django_jobgroups.store import prepared, sessions
-from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, answer_seconds
+from django_jobgroups.store import sessions
+from django_jobgroups.store.local_settings import answer_seconds
+from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS
 from django_jobgroups.worker.process.ownership import Ownership
 from django_jobgroups.worker.process.session_use import SessionUse, Use
 
@@ -114,7 +115,6 @@ class ConnectionPool:
         )
         if pooled.use.since_reset < Use.OTHER or not may_deallocate:
             return pooled.reset
-        prepared.session_of(connection).forget()
         return f"{pooled.reset}; DEALLOCATE ALL"
 
     def close_idle(self, *, at_once: bool) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from threading import Event
 
 from django_jobgroups import signals
@@ -66,7 +65,7 @@ class Dispatcher:
         self._listening = Event()
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
-        self._settling_is_due = self._is_behind = False
+        self._settling_is_due = False
         self._has_freed_keys = self._others_may_claim = False
         self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
 
@@ -82,9 +81,9 @@ class Dispatcher:
                     self._take_turn(
                         self.pools.requests.answer,
                         self._reconcile,
-                        self._complete_all_but_one_batch,
+                        self._write_outcomes,
                         self._claim,
-                        self._complete,
+                        self._follow_up_on_outcomes,
                         self._look_after_long_jobs,
                         self._leave_if_done,
                     )
@@ -110,7 +109,7 @@ class Dispatcher:
     def _take_turn(self, *steps: Callable[[], None]) -> None:
         if self._database.take_turn(*steps):
             return
-        self._reconcile_at, self._is_behind = 0, True
+        self._reconcile_at = 0
         status = self._shared.status
         if status.command >= Command.STOP and not (self._claimed or self._completer):
             status.phase = Phase.LEAVING
@@ -169,16 +168,13 @@ class Dispatcher:
         next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
         return min(now + wait, self._hand_back_at(), next_claim_at)
 
-    def _complete_all_but_one_batch(self) -> None:
-        """That one goes with the claim, unless the last turn has failed."""
+    def _write_outcomes(self) -> None:
         if time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + RETRY_SECONDS
             self._completer.retry_postponed()
-        self._completer.flush(leave=0 if self._is_behind else 1)
-        self._is_behind = False
-
-    def _complete(self) -> None:
         self._completer.flush()
+
+    def _follow_up_on_outcomes(self) -> None:
         if self._others_may_claim:
             self._others_may_claim = False
             wake(Topic.CLAIM)
@@ -223,7 +219,7 @@ class Dispatcher:
         if self._is_retiring() or not self.pools.capacity.with_room():
             return 0
         # Outcomes that cannot be written must not pile up: a crash would run their jobs again.
-        if self._is_behind and self._completer.backlog() >= MAX_BACKLOG:
+        if self._completer.backlog() >= MAX_BACKLOG:
             return 0
         if self._config.quarantine:
             return 0 if self._claimed else 1
@@ -233,8 +229,7 @@ class Dispatcher:
 
     def _claim(self) -> None:
         self._retire_if_due()
-        claim = partial(self._claimer.claim, allowance := self._allowance())
-        if allowance and (claims := self._completer.write_along_with(claim)):
+        if (allowance := self._allowance()) and (claims := self._claimer.claim(allowance)):
             self._burst.note_work()
             self._claimed.update({claim.id: claim for claim in claims})
             self.pools.submit(claims)

@@ -8,7 +8,8 @@ import re
 import sys
 import threading
 
-from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS, answer_seconds
+from django_jobgroups.store.local_settings import answer_seconds
+from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
 
 TAKES_A_LOCK = re.compile(r"^\s*with\s|\.acquire\(")
 

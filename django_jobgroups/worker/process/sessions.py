@@ -25,14 +25,11 @@ from django_jobgroups.conf import conf
 from django_jobgroups.context import running_job
 from django_jobgroups.exceptions import Stopping
 from django_jobgroups.execution.connections import Connections, Loss
+from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.connections import (
-    answer_seconds,
-    cut,
-    is_connection_error,
-    socket_of,
-)
+from django_jobgroups.worker.connections import cut, socket_of
 from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled
 from django_jobgroups.worker.process.session_use import Use
 

@@ -13,8 +13,8 @@ from queue import SimpleQueue
 
 from django_jobgroups.execution.connections import Connections, Depths, Loss
 from django_jobgroups.execution.event_loop import Call
+from django_jobgroups.store.errors import is_connection_error
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections import is_connection_error
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.kept_sessions import WatchedConnections
 from django_jobgroups.worker.process.sessions import PooledConnections

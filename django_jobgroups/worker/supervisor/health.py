@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 from django import db
 
 from django_jobgroups.store import database
+from django_jobgroups.store.local_settings import NO_JIT, bounded
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.connections import answer_seconds, supervisor_connection
+from django_jobgroups.worker.connections import supervisor_connection
 from django_jobgroups.worker.supervisor.main import CannotStart
 
 
@@ -71,7 +72,7 @@ def _metrics() -> tuple[HTTPStatus, bytes]:
     registry = CollectorRegistry()
     registry.register(Collector())
     try:
-        with supervisor_connection(), database.waiting_at_most(1, answer_seconds()):
+        with supervisor_connection(), database.own_transaction(bounded(NO_JIT)):
             return HTTPStatus.OK, generate_latest(registry)
     except db.Error as error:
         logger.warning("Could not read the metrics: %s", error)

@@ -9,7 +9,7 @@ from django import db
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Outcome, Released
-from django_jobgroups.store import database, workers
+from django_jobgroups.store import errors, workers
 from django_jobgroups.store.history.recording import process_name
 from django_jobgroups.store.types import Claim
 from django_jobgroups.store.wakeups import Topic, wake
@@ -64,7 +64,7 @@ def _end_abandoned_transactions(departed_id: int | None = None) -> None:
         workers.end_abandoned_transactions(departed_id)
     except db.ProgrammingError as error:
         # A superuser's backend, say.
-        if database.sqlstate(error) != psycopg.errors.InsufficientPrivilege.sqlstate:
+        if errors.sqlstate(error) != psycopg.errors.InsufficientPrivilege.sqlstate:
             raise
         logger.warning("Could not end a transaction of a worker that is gone: %s", error)
 
