@@ -6,6 +6,7 @@ from typing import Any
 from django_jobgroups.definition import registry
 from django_jobgroups.limits import Limit
 from django_jobgroups.store import controls as stored
+from django_jobgroups.store import encoding
 from django_jobgroups.store.types import Scope
 from django_jobgroups.utils import validation
 
@@ -65,11 +66,13 @@ def _targets(**choices: Any) -> tuple[Scope, list[str]]:
     if len(given) != 1:
         raise TypeError(f"Give exactly one of {', '.join(choices)}.")
     [(scope, value)] = given
-    if scope == Scope.JOB:
-        return scope, _names_of(value)
-    check = validation.check_queue if scope == Scope.QUEUE else validation.check_label
-    check(scope, value)
-    return scope, [value]
+    if scope != Scope.JOB:
+        check = validation.check_queue if scope == Scope.QUEUE else validation.check_label
+        check(scope, value)
+    targets = _names_of(value) if scope == Scope.JOB else [value]
+    for target in targets:
+        encoding.check(scope, target)
+    return scope, targets
 
 
 def _names_of(job: Any) -> list[str]:
@@ -96,4 +99,4 @@ def _names_of(job: Any) -> list[str]:
 def _note(what: str, text: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a string, not {text!r}.")
-    return validation.storable(text[:MAX_REASON_LENGTH])
+    return encoding.escaped(text[:MAX_REASON_LENGTH])

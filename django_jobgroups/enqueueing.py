@@ -15,7 +15,7 @@ from django_jobgroups import signals
 from django_jobgroups.definition.codec import MAX_BYTES, METADATA
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.limits import Limit
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.store.jobs import inserting
 from django_jobgroups.store.types import Claim, Draft, Placement
 from django_jobgroups.utils import validation, wrapping
@@ -72,7 +72,7 @@ def enqueue(
             return inserting.insert(draft, placement, None)
         unique = inserting.Uniqueness(
             _in_namespace("unique_key", unique_key, draft.metadata),
-            job._definition.options.names,
+            [encoding.escaped(name) for name in job._definition.options.names],
             replace,
         )
         return inserting.insert(draft, placement, unique)
@@ -152,7 +152,7 @@ def metadata_for(job: "Job") -> str:
     """What receivers would note if the job were enqueued here."""
     metadata: dict[str, Any] = {}
     with signals.job_enqueuing.requiring(type(job), job=job, metadata=metadata):
-        return METADATA.dump(metadata) if metadata else ""
+        return encoding.escaped_json(METADATA.dump(metadata)) if metadata else ""
 
 
 def keep(draft: Draft) -> Draft:
@@ -178,27 +178,32 @@ def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
         options.name,
         placement.queue or options.queue,
         options.priority if placement.priority is None else placement.priority,
-        definition.arguments.dump(job),
-        METADATA.dump(metadata) if metadata else "",
+        encoding.escaped_json(definition.arguments.dump(job)),
+        encoding.escaped_json(METADATA.dump(metadata)) if metadata else "",
     )
+    encoding.check("The job's name", draft.name)
+    encoding.check("queue", draft.queue)
     if limit := placement.limit or (definition.has_limit and _limit_of(job)):
         draft.limit_key = _in_namespace("A limit's key", limit.key, draft.metadata)
         draft.limit_rate = limit.rate
         draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
     if expires_after := placement.expires_after or options.expires_after:
         draft.expires_after = expires_after.total_seconds()
+        if placement.run_at and validation.LATEST - placement.run_at < expires_after:
+            raise ValueError("run_after plus expires_after is beyond the year 9999.")
     if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
     return draft
 
 
 def _in_namespace(what: str, key: str, metadata: str) -> str:
-    if NAMESPACE not in metadata or (namespace := METADATA.load(metadata).get(NAMESPACE)) is None:
-        return key
-    if not isinstance(namespace, str) or "/" in namespace:
-        raise ValueError(f"{NAMESPACE} must be a string with no slash, not {namespace!r}.")
-    validation.check_label(f"{what}, with its namespace,", full_key := f"{namespace}/{key}")
-    return full_key
+    namespace = METADATA.load(metadata).get(NAMESPACE) if NAMESPACE in metadata else None
+    if namespace is not None:
+        if not isinstance(namespace, str) or "/" in namespace:
+            raise ValueError(f"{NAMESPACE} must be a string with no slash, not {namespace!r}.")
+        validation.check_label(f"{what}, with its namespace,", key := f"{namespace}/{key}")
+    encoding.check(what, key)
+    return key
 
 
 def _limit_of(job: "Job") -> Limit | None:
@@ -246,4 +251,6 @@ def place(options: EnqueueOptions) -> Placement:
             placement.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
+    if placement.run_at:
+        validation.check_moment("run_after", placement.run_at)
     return placement

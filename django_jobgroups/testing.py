@@ -102,8 +102,7 @@ def run(job: Job) -> Any:
 
 def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
     while True:
-        while promoting.promote().moved:
-            pass
+        promoting.catch_up()
         _settle_all()
         for quarantined in (False, True):
             fairness.replace(lanes.survey(None, quarantined=quarantined))
@@ -114,7 +113,7 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
                 fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
-        if not (include_scheduled and promoting.promote(ahead=2 * MAX_DELAY, size=1).moved):
+        if not (include_scheduled and promoting.promote_next(within=2 * MAX_DELAY)):
             return None
         controls.end_snoozes()
 

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import environ
 import pytest
 from django.conf import settings as django_settings
+from django.core.management import call_command
 from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -82,3 +83,25 @@ def project(transactional_db, tmp_path):
         cursor.execute(f'CREATE DATABASE "{name}"')
         yield Project(tmp_path, name)
         cursor.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
+
+
+@pytest.fixture
+def server(transactional_db):
+    """A server that the test may stop. It stands in for the test database."""
+    usual = dict(connection.settings_dict)
+    with localdb.Cluster.temporary(fsync="off") as cluster:
+        connection.close()
+        connection.settings_dict.update(
+            NAME=cluster.database,
+            USER=cluster.user,
+            HOST="",
+            PORT=cluster.port,
+            OPTIONS={"host": str(cluster.socket_directory)},
+        )
+        try:
+            for app in ("django_jobgroups", "testapp"):
+                call_command("migrate", app, verbosity=0)
+            yield cluster
+        finally:
+            connection.close()
+            connection.settings_dict.update(usual)

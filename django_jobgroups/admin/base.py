@@ -11,6 +11,7 @@ from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth import get_permission_codename
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
+from django.db import router
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -18,7 +19,7 @@ from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
-from django_jobgroups.utils.validation import storable
+from django_jobgroups.store import encoding
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -67,14 +68,15 @@ class BaseAdmin(ModelAdmin):
     ) -> None:
         """Add an entry for each id, label and message."""
         content_type = get_content_type_for_model(self.model)
+        alias = router.db_for_write(LogEntry)
         LogEntry.objects.bulk_create(
             LogEntry(
                 user_id=request.user.pk,
                 content_type_id=content_type.pk,
                 object_id=None if pk is None else str(pk),
-                object_repr=str(label)[:200],
+                object_repr=encoding.escaped(str(label), alias)[:200],
                 action_flag=flag,
-                change_message=message,
+                change_message=encoding.escaped(message, alias),
             )
             for pk, label, message in entries
         )
@@ -86,7 +88,7 @@ class BaseAdmin(ModelAdmin):
         if len(sample) <= MAX_HISTORY_ENTRIES:
             self.write_history(request, [(obj.pk, obj, message) for obj in sample], flag)
         else:
-            where = _("Chosen at %s") % storable(request.get_full_path())
+            where = _("Chosen at %s") % request.get_full_path()
             self.write_history(request, [(None, label, f"{message} {where}")], flag)
 
     def history_sample(self, chosen: QuerySet[Any]) -> list[Any]:

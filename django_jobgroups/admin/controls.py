@@ -15,9 +15,9 @@ from django_jobgroups.admin.control_forms import FORMS, ControlForm
 from django_jobgroups.admin.display import badge
 from django_jobgroups.models import JobRecord, Override
 from django_jobgroups.monitoring import formatting, limits
+from django_jobgroups.store import encoding
 from django_jobgroups.store.reports.keys import KeyLoad
 from django_jobgroups.store.types import Scope
-from django_jobgroups.utils.validation import storable
 
 ROWS_SHOWN = 200
 CHANGES_SHOWN = 20
@@ -28,7 +28,7 @@ class ControlsAdmin(PageAdmin):
         return super().has_view_permission(request) or bool(self._allowed(request))
 
     def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
-        key = storable(request.GET.get("key", ""))
+        key = encoding.escaped(request.GET.get("key", ""))
         allowed = self._allowed(request)
         forms = {
             name: FORMS[name](auto_id=f"{name}_%s", initial={"target": key}) for name in allowed

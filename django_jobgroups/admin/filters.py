@@ -14,8 +14,8 @@ from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.monitoring import formatting, limits, tree
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.status import Status, having_failures, having_status
+from django_jobgroups.store import encoding
 from django_jobgroups.store.reports import queue_counts
-from django_jobgroups.utils.validation import storable
 
 Choices = Iterable[tuple[str, Any]]
 
@@ -101,7 +101,7 @@ class ColumnFilter(admin.SimpleListFilter):
         value = self.value()
         if value is None:
             return queryset
-        return queryset.filter(**{self.parameter_name: storable(value)})
+        return queryset.filter(**{self.parameter_name: encoding.escaped(value)})
 
 
 class StateFilter(ColumnFilter):

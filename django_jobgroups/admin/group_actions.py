@@ -19,7 +19,6 @@ from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.monitoring import formatting, group_actions
 from django_jobgroups.monitoring.group_actions import ActionResult
-from django_jobgroups.utils.validation import storable
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
@@ -171,5 +170,4 @@ class GroupActions(OperatorAdmin):
 
 
 def _error_type(request: HttpRequest) -> str | None:
-    chosen = request.POST.get("error_type")
-    return None if chosen is None else storable(chosen)
+    return request.POST.get("error_type")

@@ -25,6 +25,7 @@ from django_jobgroups.monitoring.failures import if_small
 from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.job_progress import progress_of
 from django_jobgroups.monitoring.masking import Masker
+from django_jobgroups.store import encoding
 from django_jobgroups.store.reports import listing
 
 MAX_LISTED = 5000
@@ -90,7 +91,7 @@ class JobRecordAdmin(JobActions):
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
     ) -> tuple[QuerySet[Any], bool]:
         """Match the known names here, which is far cheaper than matching every row."""
-        if not (term := searching.cleaned(search_term)):
+        if not (term := encoding.escaped(searching.cleaned(search_term))):
             return queryset, False
         if group := searching.labelled_group(term):
             return tree.jobs_inside(group, queryset), False
@@ -102,7 +103,7 @@ class JobRecordAdmin(JobActions):
             return queryset.filter(error_type__in=kinds), False
         known = {*registry.definitions, *(name for _q, name in filters.queues_and_names(request))}
         names = {term, *(name for name in known if term.casefold() in name.casefold())}
-        return queryset.filter(name__in=sorted(names)), False
+        return queryset.filter(name__in=sorted(map(encoding.escaped, names))), False
 
     def missing_message(self) -> str:
         return _("That job is gone: it has succeeded, or was discarded.")

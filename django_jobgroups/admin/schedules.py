@@ -23,6 +23,7 @@ from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.masking import Masker
 from django_jobgroups.recurrence.entries import Entry
 from django_jobgroups.schedule import firing, listing
+from django_jobgroups.store import encoding
 from django_jobgroups.utils.transactions import Containment
 
 RUNS_SHOWN = 5
@@ -63,6 +64,9 @@ class ScheduleAdmin(BaseAdmin):
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # ?arguments__contains= would give a masked secret away, a character at a time.
         return lookup == StateFilter.parameter_name
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        return super().get_search_results(request, queryset, encoding.escaped(search_term))
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj is None:

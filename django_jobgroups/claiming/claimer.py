@@ -7,12 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
 
+from django import db
+
 from django_jobgroups.claiming.capacity import Capacity
 from django_jobgroups.claiming.giving_way import GivingWay
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
 from django_jobgroups.claiming.surveyor import Surveyor
+from django_jobgroups.execution.completer import Completer
 from django_jobgroups.limits import RateLimit
+from django_jobgroups.store import database, errors
 from django_jobgroups.store.jobs import claiming
+from django_jobgroups.store.jobs.claiming import Execute
 from django_jobgroups.store.jobs.lanes import Portion
 from django_jobgroups.store.types import UNGROUPED, Claim, Lane
 
@@ -63,8 +68,13 @@ class Claimer:
         throttles = (until for until, _ in self._throttled_until.values())
         return min([self.surveyor.next_refresh(), *throttles, *self._giving_way.until.values()])
 
-    def claim(self, at_most: int) -> list[Claim]:
-        self.surveyor.refresh()
+    def claim(self, at_most: int, completer: Completer | None = None) -> list[Claim]:
+        """The completer's outcomes are written first, in the claim's round trip if that is next."""
+        if self.surveyor.next_refresh() <= self._clock():
+            if completer:
+                completer.flush()
+            self.surveyor.refresh()
+        execute = completer.execute_behind_batch if completer else database.execute_all
         now, rates = self._clock(), self.surveyor.queue_rates
         self._throttled_until = {
             queue: (until, rate)
@@ -74,19 +84,34 @@ class Claimer:
         self._giving_way.expire(now)
         at_most = min(at_most, MAX_BATCH)
         start_by = now + self._capacity.threads.latency + START_WITHIN_SECONDS
-        if portions := self._plan(at_most):
-            if portions[0][0].queue in rates:
-                claims, portions = self._claim_limited(portions[0])
-            else:
-                claims = claiming.claim(portions, self._worker_id, quarantined=self._quarantined)
-            claims = self._advance(portions, claims)
-        else:
-            claims = self._overtake(at_most)
+        claims = self._claim_past_refusals(at_most, execute)
         for claim in claims:
             claim.claimed_at, claim.start_by, claim.worker_id = now, start_by, self._worker_id
             if claim.expires_at:
                 claim.start_by = min(start_by, now + claim.expires_at - claim.started_at)
         return claims
+
+    def _claim_past_refusals(self, at_most: int, execute: Execute) -> list[Claim]:
+        """A constraint or a trigger of the project's may keep one job's row from being claimed."""
+        while portions := self._plan(at_most):
+            try:
+                return self._claim(portions, execute)
+            except db.Error as error:
+                if not errors.blames_the_data(error):
+                    raise
+                if (asked := sum(size for _, size in portions)) == 1:
+                    self.surveyor.pass_over_next_job(portions[0][0], error)
+                at_most = max(1, asked // 2)
+        return self._overtake(at_most)
+
+    def _claim(self, portions: list[Portion], execute: Execute) -> list[Claim]:
+        if portions[0][0].queue in self.surveyor.queue_rates:
+            claims, portions = self._claim_limited(portions[0], execute)
+        else:
+            claims = claiming.claim(
+                portions, self._worker_id, quarantined=self._quarantined, execute=execute
+            )
+        return self._advance(portions, claims)
 
     def _upcoming(self, count: int) -> list[Lane]:
         """The lanes whose turn it is, among those whose next job has room."""
@@ -123,12 +148,14 @@ class Claimer:
             at_most -= size
         return portions
 
-    def _claim_limited(self, portion: Portion) -> tuple[list[Claim], list[Portion]]:
+    def _claim_limited(
+        self, portion: Portion, execute: Execute
+    ) -> tuple[list[Claim], list[Portion]]:
         """Return the claims, and the portion as far as the queue's tokens covered it."""
         lane, size = portion
         limit = self.surveyor.queue_rates[lane.queue]
         claims, tokens = claiming.claim_within(
-            limit, portion, self._worker_id, quarantined=self._quarantined
+            limit, portion, self._worker_id, quarantined=self._quarantined, execute=execute
         )
         if (tokens_left := tokens - len(claims)) < 1:
             self._throttled_until[lane.queue] = self._clock() + limit.pause(tokens_left), limit
@@ -167,6 +194,8 @@ class Claimer:
         prefetch, waiting = overtaking
         room = min(int(prefetch.room()), at_most)
         portions = [(lane, max(1, room // len(waiting))) for lane in waiting[:room]]
+        # An error must not bring the same claim back at once.
+        earlier, self._overtaken_in_survey = self._overtaken_in_survey, self.surveyor.surveys
         claims = claiming.claim_by_name(
             portions,
             self._worker_id,
@@ -175,8 +204,8 @@ class Claimer:
             are_wanted=prefetch is self._capacity.tasks,
             within=OVERTAKE_IDS,
         )
-        if not claims:
-            self._overtaken_in_survey = self.surveyor.surveys
+        if claims:
+            self._overtaken_in_survey = earlier
         return sorted(claims, key=attrgetter("id"))
 
 

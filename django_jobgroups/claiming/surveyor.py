@@ -8,6 +8,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.limits import RateLimit
 from django_jobgroups.store.jobs import expiring, lanes, parking
 from django_jobgroups.store.types import Lane, LaneId, TrackKey
+from django_jobgroups.utils.logs import Warnings
 
 EXPIRED_LANES_AT_ONCE = 4
 
@@ -24,6 +25,7 @@ class Surveyor:
         self._clock = clock
         self._waiting = WaitingKeys(quarantined, clock)
         self._keys_go_freely = False  # Whether no lane of a key has lately been kept back.
+        self._warnings = Warnings()
         self._paused_names: set[str] = set()
         self._expired_up_to: dict[tuple[TrackKey, LaneId], int] = {}
         self._only_news: Lane | None = None
@@ -52,6 +54,14 @@ class Surveyor:
             self._keys_go_freely = False
         if lane.key and is_short and stays:
             self._waiting.add(lane, gave_jobs=given > 0)
+
+    def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
+        """Until the next survey, since the database has refused its claim."""
+        if expiring.skip_expired(lane, quarantined=self._quarantined):
+            self._warnings.warn(f"Could not claim job {lane.next_id}; the others go on: {error}")
+            lane.next_id += 1
+        else:
+            self.fairness.remove(lane)
 
     def knows_of_jobs(self) -> bool:
         return bool(self.fairness) or self._waiting.has_unchecked()

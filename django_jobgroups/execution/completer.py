@@ -1,14 +1,17 @@
 """Writing outcomes down. All go through here, in batches, and none can hold up the others."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
+from typing import Any
 
 from django import db
 
 from django_jobgroups.execution.outcomes import ErrorReport, Failed, Report, Succeeded
-from django_jobgroups.store import errors
+from django_jobgroups.store import database, errors
+from django_jobgroups.store.isolation import halves
 from django_jobgroups.store.jobs import finishing, running
+from django_jobgroups.store.local_settings import LocalSettings, bounded
 from django_jobgroups.store.types import Claim, Transition
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.logs import logger
@@ -55,21 +58,21 @@ class Completer:
         self._batches.extend(_in_batches(self._postponed))
         self._postponed = []
 
-    def flush(self) -> None:
-        """Write what can be written now. After an error, call it again."""
-        while self._batches:
+    def flush(self, *, leave: int = 0) -> None:
+        """Write what can be written now, but for a number of batches. After an error, repeat."""
+        while len(self._batches) > leave:
             try:
-                count = _write(self._batches[0])
+                [rows] = database.execute_all([_statement_for(self._batches[0])], bounded())
             except Exception as error:
                 if errors.is_lock_timeout(error):
                     # One row's trigger or foreign key may be what waits. Halving finds it in time.
-                    self._batches.extend(_halves(self._batches.popleft()))
+                    self._batches.extend(halves(self._batches.popleft()))
                     raise
                 if not errors.blames_the_data(error):
                     raise
                 self._isolate(self._batches.popleft(), error)
             else:
-                self._note_written(count)
+                self._note_written(rows)
         if self._unconfirmed:
             is_claimed = running.is_still_claimed([claim for claim, _ in self._unconfirmed])
             self._postponed += [write for write in self._unconfirmed if is_claimed[write[0].id]]
@@ -78,8 +81,25 @@ class Completer:
             self._has_freed_jobs = False
             wake(Topic.CLAIM)
 
-    def _note_written(self, count: int) -> None:
-        batch = self._batches.popleft()
+    def execute_behind_batch(
+        self, statements: Sequence[str], settings: LocalSettings, /, **values: Any
+    ) -> list[list[database.Row]]:
+        """As ``database.execute_all``, with a batch of outcomes written in the same round trip."""
+        if self._batches:
+            try:
+                batch = _statement_for(self._batches[0])
+                written, *rows = database.execute_all([batch, *statements], settings, **values)
+            except Exception as error:
+                if not errors.blames_the_data(error):
+                    raise
+                self.flush()  # Apart, the error comes from the statement that has caused it.
+            else:
+                self._note_written(written)
+                return rows
+        return database.execute_all(statements, settings, **values)
+
+    def _note_written(self, rows: list[database.Row]) -> None:
+        [(count,)], batch = rows, self._batches.popleft()
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
@@ -90,13 +110,12 @@ class Completer:
         """Find the job whose outcome the database refuses, and fail that one alone."""
         claim, _ = batch[0]
         if len(batch) > 1:
-            self._batches.extendleft(_halves(batch))
+            self._batches.extendleft(halves(batch))
         elif claim.id in self._unwritable:
             self._postponed += batch
         else:
             self._unwritable.add(claim.id)
-            # ASCII, since the database's encoding may be the very cause.
-            message = f"The job ran, but its outcome could not be written: {str(error)[:2000]!a}"
+            message = f"The job ran, but its outcome could not be written: {str(error)[:2000]}"
             logger.error("Job %d %r failed. %s", claim.id, claim.name, message)
             self.add([(claim, Failed(ErrorReport.without_traceback(db.DatabaseError, message)))])
 
@@ -109,12 +128,13 @@ def complete(reports: Iterable[Report]) -> int:
     return completer.written
 
 
-def _write(batch: Batch) -> int:
-    """Return how many of the jobs' rows were changed."""
+def _statement_for(batch: Batch) -> database.Statement:
     claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
     if transitions := {claim.id: change for claim, change in batch if type(change) is Transition}:
-        return finishing.apply_transitions(claims, transitions)
-    return finishing.succeed(claims, {c.id: result for c, result in batch if type(result) is str})
+        return finishing.transitions_of(claims, transitions)
+    return finishing.success_of(
+        claims, {c.id: result for c, result in batch if type(result) is str}
+    )
 
 
 def _in_batches(writes: list[Write]) -> Iterator[Batch]:
@@ -130,8 +150,3 @@ def _in_batches(writes: list[Write]) -> Iterator[Batch]:
                     start, characters = position, 0
         if start < len(kind):
             yield kind[start:]
-
-
-def _halves(batch: Batch) -> list[Batch]:
-    middle = len(batch) // 2
-    return [half for half in (batch[:middle], batch[middle:]) if half]

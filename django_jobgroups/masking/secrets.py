@@ -16,6 +16,7 @@ from django_jobgroups.compat import unwrap
 from django_jobgroups.masking.contents import Items, items_of, keys_of, read_stored
 from django_jobgroups.masking.names import holds_secret, is_description
 from django_jobgroups.masking.patterns import Span, find_secrets
+from django_jobgroups.utils.encodings import CODECS, within
 
 MASK = "********"
 MAX_TEXT_LENGTH = 100_000
@@ -147,6 +148,10 @@ def _spellings(secret: str) -> set[str]:
         spellings |= {secret.strip(), repr(secret)[1:-1], repr(encoded)[2:-1]}
         spellings |= {json.dumps(secret)[1:-1], unquote(secret)}
         spellings |= {quote(encoded), quote(encoded, safe=""), quote_plus(encoded)}
+        if not secret.isascii():  # As a database that lacks some of its characters stores it.
+            forms = secret, repr(secret)[1:-1]
+            spellings |= {within(form, codec) for form in forms for codec in CODECS.values()}
+            spellings.add(within(secret, "ascii"))
         if prefixed := PREFIXED.fullmatch(secret):
             spellings.add(prefixed[1])
     if len(secret) % 4 == 0 and BASE64.fullmatch(secret):  # How bytes are stored.

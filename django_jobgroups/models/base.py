@@ -109,6 +109,19 @@ def _defaults_of(table: type[Table]) -> dict[str, Any]:
     }
 
 
+class MomentField(models.DateTimeField):
+    """A time that users give. A stored one beyond Python's range loads as the nearest within it."""
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
+        # A column has no parameters, which the repeats would have to repeat.
+        return (sql if params else database.loadable(sql)), params
+
+    def deconstruct(self) -> Any:
+        """To migrations it is an ordinary column."""
+        name, _, args, kwargs = super().deconstruct()
+        return name, "django.db.models.DateTimeField", args, kwargs
+
+
 def loose_group_key(**options: Any) -> Any:
     """A reference to a group with no constraint, which would lock the group for each row."""
     return models.ForeignKey(
@@ -143,7 +156,7 @@ class StoredJob(Table):
     group = loose_group_key(null=True, blank=True)
     # JSON as text, because jsonb reorders keys and refuses NUL.
     arguments = models.TextField()
-    run_after = models.DateTimeField()
+    run_after = MomentField()
     enqueued_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True, blank=True)
     attempts = models.IntegerField(db_default=0, help_text="Attempts that ended in an error.")

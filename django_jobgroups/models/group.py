@@ -21,11 +21,10 @@ from django_jobgroups.models.history import JobAttempt
 from django_jobgroups.models.job import JobRecord, JobRecordQuerySet, retry_among
 from django_jobgroups.models.progress import Progress
 from django_jobgroups.models.settling import group_ended, settle_on_commit
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.store.groups import changes
 from django_jobgroups.store.jobs import results
 from django_jobgroups.store.types import GroupState
-from django_jobgroups.utils import validation
 from django_jobgroups.utils.logs import logger
 
 if TYPE_CHECKING:
@@ -141,7 +140,7 @@ class JobGroup(Table):
     @alters_data
     def cancel(self, reason: str = "", *, interrupt: bool = False) -> bool:
         """Discard the waiting members. Running ones finish or are interrupted; failed ones stay."""
-        reason = validation.storable(str(reason))
+        reason = encoding.escaped(str(reason))
         return self._follow_up(changes.cancel(self._id, reason, bool(interrupt)))
 
     @alters_data

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from django_jobgroups import compat, enqueueing
 from django_jobgroups.enqueueing import EnqueueOptions
+from django_jobgroups.store import encoding
 from django_jobgroups.store.groups import changes, creating, stages
 from django_jobgroups.store.types import GroupState
 from django_jobgroups.utils import validation
@@ -57,8 +58,9 @@ def _checked_columns(model: type["JobGroup"], options: GroupOptions) -> dict[str
             known = ", ".join(GroupOptions.__annotations__)
             raise TypeError(f"Unknown option {name!r}; a group's options are {known}.")
     name, key = str(options.get("name") or ""), options.get("key", "")
-    validation.check_label("name", name, blank=True)
-    validation.check_label("key", key, blank=True)
+    for what, label in (("name", name), ("key", key)):
+        validation.check_label(what, label, blank=True)
+        encoding.check(what, label)
     if not isinstance(blocked := options.get("blocked", False), bool):
         raise TypeError(f"blocked must be True or False, not {blocked!r}.")
     policy = options.get("failure_policy")

@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups.models.base import Table
+from django_jobgroups.models.base import MomentField, Table
 from django_jobgroups.store.types import AttemptOutcome
 
 
@@ -23,7 +23,7 @@ class JobAttempt(Table):
     job_id = models.BigIntegerField()
     group_id = models.BigIntegerField(null=True, blank=True)
     enqueued_at = models.DateTimeField()
-    due_at = models.DateTimeField()
+    due_at = MomentField()
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField()
     attempt = models.IntegerField()

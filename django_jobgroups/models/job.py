@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.models.base import (
     LimitColumns,
+    MomentField,
     PinnedQuerySet,
     StoredJob,
     Table,
@@ -20,7 +21,7 @@ from django_jobgroups.models.history import JobAttempt
 from django_jobgroups.models.progress import JobProgress
 from django_jobgroups.models.settling import settle_on_commit
 from django_jobgroups.models.tables import ProgressReport, Result
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.store.binding import Query
 from django_jobgroups.store.groups import retrying
 from django_jobgroups.store.jobs import actions
@@ -94,7 +95,7 @@ class JobRecord(StoredJob, LimitColumns):
     root = loose_group_key(null=True, blank=True)
     outlasts_cancel = models.BooleanField(db_default=False)  # True of a cancellation job.
     is_cancelled = models.BooleanField(db_default=False)  # Its worker has yet to stop it.
-    expires_at = models.DateTimeField(null=True, blank=True)  # Cleared once it has started.
+    expires_at = MomentField(null=True, blank=True)  # Cleared once it has started.
     metadata = models.TextField(blank=True)
     # Cleared when an attempt ends: a job that has started no longer stands in for new ones.
     unique_key = models.TextField(null=True, blank=True)  # noqa: DJ001
@@ -186,6 +187,7 @@ class JobRecord(StoredJob, LimitColumns):
 
     def save(self, **options: Any) -> None:
         validation.check_queue("queue", self.queue)
+        encoding.check("queue", self.queue)
         validation.check_priority("priority", self.priority)
         super().save(**options)
 

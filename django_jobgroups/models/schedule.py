@@ -16,7 +16,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.models.base import PinnedQuerySet, Table
 from django_jobgroups.recurrence.entries import KEYS, Entry
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.utils import validation
 
 EDITABLE = ("name", *KEYS, "enabled")
@@ -139,6 +139,11 @@ class Schedule(Firing):
     def clean(self) -> None:
         if self.name in conf().schedule:
             raise ValidationError({"name": _("An entry in the settings has this name.")})
+        for field in ("name", "job", "cron", "timezone", "queue"):
+            try:
+                encoding.check(f"The {field}", str(getattr(self, field)))
+            except ValueError as error:
+                raise ValidationError({field: str(error)}) from None
         if not self.cron and self.every is None:
             raise ValidationError(_("Give either cron or every."))
         self.arguments = _as_plain_json({} if self.arguments is None else self.arguments)
@@ -157,8 +162,18 @@ def _as_plain_json(arguments: object) -> Any:
     """A UUID, a date or a decimal becomes text."""
     with suppress(TypeError, ValueError):
         plain = msgspec.to_builtins(arguments)
-        encoded = json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()
-        if rb"\u0000" not in encoded.replace(rb"\\", b""):
+        text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+        if rb"\u0000" not in text.encode().replace(rb"\\", b""):
+            _check_encoding(text)
             return plain
     message = _("Give plain JSON with no NUL, and a model instance as its primary key.")
     raise ValidationError({"arguments": message})
+
+
+def _check_encoding(arguments: str) -> None:
+    """The server resolves the escapes in jsonb, and under SQL_ASCII it knows only ASCII's."""
+    if not arguments.isascii() and (
+        encoding.escaped(arguments) != arguments or encoding.of_server() == "SQL_ASCII"
+    ):
+        message = _("These hold a character that the database's encoding, %s, does not have.")
+        raise ValidationError({"arguments": message % encoding.of_server()})

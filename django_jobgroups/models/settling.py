@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterable
 from functools import partial
 
+from django import db
 from django.dispatch import Signal
 
 from django_jobgroups.store import database
 from django_jobgroups.store.groups.admission import being_opened
 from django_jobgroups.store.groups.settling import GROUPS_AT_ONCE, Settlement, settle_batch
+from django_jobgroups.store.isolation import may_be_one_rows_fault
 from django_jobgroups.store.wakeups import Topic, wake
 
 # How long block(), cancel() and the like go on settling before they leave the rest to workers.
@@ -25,7 +27,13 @@ def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settleme
         if time.monotonic() > deadline:
             total.unfinished.update(ids[start:])
             break
-        settlement = settle_batch(ids[start : start + GROUPS_AT_ONCE])
+        try:
+            settlement = settle_batch(batch := ids[start : start + GROUPS_AT_ONCE])
+        except db.Error as error:
+            if not may_be_one_rows_fault(error):
+                raise
+            total.refused.append((batch, error))
+            continue
         total.released |= settlement.released
         total.unfinished |= settlement.unfinished
         total.contended |= settlement.contended
@@ -42,6 +50,7 @@ def settle_fully(group_ids: Iterable[int], seconds: float = float("inf")) -> boo
         settlement = settle(unfinished, deadline)
         unfinished = settlement.unfinished
         is_contended |= bool(settlement.contended)
+        settlement.raise_if_refused()
     return not (unfinished or is_contended)
 
 

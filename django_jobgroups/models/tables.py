@@ -8,7 +8,13 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups import origin
-from django_jobgroups.models.base import LimitColumns, StoredJob, Table, loose_group_key
+from django_jobgroups.models.base import (
+    LimitColumns,
+    MomentField,
+    StoredJob,
+    Table,
+    loose_group_key,
+)
 from django_jobgroups.store.types import LinkState
 
 
@@ -59,7 +65,7 @@ class Callback(Table, LimitColumns):
     priority = models.SmallIntegerField()
     arguments = models.TextField()
     metadata = models.TextField()
-    run_at = models.DateTimeField(null=True)
+    run_at = MomentField(null=True)
     delay = models.FloatField()
     expires_after = models.FloatField(null=True)
 

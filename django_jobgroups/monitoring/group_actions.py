@@ -9,6 +9,7 @@ from django_jobgroups.models import JobGroup
 from django_jobgroups.models.job import JobRecordQuerySet
 from django_jobgroups.monitoring import formatting
 from django_jobgroups.monitoring.formatting import label
+from django_jobgroups.store import encoding
 
 
 class ActionResult(NamedTuple):
@@ -68,7 +69,9 @@ def discard_failed(group: JobGroup, error_type: str | None, only: Q) -> ActionRe
 
 def failures_of(group: JobGroup, error_type: str | None) -> JobRecordQuerySet:
     failures = group.failures()
-    return failures if error_type is None else failures.filter(error_type=error_type)
+    if error_type is None:
+        return failures
+    return failures.filter(error_type=encoding.escaped(error_type))
 
 
 def _no_failures(group: JobGroup) -> ActionResult:

@@ -1,7 +1,7 @@
 """Finding attempts in the history, newest first and a page at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -13,6 +13,7 @@ from django_jobgroups.models import JobAttempt, JobGroup
 from django_jobgroups.monitoring import searching
 from django_jobgroups.monitoring.failures import message_in
 from django_jobgroups.monitoring.masking import Masker
+from django_jobgroups.store import encoding
 from django_jobgroups.store.reports import listing
 
 # A word is sought in this many attempts at a time, so that a page stays quick.
@@ -127,8 +128,8 @@ def _load(ids: list[int]) -> list[Shown]:
 
 def _matching(search: Search) -> QuerySet[JobAttempt]:
     lookups = {
-        "name": search.name,
-        "queue": search.queue,
+        "name": encoding.escaped(search.name),
+        "queue": encoding.escaped(search.queue),
         "outcome": search.outcome,
         "job_id": search.job_id,
         "finished_at__gte": search.since,
@@ -136,7 +137,7 @@ def _matching(search: Search) -> QuerySet[JobAttempt]:
         "pk__lt": search.before,
     }
     attempts = JobAttempt.objects.filter(**{key: value for key, value in lookups.items() if value})
-    if kind := search.error_type:
+    if kind := encoding.escaped(search.error_type):
         attempts = attempts.exclude(outcome=JobAttempt.Outcome.SUCCEEDED)  # For their index.
         attempts = attempts.filter(Q(error_type=kind) | Q(error_type__endswith=f".{kind}"))
     if search.group_id:
@@ -152,7 +153,7 @@ def _with_word(
     attempts: QuerySet[JobAttempt], search: Search
 ) -> tuple[QuerySet[JobAttempt], int | None]:
     """Those with the word among the next ones, and the id to go on from if there are more."""
-    attempts = attempts.filter(arguments__iregex=_whole(search.word))
+    attempts = attempts.filter(arguments__iregex=_whole(search.word, encoding.escaped_json))
     if search.job_id:
         return attempts, None
     in_time = _matching(Search(since=search.since, until=search.until, before=search.before))
@@ -161,10 +162,12 @@ def _with_word(
     return attempts.filter(pk__range=(start, last)), start if start > first else None
 
 
-def _whole(word: str) -> str:
+def _whole(word: str, as_stored: Callable[[str], str] = str) -> str:
     """A pattern that Python and PostgreSQL read alike, whose locale may know only ASCII's cases."""
-    letters = (
-        re.escape(letter) if letter.isascii() else f"({letter}|{letter.lower()}|{letter.upper()})"
-        for letter in word
-    )
+
+    def in_any_case(letter: str) -> str:
+        cases = (as_stored(case) for case in (letter, letter.lower(), letter.upper()))
+        return "(" + "|".join(case.replace("\\", "\\\\") for case in cases) + ")"
+
+    letters = (re.escape(letter) if letter.isascii() else in_any_case(letter) for letter in word)
     return rf"(^|\W|\\[nrt]){''.join(letters)}(\W|$)"

@@ -10,6 +10,7 @@ from django.utils.translation import ngettext
 
 from django_jobgroups.models import JobGroup, JobRecord, Override, Pause
 from django_jobgroups.monitoring import formatting
+from django_jobgroups.store import encoding
 from django_jobgroups.store.jobs import keys
 from django_jobgroups.store.reports import keys as key_reports
 from django_jobgroups.store.reports import queue_counts
@@ -55,7 +56,7 @@ def being_held() -> Q:
 
 def busiest_keys(only: str = "") -> Keys:
     if only:
-        return Keys(key_reports.load_of(only), are_estimated=False)
+        return Keys(key_reports.load_of(encoding.escaped(only)), are_estimated=False)
     share = queue_counts.share_of_table(queue_counts.SAMPLE_PAGES)
     return Keys(key_reports.busiest(KEYS_SHOWN, share), are_estimated=share < 1)
 

@@ -7,6 +7,7 @@ from django.db.models import Q
 from django_jobgroups.models import JobGroup
 from django_jobgroups.models.group_manager import JobGroupQuerySet
 from django_jobgroups.monitoring import formatting
+from django_jobgroups.store import encoding
 from django_jobgroups.utils.validation import storable
 
 QUOTES = '"“”'
@@ -30,10 +31,10 @@ def labelled_group(term: str) -> JobGroup | None:
 
 def search_groups(groups: JobGroupQuerySet, given: str) -> JobGroupQuerySet:
     """An exact key or label finds its groups alone. Else each word must be in a name or key."""
-    if not (term := cleaned(given)):
+    if not (term := encoding.escaped(cleaned(given))):
         return groups
     by_id = Q(pk=id_in(term)) if formatting.is_id(term.removeprefix("#")) else Q(pk__in=[])
-    exact = Q(key__in=[term, storable(given)])
+    exact = Q(key__in=[term, encoding.escaped(given)])
     if JobGroup.objects.filter(exact).exists():
         return groups.filter(exact | by_id)
     if group := labelled_group(term):

@@ -10,9 +10,11 @@ import msgspec
 from django.conf import settings
 
 from django_jobgroups import enqueueing, origin
+from django_jobgroups.conf import conf
 from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
 from django_jobgroups.recurrence.cron import Cron
+from django_jobgroups.store import encoding
 from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
@@ -134,6 +136,14 @@ class Entry:
         if self._metadata is None:
             return nullcontext()
         return origin.restored(self.job_name, self._metadata)
+
+
+def settings_by_name() -> dict[str, Any]:
+    """The entries in the settings, under the names that their rows have."""
+    return {
+        encoding.escaped(name) if isinstance(name, str) else name: setting
+        for name, setting in conf().schedule.items()
+    }
 
 
 def _zone(name: str | ZoneInfo) -> ZoneInfo:

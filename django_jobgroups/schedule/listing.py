@@ -8,10 +8,9 @@ from itertools import islice
 
 from django.utils import timezone
 
-from django_jobgroups.conf import conf
 from django_jobgroups.models import Schedule, ScheduleSlot
 from django_jobgroups.models.schedule import Firing
-from django_jobgroups.recurrence.entries import Entry
+from django_jobgroups.recurrence.entries import Entry, settings_by_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +46,9 @@ def upcoming(limit: int | None = None) -> list[Upcoming]:
 
 
 def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
-    slots = ScheduleSlot.objects.in_bulk(conf().schedule) if conf().schedule else {}
-    for name, setting in conf().schedule.items():
+    named = settings_by_name()
+    slots = ScheduleSlot.objects.in_bulk(named)
+    for name, setting in named.items():
         with suppress(TypeError, ValueError):  # The system checks report these.
             yield (
                 Entry(name, setting),

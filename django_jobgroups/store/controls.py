@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django_jobgroups.store import chunks, database
+from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import IS_IN_FORCE
+from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import Scope
 from django_jobgroups.store.wakeups import Topic, wake
 
@@ -34,6 +35,18 @@ OVERRIDE = f"""
 CLEAR_OVERRIDE = """
     DELETE FROM jobgroups_override WHERE scope = %(scope)s AND target = %(target)s RETURNING id
 """
+
+
+DROP_ENDED_PAUSES = Sweep(
+    purpose="delete pause", table="jobgroups_pause", condition=f"until <= {NOW}", order="until"
+)
+DROP_FULL_BUCKETS = Sweep(
+    purpose="delete the bucket of the key",
+    table="jobgroups_key_bucket",
+    condition=f"until <= {NOW}",
+    order="until",
+    key="key",
+)
 
 
 def pause(
@@ -68,12 +81,6 @@ def clear_override(scope: Scope, target: str) -> bool:
 def end_snoozes() -> None:
     """For tests, which skip the waits."""
     database.execute(f"DELETE FROM jobgroups_pause WHERE scope = '{Scope.SNOOZE}'")
-
-
-def drop_expired() -> bool:
-    """Drop a chunk of the pauses and the keys' buckets. Return whether there may be more."""
-    tables = "jobgroups_pause", "jobgroups_key_bucket"
-    return chunks.delete(*(chunks.deletion(table, f"until <= {NOW}") for table in tables))
 
 
 def _announce() -> None:

@@ -6,7 +6,9 @@ single command with positional parameters, whose rows are read where the cursor 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import psycopg
 from django import db
@@ -23,6 +25,7 @@ from django_jobgroups.store.binding import Query, bind
 from django_jobgroups.store.local_settings import INDEXES_ONLY, LocalSettings
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.transactions import CheckedAtomic, LazyAtomic
+from django_jobgroups.utils.validation import EARLIEST, LATEST
 
 Row = tuple[Any, ...]
 
@@ -31,6 +34,13 @@ NOW = "statement_timestamp()"
 
 READ_COMMITTED = Query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
 DISCARD_PLANS = Query("DISCARD PLANS")
+
+
+def loadable(moment: str) -> str:
+    """SQL for the nearest moment that Python can hold. NULL stays NULL."""
+    earliest, latest = (f"'{bound}'::timestamptz" for bound in (EARLIEST, LATEST))
+    return f"""CASE WHEN {moment} < {earliest} THEN {earliest}
+                    WHEN {moment} > {latest} THEN {latest} ELSE {moment} END"""
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -94,58 +104,83 @@ def own_transaction(settings: LocalSettings = INDEXES_ONLY) -> Iterator[None]:
             _control(local_settings.restoring(earlier))
 
 
-def execute(statement: str, settings: LocalSettings | None = None, /, **values: Any) -> list[Row]:
+class Statement(NamedTuple):
+    """SQL with named placeholders, and their values."""
+
+    sql: str
+    values: Mapping[str, Any]
+
+
+def execute(sql: str, settings: LocalSettings | None = None, /, **values: Any) -> list[Row]:
     """Run one statement under the settings, and return its rows.
 
     It joins the transaction that is open, or else forms one of its own at READ COMMITTED.
     """
-    return _execute([statement], settings, values, tuple_row)[-1]
+    return _execute([Statement(sql, values)], settings, tuple_row)[-1]
 
 
 def execute_named(
-    statement: str, settings: LocalSettings | None = None, /, **values: Any
+    sql: str, settings: LocalSettings | None = None, /, **values: Any
 ) -> list[dict[str, Any]]:
     """As ``execute``, with each row as a dict."""
-    return _execute([statement], settings, values, dict_row)[-1]
+    return _execute([Statement(sql, values)], settings, dict_row)[-1]
 
 
 def execute_all(
-    statements: Sequence[str], settings: LocalSettings | None = None, /, **values: Any
+    statements: Sequence[str | Statement], settings: LocalSettings | None = None, /, **values: Any
 ) -> list[list[Row]]:
     """As ``execute``, for several statements in one round trip, and with the rows of each.
 
-    Wrappers around the cursor see only the last, so the others are for locks and lookups.
+    Wrappers around the cursor see only the last. The others have to be safe to repeat.
     """
-    return _execute(statements, settings, values, tuple_row)
+    complete = [Statement(each, values) if isinstance(each, str) else each for each in statements]
+    return _execute(complete, settings, tuple_row)
 
 
 def _execute(
-    statements: Sequence[str],
-    settings: LocalSettings | None,
-    values: Mapping[str, Any],
-    rows_as: RowFactory[Any],
+    statements: Sequence[Statement], settings: LocalSettings | None, rows_as: RowFactory[Any]
 ) -> list[list[Any]]:
     with cursor() as wrapped:
-        is_in_transaction = not wrapped.db.autocommit
-        leading = [] if is_in_transaction else [READ_COMMITTED]
-        if cache := prepared.Cache.of(wrapped.db):
-            statements = [_call_of(statement, cache, settings) for statement in statements]
-            leading += [DISCARD_PLANS] * cache.has_old_plans()
-        leading += [local_settings.applying(settings)] if settings else []
-        *others, last = [bind(statement, values) for statement in statements]
-        preamble = _Preamble(wrapped.cursor, [*leading, *others])
-        with wrapped.db.execute_wrapper(preamble):
-            wrapped.execute(*last)
-        rows = _rows_of(wrapped.cursor, rows_as)
-    if settings and is_in_transaction:
+        wrapper, send = wrapped.db, partial(_send, wrapped, settings, rows_as)
+        may_prepare = isinstance(statements[-1].sql, prepared.Prepared)
+        if not (may_prepare and (cache := prepared.cache_of(wrapper))):
+            return send(statements)
+
+        def prepare(sql: str) -> None:
+            send([Statement(sql, {})])
+
+        calls = [
+            Statement(cache.call_of(sql, wrapper.connection, prepare), values)
+            for sql, values in statements
+        ]
+        try:
+            return send(calls, discards_plans=cache.has_old_plans())
+        except db.Error as error:
+            if errors.sqlstate(error) not in prepared.STALE_STATES or not wrapper.autocommit:
+                raise
+        prepared.forget(wrapper.connection)
+        return send(statements)
+
+
+def _send(
+    wrapped: CursorWrapper,
+    settings: LocalSettings | None,
+    rows_as: RowFactory[Any],
+    statements: Sequence[Statement],
+    *,
+    discards_plans: bool = False,
+) -> list[list[Any]]:
+    is_alone = wrapped.db.autocommit
+    leading = [READ_COMMITTED] * is_alone + [DISCARD_PLANS] * discards_plans
+    leading += [local_settings.applying(settings)] if settings else []
+    *others, last = starmap(bind, statements)
+    preamble = _Preamble(wrapped.cursor, leading + others)
+    with wrapped.db.execute_wrapper(preamble):
+        wrapped.execute(*last)
+    rows = _rows_of(wrapped.cursor, rows_as)
+    if settings and not is_alone:
         _control(local_settings.restoring(preamble.rows[len(leading) - 1]))
     return [*preamble.rows[len(leading) :], rows]
-
-
-def _call_of(statement: str, cache: prepared.Cache, settings: LocalSettings | None) -> str:
-    if not isinstance(statement, prepared.Prepared):
-        return statement
-    return cache.call_of(statement, run=lambda preparation: execute(preparation, settings))
 
 
 class _Preamble:

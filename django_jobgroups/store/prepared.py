@@ -1,20 +1,30 @@
-"""Preparing the statements that a worker's loops repeat, which take longer to plan than to run.
+"""Preparing the statements that a session repeats, where planning takes longer than running.
 
-This is SQL's own PREPARE, so a statement still shares one round trip with its settings. Only the
-loops' own connections last long enough to gain from it, and only if no pooler stands before them.
+This is SQL's own PREPARE, so a statement still shares one round trip with its settings. It changes
+nothing but the speed, and a session that a pooler stands before gets none of it.
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Self
-from weakref import WeakKeyDictionary
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+from weakref import WeakKeyDictionary, WeakSet
 
 import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+# A web process's connection may last for only one request.
+USES_BEFORE_PREPARING = 5
 # A plan that was made for an empty table must not meet a full one.
 PLAN_SECONDS = 2.0
+# The server has dropped the statement, or a migration has changed its columns.
+STALE_STATES = ("26000", "0A000")
+
+# The connections of a worker's loops, which repeat a whole transaction after an error.
+retrying_transactions: WeakSet[BaseDatabaseWrapper] = WeakSet()
+
+_caches: WeakKeyDictionary[psycopg.Connection, "Cache"] = WeakKeyDictionary()
+_numbers = count(1)
 
 
 class Prepared(str):
@@ -27,35 +37,36 @@ class Cache:
     """The statements that one session has prepared."""
 
     def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
         self._calls: dict[str, str] = {}
+        self._is_allowed: bool | None = None
         self._planned_at = time.monotonic()
 
-    @classmethod
-    def of(cls, wrapper: BaseDatabaseWrapper) -> Self | None:
-        """None unless the open connection is to prepare statements."""
-        if (caches := _caches.get(wrapper)) is None:
-            return None
-        connection = wrapper.connection
-        if connection not in caches:
-            # With a threshold the driver prepares too, and drops all statements at a rollback.
-            is_safe = connection.prepare_threshold is None and is_direct(connection)
-            caches[connection] = cls() if is_safe else None
-        return caches[connection]  # type: ignore[return-value]
-
-    def call_of(self, statement: Prepared, run: Callable[[str], object]) -> str:
-        """The ``EXECUTE`` that does what the statement does, with the same named placeholders."""
-        if statement not in self._calls:
-            name, numbers = f"jobgroups_{len(self._calls) + 1}", _Numbers()
+    def call_of(
+        self, statement: str, connection: psycopg.Connection, run: Callable[[str], object]
+    ) -> str:
+        """The statement, or an ``EXECUTE`` that does the same, with the same placeholders."""
+        if statement not in self._calls and self._is_worth_preparing(statement, connection):
+            name, numbers = f"jobgroups_{next(_numbers)}", _Numbers()
             run(f"PREPARE {name} AS {statement % numbers}")
             arguments = ", ".join(f"%({placeholder})s" for placeholder in numbers)
             self._calls[statement] = f"EXECUTE {name} ({arguments})".removesuffix(" ()")
-        return self._calls[statement]
+        return self._calls.get(statement, statement)
 
     def has_old_plans(self) -> bool:
         """Whether it is time for ``DISCARD PLANS``, which the caller then sends."""
-        if is_time := time.monotonic() >= self._planned_at + PLAN_SECONDS:
+        if is_time := bool(self._calls) and time.monotonic() >= self._planned_at + PLAN_SECONDS:
             self._planned_at = time.monotonic()
         return is_time
+
+    def _is_worth_preparing(self, statement: str, connection: psycopg.Connection) -> bool:
+        self._uses[statement] += 1
+        if self._uses[statement] <= USES_BEFORE_PREPARING:
+            return False
+        if self._is_allowed is None:
+            # With a threshold the driver prepares too, and drops all statements at a rollback.
+            self._is_allowed = connection.prepare_threshold is None and is_direct(connection)
+        return self._is_allowed
 
 
 class _Numbers(dict[str, str]):
@@ -63,17 +74,16 @@ class _Numbers(dict[str, str]):
         return self.setdefault(name, f"${len(self) + 1}")
 
 
-_caches: dict[BaseDatabaseWrapper, WeakKeyDictionary[psycopg.Connection, Cache | None]] = {}
+def cache_of(wrapper: BaseDatabaseWrapper) -> Cache | None:
+    """None in an application's transaction, which a statement that is gone would break."""
+    if not (wrapper.autocommit or wrapper in retrying_transactions):
+        return None
+    return _caches.get(wrapper.connection) or _caches.setdefault(wrapper.connection, Cache())
 
 
-@contextmanager
-def caching(wrapper: BaseDatabaseWrapper) -> Iterator[None]:
-    """Have each connection that the wrapper opens prepare the ``Prepared`` statements."""
-    _caches[wrapper] = WeakKeyDictionary()
-    try:
-        yield
-    finally:
-        del _caches[wrapper]
+def forget(connection: psycopg.Connection) -> None:
+    """The session has lost its prepared statements."""
+    _caches.pop(connection, None)
 
 
 def is_direct(connection: psycopg.Connection) -> bool:

@@ -3,11 +3,13 @@
 Times go through the epoch, because Django's connections return naive ones when USE_TZ is off.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from django_jobgroups.store import database
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store import database, encoding
+from django_jobgroups.store.binding import array
+from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.local_settings import bounded
 
 SETTINGS_TABLE, STORED_TABLE = "jobgroups_schedule", "jobgroups_stored_schedule"
@@ -15,7 +17,7 @@ SETTINGS_TABLE, STORED_TABLE = "jobgroups_schedule", "jobgroups_stored_schedule"
 CLOCK = f"SELECT date_part('epoch', {NOW})"
 
 STATE = f"""
-    rule, date_part('epoch', fired_until) AS fired_until, enabled, coalesce((
+    rule, date_part('epoch', {loadable("fired_until")}) AS fired_until, enabled, coalesce((
         SELECT state <> 'failed' FROM jobgroups_job WHERE id = last_job_id
     ), false) AS has_unfinished_job, date_part('epoch', {NOW}) AS now
 """
@@ -29,15 +31,14 @@ ADD = f"""
 LOCK = f"SELECT {STATE} FROM {SETTINGS_TABLE} WHERE name = %(name)s FOR UPDATE SKIP LOCKED"
 
 LOCK_DUE = f"""
-    SELECT {STATE}, date_part('epoch', due_at) AS changed_at, id FROM {STORED_TABLE}
-    WHERE enabled AND due_at <= {NOW} ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+    SELECT {STATE}, date_part('epoch', {loadable("due_at")}) AS changed_at, id, name
+    FROM {STORED_TABLE} WHERE enabled AND due_at <= {NOW} AND id <> ALL (%(excluded)s::bigint[])
+    ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 """
 
 NEXT_DUE = f"""
-    SELECT (
-        SELECT date_part('epoch', due_at - {NOW}) FROM {STORED_TABLE} WHERE enabled
-        ORDER BY due_at LIMIT 1
-    )
+    SELECT date_part('epoch', due_at) - date_part('epoch', {NOW}) FROM {STORED_TABLE}
+    WHERE enabled ORDER BY due_at LIMIT 1
 """
 
 ADVANCE = """
@@ -62,6 +63,7 @@ class State(NamedTuple):
     # Of an entry in the database.
     changed_at: datetime | None = None
     id: int | None = None
+    name: str = ""
 
 
 def now() -> datetime:
@@ -73,8 +75,8 @@ def lock(name: str, rule: str) -> State | None:
     return _state_in(database.execute_all([ADD, LOCK], name=name, rule=rule)[-1])
 
 
-def lock_next_due() -> State | None:
-    return _state_in(database.execute(LOCK_DUE))
+def lock_next_due(excluded_ids: Iterable[int]) -> State | None:
+    return _state_in(database.execute(LOCK_DUE, excluded=array(excluded_ids)))
 
 
 def advance(
@@ -87,7 +89,11 @@ def advance(
 
 def note_error(name: str, error: str, due_at: datetime | None) -> None:
     database.execute(
-        _for_table(NOTE_ERROR, due_at), bounded(), name=name, error=error, due_at=due_at
+        _for_table(NOTE_ERROR, due_at),
+        bounded(),
+        name=name,
+        error=encoding.escaped(error),
+        due_at=due_at,
     )
 
 

@@ -8,8 +8,10 @@ from django_jobgroups.conf import conf
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array, as_json
 from django_jobgroups.store.database import NOW
+from django_jobgroups.store.isolation import refused_among
 from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.types import Claim, Identity
+from django_jobgroups.utils.logs import logger
 
 # A process's transactions carry this name and its id, so that others can end them. The table's oid
 # tells them from those of another project's workers in the same database.
@@ -88,17 +90,30 @@ def beat(worker_ids: Collection[int]) -> set[int]:
 
 
 def unregister(worker_id: int) -> None:
-    database.execute("DELETE FROM jobgroups_worker WHERE id = %(id)s", bounded(), id=worker_id)
+    _delete([worker_id], "true")
 
 
 def reap_expired() -> list[tuple[int, str]]:
-    return database.execute(
-        f"""DELETE FROM jobgroups_worker WHERE id = ANY (ARRAY (
-                SELECT id FROM jobgroups_worker WHERE expires_at < {NOW} FOR UPDATE SKIP LOCKED
-            ))
-            RETURNING id, host""",
-        bounded(),
-    )
+    """Return the id and the host of each."""
+    has_expired = f"expires_at < {NOW}"
+    rows = database.execute(f"SELECT id FROM jobgroups_worker WHERE {has_expired}", bounded())
+    return _delete([worker_id for (worker_id,) in rows], has_expired) if rows else []
+
+
+def _delete(worker_ids: Sequence[int], condition: str) -> list[tuple[int, str]]:
+    sql = f"""
+        DELETE FROM jobgroups_worker WHERE id = ANY (ARRAY (
+            SELECT id FROM jobgroups_worker WHERE id = ANY (%(ids)s::bigint[]) AND {condition}
+            FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING id, host
+    """
+    deleted: list[tuple[int, str]] = []
+    for worker_id, error in refused_among(
+        worker_ids, lambda ids: deleted.extend(database.execute(sql, bounded(), ids=array(ids)))
+    ):
+        logger.error("Could not delete the row of worker %d, which is gone: %s", worker_id, error)
+    return deleted
 
 
 def may_end_transactions() -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 import traceback
 from contextlib import suppress
 from types import TracebackType
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     Adapter = logging.LoggerAdapter[logging.Logger]
 else:
     Adapter = logging.LoggerAdapter
+
+
+REPEAT_WARNING_SECONDS = 60
+WARNINGS_A_MINUTE = 10
 
 
 class SafeLogger(Adapter):
@@ -28,6 +33,23 @@ class SafeLogger(Adapter):
 
 
 logger = SafeLogger(logging.getLogger("django_jobgroups"))
+
+
+class Warnings:
+    """Logs each distinct warning at most once a minute, so that no cause hides behind another."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
+    def warn(self, message: str) -> None:
+        now = time.monotonic()
+        recent = {text: until for text, until in list(self._quiet_until.items()) if until > now}
+        if message not in recent and len(recent) < WARNINGS_A_MINUTE:
+            self._quiet_until = {**recent, message: now + REPEAT_WARNING_SECONDS}
+            logger.warning("%s", message)
+
+    def forget(self) -> None:
+        self._quiet_until = {}
 
 
 def exc_info(

@@ -1,9 +1,12 @@
 """Checks for the values that settings, ``Meta`` and enqueue options have in common."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 MAX_LABEL_LENGTH = 255
 MAX_DELAY = timedelta(days=36_500)
+# Python can hold a moment between these in any time zone.
+EARLIEST = datetime(1, 1, 3, tzinfo=UTC)
+LATEST = datetime(9999, 12, 29, tzinfo=UTC)
 
 
 def check_label(what: str, value: object, *, blank: bool = False) -> None:
@@ -48,6 +51,13 @@ def check_period(what: str, value: timedelta) -> None:
     check_delay(what, value)
     if value <= timedelta(0):
         raise ValueError(f"{what} must be longer than zero.")
+
+
+def check_moment(what: str, value: datetime) -> None:
+    if not EARLIEST <= value <= LATEST:
+        raise ValueError(
+            f"{what} must be between {EARLIEST.date()} and {LATEST.date()}, not {value}."
+        )
 
 
 def storable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import UserDict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -13,7 +14,7 @@ from psycopg.pq import TransactionStatus
 from django_jobgroups import compat
 from django_jobgroups.store import database, errors, prepared
 from django_jobgroups.store.local_settings import answer_seconds
-from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.logs import Warnings, logger
 from django_jobgroups.utils.transactions import status
 
 # Without these, a server that vanishes is waited for until the kernel gives up, hours later.
@@ -25,11 +26,22 @@ NETWORK_OPTIONS = {
 }
 
 WATCH_EVERY_SECONDS = 0.1
-REPEAT_WARNING_SECONDS = 60
+
+
+class WorkerSettings(UserDict[str, Any]):
+    """A PostgreSQL entry of DATABASES, as a worker uses it.
+
+    It is a view and no copy, so a password that is renewed there reaches the next connection.
+    """
+
+    def __init__(self, entry: dict[str, Any]) -> None:
+        self.data = entry
+
+    def __getitem__(self, name: str) -> Any:
+        return worker_settings(self.data)[name]
 
 
 def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
-    """A PostgreSQL entry of DATABASES, as a worker uses it."""
     options = {**NETWORK_OPTIONS, **entry["OPTIONS"], "application_name": "jobworker"}
     options.pop("pool", None)  # A process has a pool of its own, which never runs dry.
     return {**entry, "OPTIONS": options, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
@@ -39,7 +51,8 @@ def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
 def supervisor_connection() -> Iterator[None]:
     """Swap in a connection that is set up to last."""
     original = database.connection()
-    own = type(original)(worker_settings(original.settings_dict), original.alias)
+    view: Any = WorkerSettings(original.settings_dict)
+    own = type(original)(view, original.alias)
     db.connections[original.alias] = own
     try:
         with closing(own):
@@ -76,7 +89,7 @@ class OwnConnection:
         self._user = user
         self._wrapper: Any = None
         self._failing_since: float | None = None
-        self._warn_at = 0.0
+        self._warnings = Warnings()
         self._watched_ticks = self._watches_unanswered = 0
         self._was_cut = False
 
@@ -84,32 +97,34 @@ class OwnConnection:
     def adopted(self) -> Iterator[None]:
         """Take charge of the calling thread's connection."""
         self._wrapper = database.connection()
-        with (
-            prepared.caching(self._wrapper),
-            self._wrapper.execute_wrapper(self._tick_for_statement),
-        ):
-            yield
+        prepared.retrying_transactions.add(self._wrapper)
+        try:
+            with self._wrapper.execute_wrapper(self._tick_for_statement):
+                yield
+        finally:
+            prepared.retrying_transactions.discard(self._wrapper)
 
     def take_turn(self, *steps: Callable[[], object]) -> bool:
-        """Run the steps, and say whether all got through. One that meets a lock stops no other."""
+        """Run the steps, and say whether all got through. One that fails stops no other."""
         self.ticks += 1
         self._wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
-        failure = None
+        has_failed, losses = False, 0
         for step in steps:
             try:
                 step()
             except db.Error as error:
-                failure = error
+                has_failed = True
+                self._note_failure(error)
                 if not errors.is_lock_timeout(error):
                     close_connections()
+                # Only a second loss shows that the server is away, where each step would wait.
+                if (losses := losses + errors.is_connection_error(error)) == 2:
                     break
-        if failure:
-            self._note_failure(failure)
-        elif self._failing_since is not None:
+        if not has_failed and self._failing_since is not None:
             if self.is_cut_off:
                 logger.info("The %s can use the database again.", self._user)
             self._failing_since, self.is_cut_off = None, False
-        return not failure
+        return not has_failed
 
     def watch(self) -> None:
         """Time is counted in calls, which pause while a job holds the GIL."""
@@ -132,15 +147,12 @@ class OwnConnection:
     def _note_failure(self, error: db.Error) -> None:
         now = time.monotonic()
         if self._failing_since is None:
-            self._failing_since, self._warn_at = now, 0
+            self._failing_since = now
+            self._warnings.forget()
         self.is_waiting_for_lock = errors.is_lock_timeout(error)
         if self.is_waiting_for_lock and now < self._failing_since + answer_seconds():
             return
-        self.is_cut_off = True
+        self.is_cut_off |= not errors.blames_the_data(error)
         cause, self._was_cut = "it gave no answer" if self._was_cut else error, False
-        if now >= self._warn_at:
-            self._warn_at = now + REPEAT_WARNING_SECONDS
-            problem = (
-                "Lost the database" if errors.is_connection_error(error) else "A statement failed"
-            )
-            logger.warning("%s; the %s is trying again: %s", problem, self._user, cause)
+        problem = "Lost the database" if errors.is_connection_error(error) else "A statement failed"
+        self._warnings.warn(f"{problem}; the {self._user} is trying again: {cause}")

@@ -302,9 +302,9 @@ def test_results_stream_in_enqueue_order_and_reach_the_completion_job(jobworker)
 
 def test_a_batch_of_large_results_is_written_in_bounded_statements(monkeypatch):
     group = filled(*[Square(number=0)] * 6)
-    sizes, succeed = [], finishing.succeed
+    sizes, succeed = [], finishing.success_of
     monkeypatch.setattr(
-        finishing, "succeed", lambda c, results: sizes.append(len(c)) or succeed(c, results)
+        finishing, "success_of", lambda c, results: sizes.append(len(c)) or succeed(c, results)
     )
     result = Succeeded(Square._definition.result.dump(Square(number=0).perform()))
     finish(claim_members(group), result)

@@ -29,9 +29,10 @@ def reads(monkeypatch):
     class Explained(Exception):
         pass
 
-    def explain(statements, settings, values, rows_as):
+    def explain(statements, settings, rows_as):
         monkeypatch.undo()
-        sql = f"EXPLAIN (ANALYZE, FORMAT JSON) {statements[-1]}"
+        sql, values = statements[-1]
+        sql = f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}"
         [(plans,)] = database.execute(sql, INDEXES_ONLY, **values)
         raise Explained(plans if isinstance(plans, list) else json.loads(plans))
 
@@ -86,10 +87,13 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         20,
     )
     claims = claiming.claim(portions, None, quarantined=False)
-    assert reads(finishing.succeed, claims, {}) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
+    assert reads(database.execute_all, [finishing.success_of(claims, {})]) == (
+        {"jobgroups_job_pkey", "Tid Scan"},
+        20,
+    )
     claims = claiming.claim(portions, None, quarantined=False)
     transitions = {claim.id: Transition() for claim in claims}
-    assert reads(finishing.apply_transitions, claims, transitions) == (
+    assert reads(database.execute_all, [finishing.transitions_of(claims, transitions)]) == (
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )

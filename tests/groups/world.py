@@ -330,7 +330,7 @@ class World:
         self.settle()
 
     def settle(self):
-        promoting.promote()
+        promoting.catch_up()
         assert settle_fully(ledger.unsettled())
         model.settle(self.groups)
         for group, real in self.check_counts().items():

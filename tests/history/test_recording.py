@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -12,10 +13,10 @@ from django.db.models import F
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, Snooze, current_job, enqueue_many
+from django_jobgroups.conf import conf
 from django_jobgroups.models import JobAttempt, JobRecord, Metric, Tally
 from django_jobgroups.store.history import metrics, pruning
 from django_jobgroups.testing import drain
-from django_jobgroups.worker.maintenance.cleanups import tend_history
 from tests.groups.shortcuts import filled
 from tests.resilience.marks import mark, marks, wait_for
 from tests.support.waiting import eventually
@@ -37,7 +38,11 @@ def totals(span=metrics.ALL_TIME):
 
 
 def tend():
-    list(tend_history(pruning.HistoryPruner()))
+    while metrics.fold():
+        pass
+    for sweep in metrics.DROP_OLD:
+        sweep.apply()
+    list(pruning.HistoryPruner().prune(conf().keep_history, conf().history_limit))
 
 
 class Moody(Flaky):
@@ -137,7 +142,7 @@ def test_quantiles_are_within_their_buckets():
 
 @pytest.mark.parametrize(("limit", "kept"), [(8, "fssfssfs"), (5, "ffsfs"), (3, "fff"), (2, "ff")])
 def test_the_oldest_successes_go_first(settings, monkeypatch, limit, kept):
-    monkeypatch.setattr(pruning, "CHUNK", 2)
+    monkeypatch.setattr(pruning, "DROP_UP_TO", [replace(s, size=2) for s in pruning.DROP_UP_TO])
     enqueue_many(Fail() if kind == "f" else Noop() for kind in "sfssfssfs")
     drain(raise_errors=False)
     JobAttempt.objects.filter(pk=JobAttempt.objects.earliest("pk").pk).update(

@@ -54,7 +54,8 @@ def test_progress_is_there_while_the_job_is():
     assert (notes(), record.progress) == (["None"], JobProgress(3, 10, "a\\x00" + "x" * 498))
     record.delete()
     assert record.progress is None
-    long_jobs.drop_leftovers()
+    long_jobs.DROP_PROGRESS.apply()
+    long_jobs.DROP_CHECKPOINTS.apply()
     assert not ProgressReport.objects.exists()
 
 

@@ -33,6 +33,11 @@ class OfTenant(Note):
         return Limit(self.tenant, concurrency=2)
 
 
+def drop_expired():
+    stored.DROP_ENDED_PAUSES.apply()
+    stored.DROP_FULL_BUCKETS.apply()
+
+
 def keys():
     return list(JobRecord.objects.order_by("pk").values_list("limit_key", flat=True))
 
@@ -163,10 +168,10 @@ class TestRate:
     def test_nothing_is_kept_once_the_wait_is_over(self):
         add(Limit("a", rate="1/h"), 1)
         finish(claim_all())
-        stored.drop_expired()
+        drop_expired()
         assert KeyBucket.objects.exists()
         self.pass_time(minutes=63)
-        stored.drop_expired()
+        drop_expired()
         assert not KeyBucket.objects.exists()
 
     def test_the_test_helpers_do_not_wait_for_it(self):
@@ -261,7 +266,7 @@ class TestControls:
         assert drain() == 0
         Pause.objects.update(until=F("until") - timedelta(hours=1))
         assert drain() == 1
-        stored.drop_expired()
+        drop_expired()
         assert not Pause.objects.exists()
 
     def test_one_job_can_be_run_in_a_test_whatever_holds_it(self):

@@ -229,7 +229,7 @@ class Model:
         assert controls.clear_limit(key=key) == bool(self.overrides.pop(key, None))
 
     def check(self):
-        promoting.promote()
+        promoting.catch_up()
         while settle(ledger.unsettled()).unfinished:
             pass
         # One group's discards may end the wait of another's members, which a poll would find.

@@ -1,10 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
-from django.core.management import call_command
-from django.db import connection
 
-from example_project.localdb import Cluster
 from tests.resilience.servers import pgbouncer
 
 # These tests start many processes, which start sooner without the admin.
@@ -18,28 +15,6 @@ def jobworker(jobworker):
         return jobworker(*args, settings={**LEAN, **databases, **(settings or {})}, **options)
 
     return start
-
-
-@pytest.fixture
-def server(transactional_db):
-    """A server that the test may stop. It stands in for the test database."""
-    usual = dict(connection.settings_dict)
-    with Cluster.temporary(fsync="off") as cluster:
-        connection.close()
-        connection.settings_dict.update(
-            NAME=cluster.database,
-            USER=cluster.user,
-            HOST="",
-            PORT=cluster.port,
-            OPTIONS={"host": str(cluster.socket_directory)},
-        )
-        try:
-            for app in ("django_jobgroups", "testapp"):
-                call_command("migrate", app, verbosity=0)
-            yield cluster
-        finally:
-            connection.close()
-            connection.settings_dict.update(usual)
 
 
 @pytest.fixture(params=["direct", "pooled"])

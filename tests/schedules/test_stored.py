@@ -10,7 +10,7 @@ from django_jobgroups import Job, signals
 from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
-from django_jobgroups.worker.maintenance.scheduler import Scheduler, fire_stored
+from django_jobgroups.worker.maintenance.scheduler import Scheduler, StoredScheduler
 from tests.admin.conftest import log_in, operator, visit  # noqa: F401
 from tests.admin.pages import history, url_of
 from tests.support.waiting import eventually
@@ -46,7 +46,7 @@ def billing(**arguments):
 
 def fire():
     Scheduler().fire_due()
-    while fire_stored() == 0:
+    while StoredScheduler().fire_due() == 0:
         pass
 
 

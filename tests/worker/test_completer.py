@@ -53,10 +53,13 @@ def referred_to():
     query("DROP TABLE receipts")
 
 
-def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to):
+@pytest.mark.parametrize("with_a_claim", [False, True])
+def test_an_outcome_that_cannot_be_written_fails_that_job_alone(referred_to, with_a_claim):
     claims = claim_members(group := filled(*[Noop()] * 20))
     referred_to(claims[7])
     completer = completer_for(claims, [SUCCEEDED] * 20)
+    if with_a_claim:
+        assert completer.execute_behind_batch(["SELECT 1"], {}) == [[(1,)]]
     completer.flush()
     assert counts(group) == (20, 19, 1, 0, 0)
     assert "foreign key" in JobRecord.objects.get(pk=claims[7].id).last_error

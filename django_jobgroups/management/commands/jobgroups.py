@@ -18,8 +18,7 @@ from django_jobgroups.monitoring.formatting import is_id
 from django_jobgroups.monitoring.pipeline import pipeline_of
 from django_jobgroups.monitoring.searching import search_groups
 from django_jobgroups.monitoring.status import Status, having_status, snapshots
-from django_jobgroups.store import database
-from django_jobgroups.utils.validation import storable
+from django_jobgroups.store import database, encoding
 
 # Outside a terminal, no row is wrapped.
 UNLIMITED_WIDTH = 10_000
@@ -79,9 +78,7 @@ class Command(BaseCommand):
         command("cancel-job", "Discard waiting jobs and stop running ones.", ids="+")
 
         add = command("retry", "Retry the groups' failed jobs.", ids="+")
-        add(
-            "--error-type", type=storable, metavar="TYPE", help="Only this one, as `show` names it."
-        )
+        add("--error-type", metavar="TYPE", help="Only this one, as `show` names it.")
 
         history.add_options(command("history", "List attempts, newest first.", json=True))
 
@@ -89,7 +86,7 @@ class Command(BaseCommand):
         add("--exact", action="store_true", help="Never estimate, however long it takes.")
 
         add = command("limits", "List pauses, overrides and the busiest keys.", json=True)
-        add("--key", type=storable, default="", help="Count this key, exactly, for the busiest.")
+        add("--key", default="", help="Count this key, exactly, for the busiest.")
         controls.add_orders(subcommand)
 
     def handle(self, command: str, **options: Any) -> None:
@@ -131,7 +128,7 @@ class Command(BaseCommand):
         if options["state"]:
             groups = groups.filter(having_status(options["state"]))
         if options["key"] is not None:
-            groups = groups.filter(key=storable(options["key"]))
+            groups = groups.filter(key=encoding.escaped(options["key"]))
         groups = search_groups(groups, options["search"] or "")
         found = snapshots(groups[: limit + 1])
         if json:

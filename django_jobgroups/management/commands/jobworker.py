@@ -2,7 +2,7 @@ import signal
 import sys
 import threading
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from typing import Any
@@ -14,7 +14,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from django_jobgroups.management import reloading
 from django_jobgroups.models import JobRecord
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections import supervisor_connection
 from django_jobgroups.worker.launch import own_launch
@@ -86,6 +86,7 @@ class Command(BaseCommand):
             with ExitStack() as stack:
                 stack.enter_context(supervisor_connection())
                 require_migrations()
+                require_storable(config.queues)
                 supervisor = Supervisor(config)
                 if options["health_port"]:
                     host, port = address(options["health_port"])
@@ -115,6 +116,14 @@ def require_migrations() -> None:
             "django_jobgroups has unapplied migrations. "
             f"Run `manage.py migrate --database {connection.alias}`."
         )
+
+
+def require_storable(queues: Sequence[str]) -> None:
+    for queue in queues:
+        try:
+            encoding.check("--queues", queue)
+        except ValueError as error:
+            raise CommandError(error) from None
 
 
 @contextmanager

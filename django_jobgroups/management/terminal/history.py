@@ -15,7 +15,6 @@ from django_jobgroups.management.commands.jobworker import positive
 from django_jobgroups.management.terminal.text import plain, table
 from django_jobgroups.models import JobAttempt
 from django_jobgroups.monitoring import formatting, history
-from django_jobgroups.utils.validation import storable
 
 SEARCH_OPTIONS = (
     "name",
@@ -39,8 +38,8 @@ def add_options(add: Callable[..., object]) -> None:
     add("--group", dest="group_id", type=an_id, metavar="ID", help="With its descendants.")
     add("--outcome", choices=JobAttempt.Outcome.values, default="")
     for option in ("--name", "--queue", "--error-type"):
-        add(option, type=storable, default="")
-    add("--search", dest="word", type=storable, default="", help="A job's id, or a word.")
+        add(option, default="")
+    add("--search", dest="word", default="", help="A job's id, or a word.")
     for option in ("--since", "--until"):
         add(option, type=moment, metavar="TIME", help="Such as 2031-05-04T12:00, in TIME_ZONE.")
     add("--before", type=positive, metavar="N", help="Go on from an earlier run.")

@@ -4,12 +4,15 @@ Each function takes the most members to move by group id, and returns how many i
 """
 
 from collections.abc import Mapping
+from functools import partial
 
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.jobs import undeletable
 from django_jobgroups.store.prepared import Prepared
+from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import WAITING_STATES
 
 Counts = Mapping[int, int]
@@ -99,12 +102,34 @@ TAKE_BACK = _moving(
 
 _WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
 
-# Only a nested group's counts have further to go.
-DISCARD = Prepared(f"""
-    WITH moved AS (DELETE FROM jobgroups_job WHERE {_chunks(_WAITING)} RETURNING group_id, root_id),
-    counted AS ({entries_for("moved", cancelled="count(*)", settled="root_id IS NULL")})
-    SELECT group_id, count(*) FROM moved GROUP BY group_id
-""")
+
+def _discarding(condition: str, result: str) -> str:
+    # Only a nested group's counts have further to go.
+    return f"""
+        WITH moved AS (DELETE FROM jobgroups_job WHERE {condition} RETURNING group_id, root_id),
+        counted AS ({entries_for("moved", cancelled="count(*)", settled="root_id IS NULL")})
+        {result}
+    """
+
+
+DISCARD = Prepared(
+    _discarding(_chunks(_WAITING), "SELECT group_id, count(*) FROM moved GROUP BY group_id")
+)
+
+# The same row by row, for groups that cannot be settled because a member cannot be deleted.
+DISCARD_SINGLY = Sweep(
+    purpose="discard job",
+    table="jobgroups_job",
+    condition=f"""
+        state IN ('ready', 'held', 'scheduled') {IS_DISCARDED} AND group_id = ANY (ARRAY (
+            SELECT id FROM jobgroups_group
+            WHERE id = ANY (%(ids)s::bigint[]) AND state = 'cancelling'
+        ))
+    """,
+    order="state, group_id",
+    statement=_discarding("%(in_chunk)s", "SELECT count(*) FROM moved"),
+    on_refusal=partial(undeletable.fail, "was cancelled with its group"),
+)
 
 
 def hold(sizes: Counts) -> Counts:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
+from django import db
+
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
@@ -149,6 +151,12 @@ class Settlement:
     # Groups to settle again: at once, or when another transaction has let go.
     unfinished: set[int] = field(default_factory=set)
     contended: set[int] = field(default_factory=set)
+    # Batches of groups that have failed, perhaps for the sake of one row.
+    refused: list[tuple[list[int], db.Error]] = field(default_factory=list)
+
+    def raise_if_refused(self) -> None:
+        for _, error in self.refused:
+            raise error
 
 
 def settle_batch(group_ids: Collection[int]) -> Settlement:
@@ -172,6 +180,13 @@ def settle_batch(group_ids: Collection[int]) -> Settlement:
     if settlement.released:
         wake(Topic.CLAIM)
     return settlement
+
+
+def follow_others(group_id: int) -> None:
+    """Only the first part of settling, which leaves the members alone and the group on the list."""
+    with database.own_transaction(bounded()):
+        rows = database.execute(LOCK, ids=array([group_id]))
+        _follow_others(list(starmap(Locked, rows)), Settlement())
 
 
 def _follow_others(groups: list[Locked], settlement: Settlement) -> None:

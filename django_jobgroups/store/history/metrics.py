@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from django_jobgroups.store import chunks, database
+from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.local_settings import INDEXES_ONLY
+from django_jobgroups.store.local_settings import INDEXES_ONLY, bounded
+from django_jobgroups.store.sweeps import Sweep
 
 KEEP = timedelta(days=30)
+TALLIES_AT_ONCE = 5000
 
 # In seconds. A long period is read from few rows, and the running totals never fall.
 MINUTE, HALF_HOUR, HALF_DAY, ALL_TIME = SPANS = 60, 1800, 43_200, 0
@@ -47,7 +49,7 @@ FOLD = f"""
     WITH taken AS (
         DELETE FROM jobgroups_tally WHERE id = ANY (ARRAY (
             SELECT id FROM jobgroups_tally WHERE (SELECT pg_try_advisory_xact_lock(1785684586, 0))
-            ORDER BY id LIMIT {chunks.SIZE}
+            ORDER BY id LIMIT {TALLIES_AT_ONCE}
         ))
         RETURNING *
     ),
@@ -63,9 +65,11 @@ FOLD = f"""
 """
 
 DROP_OLD = [
-    chunks.deletion(
-        "jobgroups_metric",
-        f"span = {span} AND start < {NOW} - %(keep)s - interval '{span} s' ORDER BY start",
+    Sweep(
+        purpose="delete metric",
+        table="jobgroups_metric",
+        condition=f"span = {span} AND start < {NOW} - interval '{KEEP.days} days {span} s'",
+        order="start",
     )
     for span in SPANS[:-1]
 ]
@@ -110,8 +114,8 @@ def bucket_of(seconds: str) -> str:
 
 
 def fold() -> bool:
-    """Add up a chunk of tallies, and drop one of old metrics. Return whether there may be more."""
-    return chunks.delete(FOLD, *DROP_OLD, keep=KEEP)
+    """Add up a chunk of tallies, and return whether there may be more."""
+    return bool(database.execute(FOLD, bounded())[0][0] >= TALLIES_AT_ONCE)
 
 
 def read(span: int, since: float = 0) -> list[Row]:

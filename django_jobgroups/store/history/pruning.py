@@ -1,24 +1,25 @@
 """Keeping the history within its age and its number of rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.local_settings import NO_JIT, bounded
+from django_jobgroups.store.sweeps import Sweep, Sweeper
 
 CHUNK = 10_000
 
-DROP_OLD = f"""
-    WITH dropped AS (
-        DELETE FROM jobgroups_attempt WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_attempt WHERE finished_at <= {NOW} - %(age)s
-            ORDER BY finished_at LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING 1
-    )
-    SELECT count(*), (SELECT coalesce(max(id), 0) FROM jobgroups_attempt) FROM dropped
-"""
+DROP_OLD = Sweep(
+    purpose="delete attempt",
+    table="jobgroups_attempt",
+    condition=f"finished_at <= {NOW} - %(age)s",
+    order="finished_at",
+    size=CHUNK,
+)
+
+LAST_ID = "SELECT coalesce(max(id), 0) FROM jobgroups_attempt"
 
 IS_SUCCESS = "(outcome = 'succeeded') IS TRUE"
 IS_OTHER = "NOT (outcome = 'succeeded')"
@@ -42,37 +43,27 @@ CUTS = f"""
     FROM counted
 """
 
-DROP_UP_TO = f"""
-    WITH dropped AS (
-        DELETE FROM jobgroups_attempt WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_attempt WHERE {{kind}} AND id > %(after)s AND id <= %(cut)s
-            ORDER BY id LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING id
-    )
-    SELECT count(*), max(id) FROM dropped
-"""
+DROP_UP_TO = [
+    replace(DROP_OLD, condition=f"{kind} AND id <= %(cut)s", order="id")
+    for kind in (IS_SUCCESS, IS_OTHER)
+]
 
 
 class HistoryPruner:
     def __init__(self) -> None:
+        self._sweeper = Sweeper()
         self._ids_without_row = 0  # At the last count. It bounds the number of rows from above.
 
     def prune(self, age: timedelta, limit: int) -> Iterator[None]:
         """Yield after each chunk if there is more to do."""
-        while (found := database.execute(DROP_OLD, bounded(), age=age)[0])[0] == CHUNK:
-            yield
-        if found[1] - self._ids_without_row <= limit:
+        yield from self._sweeper.sweep_all(DROP_OLD, age=age)
+        if database.execute(LAST_ID, bounded())[0][0] - self._ids_without_row <= limit:
             return
         # A large history gets some room, so that it is not counted again at once.
         target = limit - limit // 100_000 * 1000
         counting = bounded(NO_JIT)  # It reads the whole table, which an index would slow down.
         [(total, last_id, *cuts)] = database.execute(CUTS, counting, limit=limit, target=target)
-        for kind, cut in zip((IS_SUCCESS, IS_OTHER), cuts, strict=True):
-            count, after = CHUNK, 0
-            while cut and count == CHUNK:
-                yield
-                [(count, after)] = database.execute(
-                    DROP_UP_TO.format(kind=kind), bounded(), after=after, cut=cut
-                )
+        for sweep, cut in zip(DROP_UP_TO, cuts, strict=True):
+            if cut:
+                yield from self._sweeper.sweep_all(sweep, cut=cut)
         self._ids_without_row = last_id - (total if total <= limit else target)

@@ -1,12 +1,12 @@
 """Claiming ready jobs from their lanes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import starmap
 from typing import Any
 
 from django_jobgroups.limits import RateLimit
-from django_jobgroups.store import database
+from django_jobgroups.store import database, encoding
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import (
     HAS_EXPIRED,
@@ -67,12 +67,17 @@ SPEND_TOKENS = """
 BY_NAME = "AND id < lane.next_id + %(within)s AND (name = ANY (%(names)s)) = %(are_wanted)s"
 
 
+# As ``database.execute_all``. A worker's own sends a batch of outcomes along.
+Execute = Callable[..., list[list[database.Row]]]
+
+
 def claim(
     portions: Sequence[Portion],
     worker_id: int | None,
     *,
     quarantined: bool,
     heeds_rates: bool = True,
+    execute: Execute = database.execute_all,
 ) -> list[Claim]:
     """Claim up to each portion's size from its lane. No two may have the same key."""
     claims: list[Claim] = []
@@ -80,7 +85,7 @@ def claim(
         if own := [portion for portion in portions if bool(portion[0].key) == has_key]:
             statements = _statements(has_key, heeds_rates=heeds_rates)
             given = _given(own, worker_id, quarantined)
-            *_, rows = database.execute_all(statements, durable(), **given)
+            *_, rows = execute(statements, durable(), **given)
             claims += starmap(Claim, rows)
     return claims
 
@@ -99,7 +104,7 @@ def claim_by_name(
         _statements(False, condition=BY_NAME),
         durable(),
         **_given(portions, worker_id, quarantined),
-        names=sorted(names),
+        names=sorted(map(encoding.escaped, names)),
         are_wanted=are_wanted,
         within=within,
     )
@@ -107,10 +112,15 @@ def claim_by_name(
 
 
 def claim_within(
-    limit: RateLimit, portion: Portion, worker_id: int | None, *, quarantined: bool
+    limit: RateLimit,
+    portion: Portion,
+    worker_id: int | None,
+    *,
+    quarantined: bool,
+    execute: Execute = database.execute_all,
 ) -> tuple[list[Claim], float]:
     """Claim what the queue's rate allows. Also return the tokens that were there beforehand."""
-    [(tokens,)], *_, rows = database.execute_all(
+    [(tokens,)], *_, rows = execute(
         [FILL_BUCKET, *_statements(bool(portion[0].key), has_queue_rate=True)],
         durable(),
         **_given([portion], worker_id, quarantined),

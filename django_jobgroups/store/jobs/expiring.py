@@ -1,29 +1,35 @@
 """Jobs that have not started in time. Claims pass over them until they are cleared."""
 
+from functools import partial
+
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import HAS_EXPIRED
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
+from django_jobgroups.store.jobs import undeletable
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
 from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import AttemptOutcome, Lane, LaneKind
 
 CHUNK = 2000
 LOOK_PAST = 200_000
 
-EXPIRE = f"""
-    WITH expired AS (
-        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_job WHERE expires_at <= {NOW} AND state <> 'running'
-            ORDER BY expires_at LIMIT {CHUNK} FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING *
-    ),
-    counted AS ({entries_for("expired", cancelled="count(*)")}),
-    {recording.of_unstarted("expired", AttemptOutcome.EXPIRED)}
-    SELECT count(*) FROM expired
-"""
+EXPIRE = Sweep(
+    purpose="expire job",
+    table="jobgroups_job",
+    condition=f"expires_at <= {NOW} AND state <> 'running'",
+    order="expires_at",
+    size=CHUNK,
+    statement=f"""
+        WITH expired AS (DELETE FROM jobgroups_job WHERE %(in_chunk)s RETURNING *),
+        counted AS ({entries_for("expired", cancelled="count(*)")}),
+        {recording.of_unstarted("expired", AttemptOutcome.EXPIRED)}
+        SELECT count(*) FROM expired
+    """,
+    on_refusal=partial(undeletable.fail, "has expired"),
+)
 
 FIRST_LIVE = f"""
     SELECT id, name, has_expired FROM {GIVEN_LANES}, LATERAL (

@@ -6,14 +6,13 @@ from functools import cache
 import psycopg
 from django import db
 
-from django_jobgroups.store import database, sessions
+from django_jobgroups.store import database, encoding, sessions
 from django_jobgroups.store.binding import array, as_json
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
-from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import Claim, Interruption, Scope, Transition
 
@@ -137,35 +136,39 @@ APPLY_TRANSITIONS = Prepared(f"""
 """)
 
 
-def succeed(claims: Sequence[Claim], results: Mapping[int, str]) -> int:
-    """Delete the jobs, keeping the results given by job id, and return their number.
+def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
+    """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
     Here and in the next, the claims are in order of id.
     """
     sql = _keeping(bool(results), SUCCEED)
     given = {
-        "results": as_json(results),
+        "results": _as_json_of_documents(results),
         "worker": recording.process_name(),
         "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
         **recording.timings(claims),
         **recording.keeping(),
     }
-    return int(database.execute(sql, bounded(), **pairs(claims), **given)[0][0])
+    return Statement(sql, {**pairs(claims), **given})
 
 
-def apply_transitions(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> int:
-    """Change each job as the transition under its id says, and return their number."""
+def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
+    """The statement that changes each job as the transition under its id says, and counts them."""
     pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
     for claim in claims:
-        transitions[claim.id].worker = claim.process or recording.process_name()
-        transitions[claim.id].masked_traceback = claim.masked_traceback
+        change = transitions[claim.id]
+        change.worker = claim.process or recording.process_name()
+        change.error_type, change.traceback, change.masked_traceback = (
+            text and encoding.escaped(text)
+            for text in (change.error_type, change.traceback, claim.masked_traceback)
+        )
     given = {
         "transitions": as_json(transitions),
         "pausing": pausing,
         **recording.timings(claims),
         **recording.keeping(),
     }
-    return int(database.execute(APPLY_TRANSITIONS, bounded(), **pairs(claims), **given)[0][0])
+    return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
 
 
 def succeed_in_transaction(
@@ -179,7 +182,7 @@ def succeed_in_transaction(
     parameters = {
         "id": claim.id,
         "token": claim.token,
-        "results": result is not None and as_json({claim.id: result}),
+        "results": result is not None and _as_json_of_documents({claim.id: result}),
         **recording.of_one(claim),
     }
     borrowed = sessions.borrowing(access)
@@ -206,3 +209,7 @@ def _keeping(has_results: bool, sql: str) -> str:
     if has_results:
         return Prepared(sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS))
     return Prepared(sql.format(columns=recording.JOB_COLUMNS, keep=""))
+
+
+def _as_json_of_documents(by_id: Mapping[int, str]) -> str:
+    return as_json({job_id: encoding.escaped_json(text) for job_id, text in by_id.items()})

@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 import msgspec
 
 from django_jobgroups.store import database
+from django_jobgroups.store.binding import as_json
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import HAS_EXPIRED, entry_state, expiry, member_entry_state
 from django_jobgroups.store.groups import admission
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.groups.paths import root_above
+from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import UNGROUPED, Claim, Draft, Lane, Placement
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.moments import from_epoch
+from django_jobgroups.utils.validation import LATEST
 
 DRAFT_COLUMNS = "name, queue, priority, arguments, metadata"
 COLUMNS = f"{DRAFT_COLUMNS}, run_after, state"
-VALUES = "%(name)s, %(queue)s, %(priority)s, %(arguments)s, %(metadata)s"
+VALUES = "%(name)s, %(queue)s, %(priority)s::smallint, %(arguments)s, %(metadata)s"
 LIMIT_COLUMNS = ", limit_key, limit_concurrency, limit_rate, limit_ordered"
 LIMIT_VALUES = """,
     %(limit_key)s, %(limit_concurrency)s::integer, %(limit_rate)s, %(limit_ordered)s::boolean
@@ -40,16 +43,17 @@ INSERT = f"""
 
 IS_TWIN = "unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'"
 
-# It will never run, so it must stand in for no other.
-FREE_KEY_OF_EXPIRED = (
-    f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {HAS_EXPIRED}"
-)
+# Such a job must stand in for no other.
+NEVER_RUNS = f"({HAS_EXPIRED} OR run_after > '{LATEST}')"
+FREE_KEY = f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {NEVER_RUNS}"
 
 # The lock keeps the job from starting before the caller's data is committed.
 FIND_WAITING = f"""
-    SELECT *, false AS is_new FROM jobgroups_job WHERE {IS_TWIN} AND NOT {HAS_EXPIRED}
+    SELECT *, false AS is_new FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS}
     LIMIT 1 FOR {{lock}}
 """
+
+FIND_TWIN = Prepared(FIND_WAITING.format(lock="SHARE"))
 
 REPLACE = f"""
     WITH waiting AS MATERIALIZED ({FIND_WAITING.format(lock="NO KEY UPDATE")})
@@ -118,12 +122,12 @@ def insert(draft: Draft, placement: Placement, unique: Uniqueness | None) -> dic
         return _announced(_new_row(values, database.execute(insertion, **values)[0]))
 
     values.update(unique_key=unique.key, names=unique.names)
-    finding = _replacement(run_after) if unique.replaces else FIND_WAITING.format(lock="SHARE")
+    finding = _replacement(run_after) if unique.replaces else FIND_TWIN
     # Another caller may take the key between the two statements, and a worker free it again.
     while not (found := _find_waiting(finding, values)):
         if rows := database.execute(insertion, **values):
             return _announced(_new_row(values, rows[0]))
-        database.execute(FREE_KEY_OF_EXPIRED, **values)
+        database.execute(FREE_KEY, **values)
     return _announced(found[0])
 
 
@@ -144,8 +148,8 @@ def insert_few(
 ) -> None:
     """In one statement, where copying them in takes three."""
     entry, parameters = _entry(placement, group_id, caller)
-    sql, as_json = INSERT_FEW.format(entry=entry), msgspec.json.encode(drafts).decode()
-    rows = database.execute(sql, drafts=as_json, **parameters)
+    sql = Prepared(INSERT_FEW.format(entry=entry))
+    rows = database.execute(sql, drafts=as_json(drafts), **parameters)
     if group_id and not rows:
         raise admission.refusal(group_id)
     if drafts:
@@ -201,23 +205,25 @@ def _extras(run_after: str, has_extras: bool) -> dict[str, str]:
 
 @cache
 def _insertion(run_after: str, is_unique: bool, has_extras: bool) -> str:
-    return INSERT.format(
-        run_after=run_after,
-        state=entry_state(run_after),
-        on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
-        **_extras(run_after, has_extras),
+    return Prepared(
+        INSERT.format(
+            run_after=run_after,
+            state=entry_state(run_after),
+            on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
+            **_extras(run_after, has_extras),
+        )
     )
 
 
 @cache
 def _replacement(run_after: str) -> str:
     state = entry_state(run_after)
-    return REPLACE.format(run_after=run_after, state=state, **_extras(run_after, True))
+    return Prepared(REPLACE.format(run_after=run_after, state=state, **_extras(run_after, True)))
 
 
 @cache
 def _member_insertion(entry: str, has_extras: bool) -> str:
-    return INSERT_MEMBER.format(entry=entry, **_extras("run_after", has_extras))
+    return Prepared(INSERT_MEMBER.format(entry=entry, **_extras("run_after", has_extras)))
 
 
 def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -37,7 +37,7 @@ class Index(NamedTuple):
     condition: str
     lane_id: str
     lowest_id: str
-    highest_id: str
+    below_all_ids: str
     given_id: str  # That of ``lane``.
     as_lane: str  # The group and the key, from ``lane_id``.
 
@@ -47,7 +47,7 @@ INDEXES = {
         IS_CLAIMABLE,
         f"coalesce(root_id, group_id, {UNGROUPED})",
         "0::bigint",
-        str(2**63 - 1),
+        "-1",
         "lane.group_id",
         "lane_id, next_id, job_name, NULL::text, has_expired",
     ),
@@ -55,7 +55,7 @@ INDEXES = {
         IS_CLAIMABLE_BY_KEY,
         "limit_key",
         "''::text COLLATE \"C\"",
-        "repeat(chr(1114111), 2)",
+        "''",
         "lane.key",
         f"{UNGROUPED}::bigint, next_id, job_name, lane_id, has_expired",
     ),
@@ -221,9 +221,9 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
                        {HAS_EXPIRED}
                 FROM jobgroups_job
                 WHERE {index.condition} AND queue = lane.queue AND (priority, {index.lane_id}) > (
-                    lane.priority,
+                    (lane.priority + (lane.listed >= %(page_size)s::integer)::integer)::smallint,
                     CASE WHEN lane.listed < %(page_size)s THEN lane.lane_id
-                         ELSE {index.highest_id} END
+                         ELSE {index.below_all_ids} END
                 )
                 ORDER BY priority, {index.lane_id}, id LIMIT 1
             ) AS head

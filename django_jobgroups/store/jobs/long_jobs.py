@@ -6,11 +6,11 @@ or keep the row locked until then.
 
 from collections.abc import Sequence
 
-from django_jobgroups.store import chunks, database, sessions
+from django_jobgroups.store import database, encoding, sessions
 from django_jobgroups.store.binding import array, as_json
 from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.validation import storable
 
 MAX_MESSAGE_LENGTH = 500
 
@@ -37,7 +37,16 @@ CHECKPOINTS = (
     "SELECT job_id, value FROM jobgroups_checkpoint WHERE job_id = ANY (%(ids)s::bigint[])"
 )
 
-IS_LEFT_OVER = "(SELECT id FROM jobgroups_job WHERE id = job_id) IS NULL ORDER BY job_id"
+DROP_PROGRESS, DROP_CHECKPOINTS = (
+    Sweep(
+        purpose=f"delete the {kind} of job",
+        table=f"jobgroups_{kind}",
+        condition="(SELECT id FROM jobgroups_job WHERE id = job_id) IS NULL",
+        order="job_id",
+        key="job_id",
+    )
+    for kind in ("progress", "checkpoint")
+)
 
 
 def write_progress(claims: Sequence[Claim]) -> None:
@@ -47,7 +56,7 @@ def write_progress(claims: Sequence[Claim]) -> None:
             "token": claim.token,
             "done": progress[0],
             "total": progress[1],
-            "message": storable(progress[2][:MAX_MESSAGE_LENGTH]),
+            "message": encoding.escaped(progress[2][:MAX_MESSAGE_LENGTH]),
         }
         for claim in claims
         if (progress := claim.progress)
@@ -77,11 +86,9 @@ def checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> str | No
     return rows[0][1] if rows else None
 
 
-def drop_leftovers() -> bool:
-    """Drop a chunk of the rows whose jobs are gone. Return whether there may be more."""
-    tables = "jobgroups_progress", "jobgroups_checkpoint"
-    return chunks.delete(*(chunks.deletion(table, IS_LEFT_OVER) for table in tables))
-
-
 def _values_of(claim: Claim) -> dict[str, object]:
-    return {"id": claim.id, "token": claim.token, "value": claim.checkpoint}
+    return {
+        "id": claim.id,
+        "token": claim.token,
+        "value": encoding.escaped_json(claim.checkpoint or ""),
+    }

@@ -10,6 +10,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import name_is_paused
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
 from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import Lane, LaneKind
 
 CHUNK = 5000
@@ -31,26 +32,28 @@ PARK = f"""
 """
 
 # Skips through the index of parked jobs from one name to the next.
-UNPARK = f"""
+RESUMED_NAMES = f"""ARRAY (
     WITH RECURSIVE class (name) AS (
         (SELECT name FROM jobgroups_job WHERE parked ORDER BY name LIMIT 1)
         UNION ALL
         SELECT (SELECT name FROM jobgroups_job WHERE parked AND name > class.name
                 ORDER BY name LIMIT 1)
         FROM class WHERE name IS NOT NULL
-    ),
-    moved AS (
-        UPDATE jobgroups_job SET parked = false WHERE ctid = ANY (ARRAY (
-            SELECT job.ctid FROM class, LATERAL (
-                SELECT ctid FROM jobgroups_job
-                WHERE parked AND name BETWEEN class.name AND class.name
-                ORDER BY name, id LIMIT {CHUNK} FOR NO KEY UPDATE SKIP LOCKED
-            ) AS job WHERE NOT {name_is_paused("class.name")} LIMIT {CHUNK}
-        ))
-        RETURNING 1
     )
-    SELECT count(*) FROM moved
-"""
+    SELECT name FROM class WHERE name IS NOT NULL AND NOT {name_is_paused("class.name")}
+)"""
+
+UNPARK = Sweep(
+    purpose="resume job",
+    table="jobgroups_job",
+    condition=f"parked AND name = ANY ({RESUMED_NAMES})",
+    order="name, id",
+    size=CHUNK,
+    statement="""
+        WITH moved AS (UPDATE jobgroups_job SET parked = false WHERE %(in_chunk)s RETURNING 1)
+        SELECT count(*) FROM moved
+    """,
+)
 
 
 def park(lanes: Sequence[Lane], *, quarantined: bool) -> int:

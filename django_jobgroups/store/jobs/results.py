@@ -1,12 +1,12 @@
 """The kept return values of ``keep_result`` jobs."""
 
 from collections.abc import Collection, Iterator
-from datetime import timedelta
 
-from django_jobgroups.store import chunks, database
+from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.local_settings import INDEXES_ONLY, bounded
+from django_jobgroups.store.sweeps import Sweep
 
 CHUNK = 2000
 PAGE_BYTES = 4_000_000
@@ -25,8 +25,11 @@ PAGE = f"""
     WHERE bytes_before < {PAGE_BYTES} ORDER BY id
 """
 
-DROP = chunks.deletion(
-    "jobgroups_result", f"group_id IS NULL AND finished_at <= {NOW} - %(age)s ORDER BY finished_at"
+DROP_OLD = Sweep(
+    purpose="delete the result of job",
+    table="jobgroups_result",
+    condition=f"group_id IS NULL AND finished_at <= {NOW} - %(age)s",
+    order="finished_at",
 )
 
 DROP_SURPLUS = f"""
@@ -56,11 +59,6 @@ def of_group(group_id: int, with_arguments: bool) -> Iterator[database.Row]:
     while page := database.execute(PAGE, INDEXES_ONLY, after_id=after_id, **choice):
         yield from (row[1:] for row in page)
         after_id = page[-1][0]
-
-
-def drop_older_than(age: timedelta) -> bool:
-    """Drop a chunk of the results that no group owns, and say whether there may be more."""
-    return chunks.delete(DROP, age=age)
 
 
 def skip_used_ids() -> None:

@@ -57,7 +57,7 @@ ACTIVITY = f"""
     SELECT (SELECT count(*) FROM jobgroups_job WHERE state = 'running' AND group_id = %(id)s),
            EXISTS {_first("id", "ready")} OR EXISTS {_first("id", "held")},
            {" OR ".join(f"EXISTS {_first('id', state)}" for state in ("running", *WAITING_STATES))},
-           (SELECT CASE WHEN count(*) < %(limit)s THEN min(run_after) END
+           (SELECT CASE WHEN count(*) < %(limit)s THEN {database.loadable("min(run_after)")} END
             FROM {_first("run_after", "scheduled")} AS member)
 """
 

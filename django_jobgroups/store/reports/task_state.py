@@ -39,9 +39,9 @@ class TaskState(msgspec.Struct):
     value: str | None
 
 
-SHARED = """
-    id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts, worker_id,
-    coalesce(errors, '[]') AS errors
+SHARED = f"""
+    id, name, queue, priority, arguments, enqueued_at, started_at, attempts, worker_id,
+    {database.loadable("run_after")} AS run_after, coalesce(errors, '[]') AS errors
 """
 
 # One statement, so that a job which succeeds meanwhile is seen in one table or the other.

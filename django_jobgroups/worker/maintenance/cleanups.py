@@ -8,38 +8,41 @@ from django_jobgroups.store import controls
 from django_jobgroups.store.history import metrics
 from django_jobgroups.store.history.pruning import HistoryPruner
 from django_jobgroups.store.jobs import long_jobs, results
-from django_jobgroups.utils.logs import logger
+from django_jobgroups.store.sweeps import Sweeper
 from django_jobgroups.worker.maintenance.periodic import Periodic
 from django_jobgroups.worker.maintenance.pruning import prune_groups
 
 PRUNE_EVERY_SECONDS = 60.0
 HISTORY_EVERY_SECONDS = 5.0
 
+LEFTOVERS = [
+    controls.DROP_ENDED_PAUSES,
+    controls.DROP_FULL_BUCKETS,
+    long_jobs.DROP_PROGRESS,
+    long_jobs.DROP_CHECKPOINTS,
+    *metrics.DROP_OLD,
+]
+
 
 def cleanups() -> list[Periodic]:
+    """Each is a chore of its own, so that none can keep another from its turn."""
     every = min(PRUNE_EVERY_SECONDS, max(conf().keep_finished.total_seconds(), 1))
+    sweeper = Sweeper()
+    prune_history = partial(HistoryPruner().prune, conf().keep_history, conf().history_limit)
     return [
-        Periodic(_prune_groups, every),
-        Periodic(_drop_leftovers, every),
-        Periodic(partial(tend_history, HistoryPruner()), HISTORY_EVERY_SECONDS),
+        Periodic(prune_groups, every),
+        Periodic(partial(_drop_results, sweeper), every),
+        *(Periodic(partial(sweeper.sweep_all, sweep), every) for sweep in LEFTOVERS),
+        Periodic(_fold_tallies, HISTORY_EVERY_SECONDS),
+        Periodic(prune_history, HISTORY_EVERY_SECONDS),
     ]
 
 
-def tend_history(pruner: HistoryPruner) -> Iterator[None]:
+def _fold_tallies() -> Iterator[None]:
     while metrics.fold():
         yield
-    yield from pruner.prune(conf().keep_history, conf().history_limit)
 
 
-def _prune_groups() -> Iterator[None]:
-    try:
-        yield from prune_groups()
-    except Exception:  # Deleting runs users' signal receivers.
-        logger.exception("Could not prune ended groups.")
-
-
-def _drop_leftovers() -> Iterator[None]:
+def _drop_results(sweeper: Sweeper) -> Iterator[None]:
     results.skip_used_ids()
-    keep = conf().keep_finished
-    while results.drop_older_than(keep) | controls.drop_expired() | long_jobs.drop_leftovers():
-        yield
+    yield from sweeper.sweep_all(results.DROP_OLD, age=conf().keep_finished)

@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from django import db
+
 from django_jobgroups.conf import conf
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import ledger
+from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs import promoting
+from django_jobgroups.store.sweeps import Sweep, Sweeper
+from django_jobgroups.store.wakeups import Topic, wake
+from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.cleanups import cleanups
-from django_jobgroups.worker.maintenance.scheduler import Scheduler, fire_stored
+from django_jobgroups.worker.maintenance.scheduler import Scheduler, StoredScheduler
+from django_jobgroups.worker.maintenance.settler import Settler
 
-GROUPS_IN_ROUND = 2000
-FIRST_RETRY_SECONDS = 0.001
 RETRY_AFTER_ERROR_SECONDS = 0.5
 # The watchdog must see the loop turn.
 LONGEST_WAIT_SECONDS = 1.0
@@ -29,21 +32,23 @@ Chore = Callable[[], float]
 class Maintenance:
     def __init__(self, on_new_jobs: Callable[[], None]) -> None:
         self.database = OwnConnection("maintenance thread")
-        self.is_contended = False
+        self.settler = Settler(on_new_jobs)
         self._on_new_jobs = on_new_jobs
         self._cleanups = cleanups()
-        self._chores = [
-            self._settle,
-            self._promote,
+        self._chores: list[Chore] = [
+            self.settler.settle_page,
+            self.settler.settle_refused,
+            self._look_ahead,
+            *(partial(self._sweep, sweep) for sweep in promoting.SWEEPS),
             Scheduler().fire_due,
             self._fire_stored,
             *(cleanup.do_chunk for cleanup in self._cleanups),
         ]
         self._alarm = threading.Condition()
         self._due_at = 0.0
-        self._retry_in = FIRST_RETRY_SECONDS
-        self._settled_up_to = 0
-        self._to_next_stored: float | None = None
+        self._outlook = promoting.Outlook()
+        self._sweeper = Sweeper()
+        self._stored_scheduler = StoredScheduler()
         self._rounds_begun = self._caught_up_in_round = 0
 
     def start(self) -> None:
@@ -83,7 +88,12 @@ class Maintenance:
         waits: list[float] = []
 
         def do(chore: Chore) -> None:
-            waits.append(chore())
+            try:
+                waits.append(chore())
+            except db.Error:
+                raise
+            except Exception:  # Chores run the project's code, and read what it has stored.
+                logger.exception("A chore of the maintenance thread raised.")
 
         if not self.database.take_turn(*(partial(do, chore) for chore in self._chores)):
             return min([*waits, RETRY_AFTER_ERROR_SECONDS])
@@ -101,34 +111,21 @@ class Maintenance:
             self._due_at = time.monotonic() + conf().poll_interval.total_seconds()
             self._rounds_begun += 1
 
-    def _promote(self) -> float:
-        count, next_due, self._to_next_stored = promoting.promote()
+    def _look_ahead(self) -> float:
+        self._outlook = promoting.Outlook()  # Until the query has answered.
+        self._outlook = promoting.look()
+        return NEVER if self._outlook.to_next_job is None else self._outlook.to_next_job
+
+    def _sweep(self, sweep: Sweep) -> float:
+        if sweep not in self._outlook.sweeps:
+            return NEVER
+        count, has_more = self._sweeper.sweep_chunk(sweep, **recording.keeping())
         if count:
             self._on_new_jobs()
-            return 0  # Their groups need settling, and more may be due.
-        return NEVER if next_due is None else next_due
+            wake(Topic.CLAIM)
+        return 0 if count or has_more else NEVER  # Their groups need settling, and more may be due.
 
     def _fire_stored(self) -> float:
-        """Promoting has asked when the next is due, which spares an idle worker a query."""
-        if self._to_next_stored is None:
+        if (seconds := self._outlook.to_next_stored_schedule) is None:
             return NEVER
-        return self._to_next_stored if self._to_next_stored > 0 else fire_stored()
-
-    def _settle(self) -> float:
-        """Settle the next page of groups. Only a whole lap says whether more is to do."""
-        group_ids = ledger.unsettled(self._settled_up_to, GROUPS_IN_ROUND)
-        settlement = settle(group_ids)
-        if settlement.released:
-            self._on_new_jobs()
-        is_whole_lap = not self._settled_up_to and len(group_ids) < GROUPS_IN_ROUND
-        self._settled_up_to = group_ids[-1] if len(group_ids) == GROUPS_IN_ROUND else 0
-        self.is_contended = bool(settlement.contended)
-        is_going_well = len(settlement.contended) < len(group_ids)
-        if settlement.unfinished or self._settled_up_to or (is_going_well and not is_whole_lap):
-            return 0
-        if not settlement.contended and is_whole_lap:
-            self._retry_in = FIRST_RETRY_SECONDS
-            return NEVER
-        # Another worker lets go within moments; an application's transaction may take hours.
-        self._retry_in = min(2 * self._retry_in, 60)
-        return self._retry_in
+        return seconds if seconds > 0 else self._stored_scheduler.fire_due()

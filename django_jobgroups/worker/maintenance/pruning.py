@@ -1,10 +1,11 @@
 """Deleting ended trees of groups after ``KEEP_FINISHED``, unless something still needs them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 
-from django.db import IntegrityError, OperationalError, models
+from django.db import IntegrityError, models
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
@@ -17,6 +18,7 @@ from django_jobgroups.store import database, errors
 from django_jobgroups.store.groups import changes
 from django_jobgroups.store.jobs import results
 from django_jobgroups.store.local_settings import bounded
+from django_jobgroups.utils.logs import logger
 
 CHUNK = 100
 DESCENDANTS_AT_ONCE = 500
@@ -49,8 +51,9 @@ def _prune_trees(root_ids: list[int]) -> Iterator[None]:
     while ids:
         ids, chunk = ids[:-DESCENDANTS_AT_ONCE], ids[-DESCENDANTS_AT_ONCE:]
         # A huge group's results go first, so that no one statement takes long.
-        while results.drop_surplus_of(chunk):
-            yield
+        with suppress(IntegrityError):  # A row refers to one of them, and keeps its group.
+            while results.drop_surplus_of(chunk):
+                yield
         if not _try_to_delete(chunk):
             for group_id in reversed(chunk):
                 _try_to_delete([group_id])
@@ -73,8 +76,10 @@ def _try_to_delete(ids: list[int]) -> bool:
                 raise IntegrityError("A key without a constraint was set after that look.")
     except IntegrityError:  # A user's foreign key protects one of them after all.
         return False
-    except OperationalError as error:  # A user's row is locked.
-        if not errors.is_lock_timeout(error):
+    except Exception as error:  # Deleting runs the project's triggers and signal receivers.
+        if errors.blames_the_data(error) and len(ids) == 1:
+            logger.exception("Could not prune group %d.", ids[0])
+        if not (errors.blames_the_data(error) or errors.is_lock_timeout(error)):
             raise
         return False
     return True

@@ -4,16 +4,16 @@ import time
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 
-from django_jobgroups.conf import conf
+from django.db.models.functions import Now
+
 from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.models import Schedule
-from django_jobgroups.recurrence.entries import Entry
+from django_jobgroups.recurrence.entries import Entry, settings_by_name
 from django_jobgroups.schedule.firing import fire
 from django_jobgroups.store import database, errors, schedules
 from django_jobgroups.store.errors import is_connection_error
 from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.utils.validation import storable
 from django_jobgroups.worker.connections import close_connections
 
 # The database's clock may be set, and this machine's may stand still in a suspend.
@@ -33,7 +33,7 @@ class Scheduler:
         self._due: dict[Entry, datetime] = {}
         self._adopted: set[Entry] = set()
         self._look_at = 0.0
-        for name, setting in conf().schedule.items():
+        for name, setting in settings_by_name().items():
             try:
                 self._due[Entry(name, setting)] = AT_ONCE
             except (TypeError, ValueError) as error:
@@ -75,28 +75,37 @@ class Scheduler:
             return fire(entry, state._replace(now=now), since)
 
 
-def fire_stored() -> float:
-    """Fire the database's entries that are due, and return the seconds until the next look."""
-    stop_at, has_fired = time.monotonic() + FIRE_FOR_SECONDS, False
-    while time.monotonic() < stop_at and copy_context().run(_fire_next_stored):
-        has_fired = True
-    return 0 if has_fired else FIRE_FOR_SECONDS  # Else another worker or an editor has it.
+class StoredScheduler:
+    """For the entries in the database."""
 
+    def __init__(self) -> None:
+        # The rows that are still due because not even their error could be written, by id.
+        self._resting_until: dict[int, float] = {}
 
-def _fire_next_stored() -> bool:
-    state = stored = None
-    try:
-        with database.own_transaction(bounded()):
-            if state := schedules.lock_next_due():
-                stored = Schedule.objects.get(pk=state.id or 0)
-                entry = stored.entry()
-                is_changed = state.rule != entry.rule
-                fire(entry, state, (is_changed and state.changed_at) or state.fired_until)
-    except BaseException as error:
-        if not (state and stored):
-            raise
-        _after_error(stored.name, error, state.now, is_stored=True)
-    return bool(state)
+    def fire_due(self) -> float:
+        """Return the seconds until the next look."""
+        now, has_fired = time.monotonic(), False
+        self._resting_until = {pk: at for pk, at in self._resting_until.items() if at > now}
+        while time.monotonic() < now + FIRE_FOR_SECONDS and copy_context().run(self._fire_next):
+            has_fired = True
+        return 0 if has_fired else FIRE_FOR_SECONDS  # Else another worker or an editor has it.
+
+    def _fire_next(self) -> bool:
+        state = None
+        try:
+            with database.own_transaction(bounded()):
+                if state := schedules.lock_next_due(self._resting_until):
+                    entry = Schedule.objects.get(pk=state.id or 0).entry()
+                    is_changed = state.rule != entry.rule
+                    fire(entry, state, (is_changed and state.changed_at) or state.fired_until)
+        except BaseException as error:
+            if not state:
+                raise
+            again_at = _after_error(state.name, error, state.now, is_stored=True)
+            if Schedule.objects.filter(pk=state.id or 0, due_at__lte=Now()).exists():
+                rest = (again_at - state.now).total_seconds()
+                self._resting_until[state.id or 0] = time.monotonic() + rest
+        return bool(state)
 
 
 def _after_error(name: str, error: BaseException, now: datetime, *, is_stored: bool) -> datetime:
@@ -107,5 +116,5 @@ def _after_error(name: str, error: BaseException, now: datetime, *, is_stored: b
     again_at = now + (RETRY_SOON if is_passing else RETRY_BROKEN)
     message = Secrets().mask(f"{type(error).__name__}: {error}", MAX_ERROR_LENGTH)
     with database.after_the_fact("Could not note that error"):
-        schedules.note_error(name, storable(message), again_at if is_stored else None)
+        schedules.note_error(name, message, again_at if is_stored else None)
     return again_at

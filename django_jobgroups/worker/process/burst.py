@@ -44,7 +44,7 @@ class Burst:
         elif self._has_surveyed:
             is_patient = now < self._last_busy_at + PATIENCE_SECONDS
             if (
-                not (is_patient and self._maintenance.is_contended)
+                not (is_patient and self._maintenance.settler.is_contended)
                 and not self._siblings_are_busy()
             ):
                 return True

@@ -19,9 +19,9 @@ from psycopg.adapt import AdaptersMap
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from django_jobgroups import compat
-from django_jobgroups.store import sessions
+from django_jobgroups.store import prepared, sessions
 from django_jobgroups.store.local_settings import answer_seconds
-from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS
+from django_jobgroups.utils.logs import Warnings
 from django_jobgroups.worker.process.ownership import Ownership
 from django_jobgroups.worker.process.session_use import SessionUse, Use
 
@@ -67,8 +67,8 @@ class ConnectionPool:
 
     def __init__(self, ownership: Ownership) -> None:
         self.reached: set[Hashable] = set()
+        self.warnings = Warnings()
         self._ownership = ownership
-        self._warn_at = 0.0
         self._idle: defaultdict[Hashable, list[Pooled]] = defaultdict(list)
         if sys.platform != "win32":
             # A job's forked child would share their sockets with other jobs.
@@ -81,11 +81,6 @@ class ConnectionPool:
                 pooled.connection.close()
             return pooled
         return None
-
-    def is_time_to_warn(self) -> bool:
-        if is_time := time.monotonic() >= self._warn_at:
-            self._warn_at = time.monotonic() + REPEAT_WARNING_SECONDS
-        return is_time
 
     def give_back(self, pooled: Pooled, time_zone: str | None, role: str | None) -> None:
         connection = pooled.connection
@@ -115,6 +110,7 @@ class ConnectionPool:
         )
         if pooled.use.since_reset < Use.OTHER or not may_deallocate:
             return pooled.reset
+        prepared.forget(connection)
         return f"{pooled.reset}; DEALLOCATE ALL"
 
     def close_idle(self, *, at_once: bool) -> None:

@@ -65,7 +65,7 @@ class Dispatcher:
         self._listening = Event()
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
-        self._settling_is_due = False
+        self._settling_is_due = self._is_behind = False
         self._has_freed_keys = self._others_may_claim = False
         self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
 
@@ -81,9 +81,9 @@ class Dispatcher:
                     self._take_turn(
                         self.pools.requests.answer,
                         self._reconcile,
-                        self._write_outcomes,
+                        self._write_older_outcomes,
                         self._claim,
-                        self._follow_up_on_outcomes,
+                        self._write_outcomes,
                         self._look_after_long_jobs,
                         self._leave_if_done,
                     )
@@ -109,7 +109,7 @@ class Dispatcher:
     def _take_turn(self, *steps: Callable[[], None]) -> None:
         if self._database.take_turn(*steps):
             return
-        self._reconcile_at = 0
+        self._reconcile_at, self._is_behind = 0, True
         status = self._shared.status
         if status.command >= Command.STOP and not (self._claimed or self._completer):
             status.phase = Phase.LEAVING
@@ -168,13 +168,16 @@ class Dispatcher:
         next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
         return min(now + wait, self._hand_back_at(), next_claim_at)
 
-    def _write_outcomes(self) -> None:
+    def _write_older_outcomes(self) -> None:
+        """Keep the newest batch of outcomes, so that it can share the next claim's round trip."""
         if time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + RETRY_SECONDS
             self._completer.retry_postponed()
-        self._completer.flush()
+        self._completer.flush(leave=0 if self._is_behind else 1)
+        self._is_behind = False
 
-    def _follow_up_on_outcomes(self) -> None:
+    def _write_outcomes(self) -> None:
+        self._completer.flush()
         if self._others_may_claim:
             self._others_may_claim = False
             wake(Topic.CLAIM)
@@ -219,7 +222,7 @@ class Dispatcher:
         if self._is_retiring() or not self.pools.capacity.with_room():
             return 0
         # Outcomes that cannot be written must not pile up: a crash would run their jobs again.
-        if self._completer.backlog() >= MAX_BACKLOG:
+        if self._is_behind and self._completer.backlog() >= MAX_BACKLOG:
             return 0
         if self._config.quarantine:
             return 0 if self._claimed else 1
@@ -229,7 +232,10 @@ class Dispatcher:
 
     def _claim(self) -> None:
         self._retire_if_due()
-        if (allowance := self._allowance()) and (claims := self._claimer.claim(allowance)):
+        completer = None if self._is_behind else self._completer
+        if (allowance := self._allowance()) and (
+            claims := self._claimer.claim(allowance, completer)
+        ):
             self._burst.note_work()
             self._claimed.update({claim.id: claim for claim in claims})
             self.pools.submit(claims)

@@ -13,7 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_jobgroups.conf import conf
 from django_jobgroups.store import prepared, wakeups
 from django_jobgroups.store.wakeups import Topic, Wakeup
-from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.logs import Warnings, logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections import close_connections
 
@@ -31,23 +31,21 @@ def start_listener(alias: str, handle: Callable[[Wakeup], None], listening: Even
 
 
 def _run(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None:
-    was_listening = True
+    warnings = Warnings()
     while True:
         try:
             with closing(db.connections.create_connection(alias)) as wrapper:
                 # A pooler would pass what a deaf listener subscribes to on to its other clients.
                 if _can_hear(wrapper):
                     wakeups.listen(wrapper)
-                    was_listening = True
+                    warnings.forget()
                     listening.set()
                     _relay(wrapper.connection, handle)
             logger.warning(DEAF, alias)
             time.sleep(PROBE_AGAIN_AFTER_SECONDS)
         except (db.Error, psycopg.Error) as error:
             listening.clear()
-            if was_listening:
-                logger.warning("Not listening for new jobs, only polling: %s", error)
-            was_listening = False
+            warnings.warn(f"Not listening for new jobs, only polling: {error}")
             time.sleep(RECONNECT_AFTER_SECONDS)
 
 

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 
+from django_jobgroups.store.isolation import refused_among
 from django_jobgroups.store.jobs import long_jobs, running
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.logs import Warnings
 
 LOOK_EVERY_SECONDS = 0.3
 
@@ -13,6 +15,7 @@ class LongJobs:
     def __init__(self) -> None:
         self.reporting: dict[int, Claim] = {}  # Those with new progress. Any thread adds to it.
         self.due_at = 0.0
+        self._warnings = Warnings()
         self._running_before: set[int] = set()
 
     def look_after(self, claimed: dict[int, Claim], running_ids: Callable[[], set[int]]) -> None:
@@ -31,7 +34,8 @@ class LongJobs:
     def write_progress(self) -> None:
         if claims := [self.reporting.pop(pk) for pk in list(self.reporting)]:
             try:
-                long_jobs.write_progress(claims)
+                for claim, error in refused_among(claims, long_jobs.write_progress):
+                    self._warnings.warn(f"Could not write the progress of job {claim.id}: {error}")
             except BaseException:
                 for claim in claims:
                     self.reporting.setdefault(claim.id, claim)

@@ -5,13 +5,16 @@ no query would need a connection.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from django_jobgroups.store.isolation import refused_among
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Captured
 
-Reply = Callable[[Any], None]
+# It is given the answer, or the error with which the database has refused the question.
+Reply = Callable[[Captured], None]
 
 
 class Requests:
@@ -34,10 +37,20 @@ class Requests:
             query, claim, reply = self._new.popleft()
             self._unanswered[query].append((claim, reply))
         for query, waiting in list(self._unanswered.items()):
-            answers = query([claim for claim, _ in waiting])
+            answers = _ask(query, [claim for claim, _ in waiting])
             for claim, reply in waiting:
                 if claim.id in answers:
                     reply(answers[claim.id])
             waiting[:] = [(claim, reply) for claim, reply in waiting if claim.id not in answers]
             if not waiting:
                 del self._unanswered[query]
+
+
+def _ask(query: Query[Any], claims: Sequence[Claim]) -> dict[int, Captured]:
+    answers: dict[int, Captured] = {}
+
+    def ask(some: Sequence[Claim]) -> None:
+        answers.update({job_id: (answer, None) for job_id, answer in query(some).items()})
+
+    refusals = refused_among(claims, ask)
+    return {**answers, **{claim.id: (None, error) for claim, error in refusals}}

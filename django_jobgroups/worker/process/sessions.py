@@ -28,7 +28,6 @@ from django_jobgroups.execution.connections import Connections, Loss
 from django_jobgroups.store.errors import is_connection_error
 from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.connections import cut, socket_of
 from django_jobgroups.worker.process.connection_pool import ConnectionPool, Pooled
 from django_jobgroups.worker.process.session_use import Use
@@ -220,6 +219,5 @@ class PooledConnections(Connections):
             self._refused = Loss.BROKEN
         else:
             return 0
-        if self._pool.is_time_to_warn():
-            logger.warning("Jobs are waiting for a connection to %r: %s", alias, error)
+        self._pool.warnings.warn(f"Jobs are waiting for a connection to {alias!r}: {error}")
         return time.monotonic() + answer_seconds()

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from django_jobgroups.context import running_job
 from django_jobgroups.execution.host import Host
@@ -20,6 +20,7 @@ from django_jobgroups.store.jobs import running
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.sessions import Access
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Captured, release
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.requests import Requests
@@ -66,11 +67,12 @@ class Slot(Host):
         return bool(time.monotonic() > self._status.lease_ends_at)
 
     def ask(self, query: Query[T], claim: Claim) -> T:
-        answers: SimpleQueue[T] = SimpleQueue()
+        answers: SimpleQueue[Captured] = SimpleQueue()
         self._requests.put(query, claim, answers.put)
         while True:
             try:
-                return answers.get(timeout=0.1)  # A timeout reaches a thread only between waits.
+                # A timeout reaches a thread only between waits.
+                return cast(T, release(answers.get(timeout=0.1)))
             except Empty:
                 self._allow_for_outage()
 
@@ -81,11 +83,11 @@ class Slot(Host):
         """In an outage the job goes on, as it would if it had not asked."""
         if not claim.group_id:  # The dispatcher's own looks are enough.
             return False
-        answers: SimpleQueue[bool] = SimpleQueue()
+        answers: SimpleQueue[Captured] = SimpleQueue()
         if not any(self._status.is_cut_off):
             self._requests.put(running.is_cancelled, claim, answers.put)
             with suppress(Empty):
-                return answers.get(timeout=1)
+                return bool(release(answers.get(timeout=1)))
         return False
 
     def _is_to_be_stopped(self) -> Claim | None:

@@ -13,10 +13,11 @@ from django_jobgroups.context import running_job
 from django_jobgroups.execution.event_loop import event_loop, limit_blocking_connections
 from django_jobgroups.store.jobs import running
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Captured
 from django_jobgroups.worker.process.slot import Services
 from django_jobgroups.worker.process.slot_pool import Reporter, SlotPool
 from django_jobgroups.worker.process.sync_threads import SyncThreads
-from django_jobgroups.worker.process.task_slot import GroupRow, TaskSlot
+from django_jobgroups.worker.process.task_slot import TaskSlot
 
 TICK_SECONDS = 0.1
 
@@ -34,7 +35,7 @@ class TaskPool(SlotPool):
         self._sync_threads: SyncThreads | None = None
         self._slots: list[TaskSlot] = []
         self._free: list[TaskSlot] = []
-        self._group_rows: dict[int, Future[GroupRow]] = {}  # By job id, until the job starts.
+        self._group_rows: dict[int, Future[Captured]] = {}  # By job id, until the job starts.
         self._parents: WeakKeyDictionary[asyncio.Task[Any], Claim] = WeakKeyDictionary()
 
     def start(self, services: Services) -> None:
@@ -83,7 +84,7 @@ class TaskPool(SlotPool):
 
     def _ask_for_groups(self, claims: Sequence[Claim]) -> None:
         """``current_job().group`` cannot await its row."""
-        futures: dict[int, Future[GroupRow]] = {}
+        futures: dict[int, Future[Captured]] = {}
         for claim in claims:
             if group_id := claim.ended_group_id or claim.group_id:
                 if group_id not in futures:

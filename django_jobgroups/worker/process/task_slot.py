@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django_jobgroups.context import running_job
 from django_jobgroups.definition import registry
@@ -12,6 +12,7 @@ from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.runner import LoopRunner
 from django_jobgroups.store.jobs.running import Query
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.awaiting import Captured, release
 from django_jobgroups.worker.process.slot import Services, Slot
 from django_jobgroups.worker.process.sync_threads import SyncCalls, SyncThreads
 from django_jobgroups.worker.process.timer import TaskTimer
@@ -31,9 +32,9 @@ class TaskSlot(Slot):
         self.timer = TaskTimer(services.shared, number)
         self._threads = threads
         self._runner = LoopRunner(self)
-        self._group_row: Future[GroupRow] | None = None
+        self._group_row: Future[Captured] | None = None
 
-    async def run(self, claim: Claim, now: float, group_row: Future[GroupRow] | None) -> Outcome:
+    async def run(self, claim: Claim, now: float, group_row: Future[Captured] | None) -> Outcome:
         self.claim, self._group_row = claim, group_row
         self.timer.occupy(claim.id, now)
         send_sync_calls_to(self._submit)
@@ -51,18 +52,18 @@ class TaskSlot(Slot):
         return outcome
 
     async def ask_without_blocking(self, query: Query[T], claim: Claim) -> T:
-        future: Future[T] = Future()
+        future: Future[Captured] = Future()
         future.set_running_or_notify_cancel()
         self._requests.put(query, claim, future.set_result)
         answer = asyncio.wrap_future(future)
         while not (await asyncio.wait([answer], timeout=1))[0]:
             self._allow_for_outage()
-        return answer.result()
+        return cast(T, release(answer.result()))
 
     def group_row(self, claim: Claim) -> GroupRow:
         """It was asked for with the job's batch, so this seldom blocks the loop."""
         if self._group_row and claim is self.claim:
-            return self._group_row.result()
+            return cast(GroupRow, release(self._group_row.result()))
         return super().group_row(claim)
 
     def watch(self, database_is_in_doubt: bool) -> None:

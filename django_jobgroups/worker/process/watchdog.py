@@ -17,8 +17,9 @@ import psutil
 from django_jobgroups.conf import conf
 from django_jobgroups.execution import event_loop
 from django_jobgroups.store.types import Claim
+from django_jobgroups.utils.logs import REPEAT_WARNING_SECONDS
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections import REPEAT_WARNING_SECONDS, WATCH_EVERY_SECONDS
+from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
 from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.programs import kill_descendants
 from django_jobgroups.worker.shared_state import MAX_REPORT_BYTES, Command, Loop, SharedState

@@ -1,0 +1,38 @@
+"""Python's names for the encodings that a PostgreSQL database can have."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+
+# SQL_ASCII stores any bytes as they come. An encoding that Python lacks counts as ASCII.
+CODECS = {
+    "UTF8": "utf-8",
+    "SQL_ASCII": "utf-8",
+    **{f"LATIN{number}": f"latin{number}" for number in range(1, 11)},
+    **{f"ISO_8859_{number}": f"iso8859_{number}" for number in range(5, 9)},
+    **{f"WIN{number}": f"cp{number}" for number in (866, 874, *range(1250, 1259))},
+    "KOI8R": "koi8_r",
+    "KOI8U": "koi8_u",
+    "EUC_CN": "gb2312",
+    "EUC_JP": "euc_jp",
+    "EUC_KR": "euc_kr",
+}
+MAPPED_OTHERWISE_IN_EUC_JP = "\xa2\xa3\xac\u2016\u2212\u301c"
+
+
+def within(text: str, codec: str, escape: Callable[[str], str] = ascii) -> str:
+    """The text, with each character that the codec lacks as ``escape`` puts it between quotes."""
+    if codec == "utf-8":
+        return text
+    return NOT_ASCII.sub(lambda m: m[0] if has(codec, m[0]) else escape(m[0])[1:-1], text)
+
+
+@lru_cache(maxsize=10_000)
+def has(codec: str, character: str) -> bool:
+    """Some of Python's codecs put in a look-alike, or spell a syllable out. PostgreSQL's do not."""
+    if codec == "euc_jp" and character in MAPPED_OTHERWISE_IN_EUC_JP:
+        return False
+    encoded = character.encode(codec, "ignore")
+    return len(encoded) <= 4 and encoded.decode(codec, "ignore") == character

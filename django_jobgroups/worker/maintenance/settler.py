@@ -1,0 +1,70 @@
+"""The chore of settling every group that the ledger lists."""
+
+from collections.abc import Callable
+
+from django_jobgroups.models.settling import settle
+from django_jobgroups.store import database
+from django_jobgroups.store.binding import array
+from django_jobgroups.store.groups import ledger, members, settling
+from django_jobgroups.store.isolation import Isolator
+from django_jobgroups.store.sweeps import Sweeper
+
+GROUPS_IN_ROUND = 2000
+FIRST_RETRY_SECONDS = 0.001
+NEVER = float("inf")
+
+
+class Settler:
+    def __init__(self, on_new_jobs: Callable[[], None]) -> None:
+        self.is_contended = False
+        self._on_new_jobs = on_new_jobs
+        self._retry_in = FIRST_RETRY_SECONDS
+        self._settled_up_to = 0
+        self._isolator = Isolator[int]("settle group")
+        self._sweeper = Sweeper()
+
+    def settle_page(self) -> float:
+        """Settle the next page of groups. Only a whole lap says whether more is to do."""
+        group_ids = ledger.unsettled(self._settled_up_to, GROUPS_IN_ROUND)
+        settlement = self._settle(set(group_ids) - self._isolator.excluded())
+        for batch, _ in settlement.refused:
+            self._isolator.suspect(batch)
+        is_whole_lap = not self._settled_up_to and len(group_ids) < GROUPS_IN_ROUND
+        self._settled_up_to = group_ids[-1] if len(group_ids) == GROUPS_IN_ROUND else 0
+        self.is_contended = bool(settlement.contended)
+        waiting = len(settlement.contended) + len(self._isolator.set_aside)
+        is_going_well = waiting < len(group_ids)
+        if settlement.unfinished or self._settled_up_to or (is_going_well and not is_whole_lap):
+            return 0
+        if not settlement.contended and is_whole_lap:
+            self._retry_in = FIRST_RETRY_SECONDS
+            return NEVER
+        # Another worker lets go within moments; an application's transaction may take hours.
+        self._retry_in = min(2 * self._retry_in, 60)
+        return self._retry_in
+
+    def settle_refused(self) -> float:
+        """Find the groups that have spoiled a batch, and rid cancelled ones of their members."""
+        isolator, settled = self._isolator, []
+
+        def try_to_settle(group_ids: list[int]) -> None:
+            self._settle(set(group_ids)).raise_if_refused()
+            settled.extend(group_ids)
+
+        for group_id, _ in isolator.search(try_to_settle):
+            # What cancels the group may have been rolled back with the discarding that followed.
+            with database.after_the_fact(f"Could not look at group {group_id}"):
+                settling.follow_others(group_id)
+        if isolator.set_aside:
+            swept = self._sweeper.sweep_chunk(members.DISCARD_SINGLY, ids=array(isolator.set_aside))
+            if swept.count and not swept.has_more:
+                isolator.retry_soon()
+            if swept.count or swept.has_more:
+                return 0
+        return 0 if settled or isolator.is_searching() else NEVER
+
+    def _settle(self, group_ids: set[int]) -> settling.Settlement:
+        settlement = settle(group_ids)
+        if settlement.released:
+            self._on_new_jobs()
+        return settlement

@@ -1,0 +1,218 @@
+"""A row that the database refuses to change stops no other row, and no other chore."""
+
+from datetime import timedelta
+
+import pytest
+from django.db.models.functions import Now
+
+from django_jobgroups import Job, current_job, enqueue_many
+from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Result, Schedule, Worker
+from django_jobgroups.testing import drain
+from tests.resilience.servers import TIMEOUT, query
+from tests.support.transactions import Session
+from tests.support.waiting import eventually
+from tests.testapp.jobs import Noop, Note
+from tests.testapp.models import note, notes
+
+SOON = timedelta(milliseconds=200)
+TOMORROW = timedelta(days=1)
+
+
+@pytest.fixture
+def meddle(transactional_db):
+    """A schema for the project's own keys and triggers, which goes with all of them."""
+    query(
+        """CREATE SCHEMA meddling;
+           CREATE FUNCTION meddling.refuse() RETURNS trigger LANGUAGE plpgsql
+           AS $$ BEGIN RAISE 'Not this one.'; END $$"""
+    )
+    yield
+    query("DROP SCHEMA meddling CASCADE")
+
+
+def refer_to(table, *ids, key="INITIALLY DEFERRED"):
+    query(f"CREATE TABLE meddling.{table} (id bigint REFERENCES jobgroups_{table} {key})")
+    query(f"INSERT INTO meddling.{table} SELECT unnest(%s)", list(ids))
+
+
+def refuse(event, table, when):
+    query(
+        f"""CREATE TRIGGER refuse BEFORE {event} ON jobgroups_{table}
+            FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION meddling.refuse()"""
+    )
+
+
+def all_else_goes_on():
+    with JobGroup.objects.open(on_completion_job=Note(label="completed")) as group:
+        group.enqueue(Noop())
+    Note(label="delayed").enqueue(run_after=SOON)
+    entry = {"job": "tests.testapp.jobs.Note", "arguments": {"label": "fired"}}
+    Schedule.objects.create(name="healthy", every=timedelta(seconds=1), **entry)
+    eventually(lambda: {"completed", "delayed", "fired"} <= set(notes()))
+
+
+def waiting_group(size, **options):
+    group = JobGroup.objects.create(**options)
+    group.enqueue_many([Note(label="never")] * size, run_after=TOMORROW)
+    return group, list(group.members().order_by("pk").values_list("pk", flat=True))
+
+
+@pytest.mark.parametrize("key", ["INITIALLY DEFERRED", "ON DELETE RESTRICT"])
+def test_a_cancelled_group_ends_although_some_members_cannot_be_deleted(meddle, jobworker, key):
+    group, ids = waiting_group(200, on_cancellation_job=Note(label="cancelled"))
+    refer_to("job", *ids[3::50], key=key)
+    assert group.cancel()
+
+    worker = jobworker()
+
+    all_else_goes_on()
+    eventually(lambda: notes("cancelled"))
+    assert [job.pk for job in group.failures()] == ids[3::50]
+    assert "violates" in group.failures()[0].last_error
+    progress = group.progress()
+    assert (progress.cancelled, progress.failed, progress.pending) == (196, 4, 0)
+    assert f"Could not discard job {ids[3]}" in worker.output
+
+
+def test_so_does_one_that_settling_itself_cancels(meddle, jobworker):
+    earlier = JobGroup.objects.create()
+    later, ids = waiting_group(3, after=[earlier])
+    refer_to("job", ids[1])
+    earlier.cancel()
+    assert jobworker("--burst").wait() == 0
+    later.refresh_from_db()
+    assert (later.state, later.failures().get().pk) == ("cancelled", ids[1])
+
+
+def test_a_group_that_cannot_end_holds_up_no_other_and_ends_once_it_can(meddle, jobworker):
+    groups = [JobGroup.objects.create() for _ in range(20)]
+    refuse("UPDATE OF finished_at", "group", f"NEW.id = {groups[7].pk}")
+    JobGroup.objects.update(queueing_complete=True)
+
+    jobworker()
+
+    all_else_goes_on()
+    eventually(lambda: list(JobGroup.objects.filter(finished_at=None)) == [groups[7]])
+    query("DROP TRIGGER refuse ON jobgroups_group")
+    assert groups[7].wait(40)
+
+
+def test_nor_does_one_whose_member_waits_for_a_locked_row(meddle, jobworker):
+    group, ids = waiting_group(3)
+    refer_to("job", ids[0], key="ON DELETE CASCADE")
+    with Session() as app, app.transaction():
+        app.run(query, "SELECT FROM meddling.job FOR UPDATE")
+        group.cancel()
+        jobworker()
+        all_else_goes_on()
+    assert group.wait(40)
+    assert group.progress().cancelled == 3
+
+
+def test_expired_jobs_go_but_for_one_that_cannot(meddle, jobworker):
+    enqueue_many([Note(label="never")] * 30, queue="unserved", expires_after=SOON)
+    kept = JobRecord.objects.order_by("pk")[4]
+    refer_to("job", kept.pk)
+    jobworker("--queues=default")
+    all_else_goes_on()
+    left = JobRecord.objects.filter(queue="unserved").values_list("pk", "state")
+    eventually(lambda: list(left.all()) == [(kept.pk, "failed")])
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        ("NEW.state = 'ready'", {"run_after": SOON}),
+        ("NEW.state = 'running'", {}),
+        ("NOT NEW.parked", {}),
+    ],
+    ids=["promote", "claim", "resume"],
+)
+def test_a_job_that_cannot_be_updated_holds_up_none_behind_it(meddle, jobworker, change, options):
+    enqueue_many([Note(label=f"job {number}") for number in range(30)], **options)
+    JobRecord.objects.update(parked="parked" in change)
+    refuse("UPDATE", "job", f"""{change} AND NEW.arguments ~ '"job (0|17)"'""")
+    jobworker()
+    all_else_goes_on()
+    eventually(lambda: len(notes("job")) == 28)
+    query("DROP TRIGGER refuse ON jobgroups_job")
+    eventually(lambda: len(notes("job")) == 30)
+
+
+class Keep(Noop):
+    class Meta:
+        keep_result = True
+
+
+def test_pruning_goes_on_past_rows_that_cannot_be_deleted(meddle, jobworker):
+    enqueue_many([Keep()] * 10)
+    for _ in range(10):
+        JobGroup.objects.create().mark_queueing_complete()
+    drain()
+    kept = [model.objects.order_by("pk")[2].pk for model in (JobAttempt, Result, JobGroup)]
+    refer_to("attempt", kept[0])
+    refer_to("result", kept[1])
+    refuse("DELETE", "group", f"OLD.id = {kept[2]}")
+
+    worker = jobworker("--burst", KEEP_FINISHED=timedelta(0), KEEP_HISTORY=timedelta(0))
+
+    assert worker.wait() == 0
+    assert [model.objects.get().pk for model in (JobAttempt, Result, JobGroup)] == kept
+
+
+def test_a_schedule_that_cannot_be_written_or_read_stops_no_other(meddle, jobworker):
+    entry = {"job": "tests.testapp.jobs.Noop", "every": timedelta(seconds=1)}
+    for name in ("unwritable", "unreadable"):
+        Schedule.objects.create(name=name, **entry)
+    query("UPDATE jobgroups_stored_schedule SET due_at = '-infinity' WHERE name = 'unreadable'")
+    refuse("UPDATE", "stored_schedule", "NEW.name = 'unwritable'")
+    jobworker()
+    all_else_goes_on()
+
+
+class Save(Job):
+    value: str
+
+    class Meta:
+        max_attempts = 1
+
+    def perform(self):
+        current_job().report_progress(1, message=self.value)
+        current_job().save_checkpoint(self.value)
+        note(f"saved {self.value}")
+
+
+def test_a_refused_checkpoint_is_its_own_jobs_error(meddle, jobworker):
+    refuse("INSERT", "checkpoint", "NEW.value ~ 'bad'")
+    refuse("INSERT", "progress", "NEW.message ~ 'bad'")
+    enqueue_many(Save(value=value) for value in ("bad", "a", "b", "c"))
+    assert jobworker("--burst").wait() == 0
+    assert sorted(notes()) == ["saved a", "saved b", "saved c"]
+    assert "Not this one" in JobRecord.objects.get().last_error
+
+
+def test_a_dead_worker_whose_row_must_stay_keeps_no_other_from_being_reaped(meddle, jobworker):
+    dead = [
+        Worker.objects.create(host="gone", pid=pid, queues=[], threads=1, expires_at=Now())
+        for pid in (1, 2)
+    ]
+    refer_to("worker", dead[0].pk)
+    Note(label="recovered").enqueue()
+    JobRecord.objects.update(state="running", worker_id=dead[1].pk)
+    jobworker(WORKER_TIMEOUT=TIMEOUT)
+    eventually(lambda: notes("recovered"))
+
+
+def test_a_chore_that_always_fails_keeps_no_other_from_its_turn(meddle, jobworker):
+    query("ALTER TABLE jobgroups_ledger SET SCHEMA meddling")
+    try:
+        query("CREATE VIEW jobgroups_ledger AS SELECT * FROM meddling.jobgroups_ledger")
+        query("CREATE RULE broken AS ON DELETE TO jobgroups_ledger DO INSTEAD NOTHING")
+        JobGroup.objects.create()
+        worker = jobworker()
+        worker.wait_for_output("the maintenance thread is trying again")
+        Note(label="delayed").enqueue(run_after=SOON)
+        eventually(notes)
+        worker.stop()
+    finally:
+        query("DROP VIEW jobgroups_ledger; ALTER TABLE meddling.jobgroups_ledger SET SCHEMA public")
