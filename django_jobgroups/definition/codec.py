@@ -17,10 +17,13 @@ from django_jobgroups.definition.custom_types import converter_for
 from django_jobgroups.definition.nested_jobs import NAME_KEY, Nested, StandIn
 from django_jobgroups.definition.round_trip import SCALARS, find_change
 from django_jobgroups.definition.size import size_of
-from django_jobgroups.exceptions import InvalidArguments, MissingInstance
+from django_jobgroups.exceptions import InvalidArguments, MissingInstance, UnknownJob
 
 MAX_BYTES = 16 * 1024 * 1024
 ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+# How a lookup of a model, a class or a member fails. msgspec passes these on as they are.
+NOT_IN_THIS_CODE = (LookupError, AttributeError, ImportError)
 
 INSTEAD = {
     (QuerySet, Manager): "Pass list(queryset) for a list of the model, or what selects the rows.",
@@ -121,6 +124,8 @@ class Codec:
             raise error from None
         except msgspec.DecodeError as error:
             raise InvalidArguments(f"{self.label} cannot be loaded: {error}") from error
+        except NOT_IN_THIS_CODE as error:
+            raise InvalidArguments(f"{self.label} cannot be loaded: {error!r}") from error
 
     def _decode(self, text: str | bytes, instance: Callable[[type[Model], Any], Model]) -> Any:
         token = _instances.set(instance)
@@ -213,7 +218,7 @@ def _load_job(declared: Any, stored: Any) -> Any:
     if name is None and hasattr(declared, "_definition"):  # As version 0.1.0 stored it.
         name = declared._definition.options.name
     if not (codec := Codec.of_job_name(str(name))):
-        raise ValueError(f"No job class has the name {name!r}")
+        raise UnknownJob(f"No job class has the name {name!r}.")
     return codec._decode(msgspec.json.encode(stored), _instances.get())
 
 

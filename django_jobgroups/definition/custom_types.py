@@ -29,6 +29,10 @@ def register_type(cls: type[T], *, dump: Callable[[T], Any], load: Callable[[Any
     _registered[cls] = Converter(dump, load)
 
 
+def is_registered(kind: type) -> bool:
+    return not _registered.keys().isdisjoint(kind.__mro__)
+
+
 def converter_for(kind: type) -> Converter | None:
     if known := next(filter(None, map(_registered.get, kind.__mro__)), None):
         return known

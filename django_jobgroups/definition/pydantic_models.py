@@ -10,6 +10,8 @@ import msgspec
 # the fields that were not set, which a partial update goes by.
 UNSET_KEY = "$unset"
 ROOT_KEY = "$root"
+# A model is stored under its aliases, unless it would not come back that way.
+BY_NAME_KEY = "$by_name"
 
 
 def is_pydantic(kind: type) -> bool:
@@ -19,26 +21,26 @@ def is_pydantic(kind: type) -> bool:
 
 
 def dump(value: Any) -> Any:
-    dumped = value.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-    unset = [
+    dumped, notes = _dump(value, by_name=False), dict[str, Any]()
+    if not _comes_back(value, dumped) and _comes_back(value, _dump(value, True), by_name=True):
+        dumped, notes[BY_NAME_KEY] = _dump(value, by_name=True), True
+    if unset := [
         path + name
         for path, model in _models_in(value, "")
         for name in type(model).model_fields
         if name not in model.model_fields_set
-    ]
-    if not unset:
+    ]:
+        notes[UNSET_KEY] = unset
+    if not notes:
         return dumped
     has_fields = isinstance(dumped, dict) and not value.__pydantic_root_model__
-    return {**(dumped if has_fields else {ROOT_KEY: dumped}), UNSET_KEY: unset}
+    return {**(dumped if has_fields else {ROOT_KEY: dumped}), **notes}
 
 
 def load(kind: Any, stored: Any) -> Any:
-    unset: set[str] = set()
-    if isinstance(stored, dict) and UNSET_KEY in stored:
-        unset = set(stored.pop(UNSET_KEY))
-        stored = stored.get(ROOT_KEY, stored)
+    dumped, by_name, unset = _parts_of(stored)
     try:
-        value = kind.model_validate_json(msgspec.json.encode(stored))
+        value = _validate(kind, dumped, by_name)
     except sys.modules["pydantic"].ValidationError as error:
         # Its own message quotes the values, which may be secrets.
         first = error.errors()[0]
@@ -47,6 +49,37 @@ def load(kind: Any, stored: Any) -> Any:
         names = model.model_fields_set
         names.difference_update([name for name in names if path + name in unset])
     return value
+
+
+def stored_and_kept(stored: Any, loaded: Any) -> tuple[Any, Any]:
+    """The JSON that a model was loaded from, and the JSON that it would be stored as now."""
+    dumped, by_name, _ = _parts_of(stored)
+    return dumped, _dump(loaded, by_name)
+
+
+def _parts_of(stored: Any) -> tuple[Any, bool, set[str]]:
+    """What pydantic has dumped, whether by the fields' names, and the paths that were not set."""
+    if not (isinstance(stored, dict) and stored.keys() & {UNSET_KEY, BY_NAME_KEY}):
+        return stored, False, set()
+    rest = dict(stored)
+    by_name, unset = rest.pop(BY_NAME_KEY, False), rest.pop(UNSET_KEY, ())
+    return rest.get(ROOT_KEY, rest), by_name, set(unset)
+
+
+def _dump(value: Any, by_name: bool) -> Any:
+    return value.model_dump(mode="json", by_alias=not by_name, round_trip=True, warnings=False)
+
+
+def _validate(kind: Any, dumped: Any, by_name: bool) -> Any:
+    options = {"by_name": True, "by_alias": False} if by_name else {}
+    return kind.model_validate_json(msgspec.json.encode(dumped), **options)
+
+
+def _comes_back(value: Any, dumped: Any, by_name: bool = False) -> bool:
+    try:
+        return bool(_validate(type(value), dumped, by_name) == value)
+    except (TypeError, ValueError):
+        return False
 
 
 def _models_in(value: Any, path: str) -> Iterator[tuple[str, Any]]:

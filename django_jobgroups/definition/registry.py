@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, get_type_hints
 
+import msgspec
+
 from django_jobgroups.definition.codec import Codec
 from django_jobgroups.definition.hook_chains import collect_hooks
 from django_jobgroups.definition.options import read_options
-from django_jobgroups.definition.unknown_fields import FieldCheck
-from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.definition.unknown_fields import first_unknown
+from django_jobgroups.exceptions import InvalidArguments, UnknownJob
 from django_jobgroups.utils.annotations import annotated_names
 
 METHODS = ("perform", "on_enqueue", "on_before", "on_success", "on_error", "on_failure", "on_after")
@@ -62,16 +64,17 @@ class Definition:
                 f"{label}.{name} would be lost: a mixin that declares fields must subclass Job."
             )
 
-    @cached_property
-    def unknown_field(self) -> Callable[[str], str | None]:
-        """Finds a field in stored arguments that this class would ignore, unless it may."""
-        try:
-            _ = self.arguments.decoder
-        except InvalidArguments:
-            return lambda arguments: None  # Loading will say what is wrong with the annotations.
-        return FieldCheck(
-            self.arguments.decoder.type, self.options.removed_fields, _unknown_in
-        ).first_unknown
+    def load(self, arguments: str, *, takes_bare_keys: bool = False) -> Any:
+        """The job with these arguments. It never ignores a field, which could be ``dry_run``."""
+        codec = self.arguments
+        job = codec.load(arguments, takes_bare_keys=takes_bare_keys)
+        is_as_stored = not codec.may_query and msgspec.json.encode(job) == arguments.encode()
+        if not is_as_stored and (field := first_unknown(arguments, job)):
+            raise UnknownJob(
+                f"{self.options.name} has no field {field!r}. "
+                "If it was removed, name it in Meta.removed_fields."
+            )
+        return job
 
     @cached_property
     def result(self) -> Codec:
@@ -108,11 +111,6 @@ def register(definition: Definition) -> None:
         if other and _path_of(other) != _path_of(definition):
             raise ValueError(f"The name {name!r} already belongs to {_path_of(other)}.")
     definitions.update(dict.fromkeys(names, definition))
-
-
-def _unknown_in(name: str, arguments: str) -> str | None:
-    """Of a job in another's field. An unknown class counts as an unknown field does."""
-    return definition.unknown_field(arguments) if (definition := find(name)) else name
 
 
 def _path_of(definition: Definition) -> str:

@@ -96,7 +96,7 @@ def _serves_for(sent: Any, kind: Any, declared: Any) -> bool:
 @cache
 def _fields_of(kind: Any) -> list[str] | None:
     if is_pydantic(kind):
-        return [*kind.model_fields, "model_extra"]
+        return [*kind.model_fields, "model_extra", *kind.__private_attributes__]
     names = getattr(kind, "__dataclass_fields__", getattr(kind, "__struct_fields__", None))
     return None if names is None else list(names)
 

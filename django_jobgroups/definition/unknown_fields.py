@@ -1,150 +1,120 @@
-"""Finding the stored fields that a class lacks, and that loading would drop without a word."""
+"""Finding the stored fields that loading has dropped without a word.
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+It compares the JSON with the job that came of it, so it needs to know nothing of annotations.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import inspect
 
-from django_jobgroups.definition.nested_jobs import NAME_KEY, StandIn
-from django_jobgroups.definition.pydantic_models import UNSET_KEY, is_pydantic
-
-RECORDS = (inspect.DataclassType, inspect.StructType, inspect.TypedDictType)
+from django_jobgroups.definition import pydantic_models
+from django_jobgroups.definition.custom_types import is_registered
+from django_jobgroups.definition.nested_jobs import NAME_KEY, is_job_class
 
 
-@dataclass
-class Shape:
-    """What may stand at one place in the JSON, as far as it leads to named fields."""
+class Key(str):
+    """A dict's key on the way to a field. It may be data, so a path does not have to name it."""
 
-    records: list["Record"] = field(default_factory=list)  # Several, in a union of tagged structs.
-    items: "Shape | None" = None  # Of a list.
-    values: "Shape | None" = None  # Of a dict.
-    positions: list["Shape | None"] = field(default_factory=list)  # Of a tuple.
-    job: tuple[str, Any] | None = None  # Its path, and its declared class.
+    __slots__ = ()
 
 
-@dataclass
-class Record:
-    prefix: str
-    tag: tuple[str, object] | None
-    names: set[str] = field(default_factory=set)
-    nested: dict[str, Shape] = field(default_factory=dict)
+Path = tuple[str, ...]
+# The classes of the records around a value, each with its path.
+Enclosing = Mapping[type, Path]
 
 
-_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+def first_unknown(stored: str, job: Any) -> str | None:
+    """A path such as ``rows.old``, unless ``Meta.removed_fields`` has it."""
+    for path in _dropped(msgspec.json.decode(stored), job, (), {}):
+        return ".".join(step for step in path if type(step) is not Key)
+    return None
 
 
-class FieldCheck:
-    """A path such as ``rows.old`` names fields only, whatever lists and dicts lie between them."""
-
-    def __init__(
-        self,
-        job_class: Any,
-        removed_fields: Collection[str],
-        unknown_in: Callable[[str, str], str | None],
-    ) -> None:
-        self._unknown_in = unknown_in  # Given the name and the arguments of a job in a field.
-        self._removed = set(removed_fields)
-        self._enclosing: dict[type, Record] = {}
-        self._root = self._record(inspect.type_info(job_class), "")
-
-    def first_unknown(self, stored: str) -> str | None:
-        try:
-            fields = _top_level(stored)
-            if not self._root.nested and fields.keys() <= self._root.names:
-                return None
-            for name in self._root.nested.keys() & fields.keys():
-                fields[name] = msgspec.json.decode(fields[name])
-            return next(self._in_record(self._root, fields), None)
-        except (msgspec.DecodeError, RecursionError):
-            return None  # Loading will say what is wrong.
-
-    def _in_record(self, record: Record, stored: dict[str, Any]) -> Iterator[str]:
-        for name in stored.keys() - record.names:
-            if record.prefix + name not in self._removed:
-                yield record.prefix + name
-        for name, shape in record.nested.items():
-            yield from self._in(shape, stored.get(name))
-
-    def _in(self, shape: Shape | None, stored: object) -> Iterator[str]:
-        if shape and isinstance(stored, dict):
-            if shape.job:
-                yield from self._in_job(*shape.job, stored)
-            for record in shape.records:
-                if not record.tag or stored.get(record.tag[0], record.tag[1]) == record.tag[1]:
-                    yield from self._in_record(record, stored)
-            for value in stored.values() if shape.values else ():
-                yield from self._in(shape.values, value)
-        elif shape and isinstance(stored, list):
-            for item in stored if shape.items else ():
-                yield from self._in(shape.items, item)
-            for position, item in zip(shape.positions, stored, strict=False):
-                yield from self._in(position, item)
-
-    def _in_job(self, prefix: str, declared: Any, stored: dict[str, Any]) -> Iterator[str]:
-        name = stored.pop(NAME_KEY, None)
-        if name is None and hasattr(declared, "_definition"):
-            name = declared._definition.options.name
-        unknown = self._unknown_in(str(name), msgspec.json.encode(stored).decode())
-        if unknown and prefix + unknown not in self._removed:
-            yield prefix + unknown
-
-    def _record(self, kind: Any, prefix: str) -> Record:
-        if known := self._enclosing.get(kind.cls):
-            return known  # So one path serves at every depth of a recursive type.
-        tag = (kind.tag_field, kind.tag) if getattr(kind, "tag_field", None) else None
-        record = self._enclosing[kind.cls] = Record(prefix, tag, {tag[0]} if tag else set())
-        for member in kind.fields:
-            record.names.add(member.encode_name)
-            if shape := self._shape(member.type, f"{prefix}{member.encode_name}."):
-                record.nested[member.encode_name] = shape
-        del self._enclosing[kind.cls]
-        return record
-
-    def _shape(self, declared: inspect.Type, prefix: str) -> Shape | None:
-        shape = Shape()
-        for kind in _alternatives(declared):
-            if isinstance(kind, RECORDS):
-                shape.records.append(self._record(kind, prefix))
-            elif isinstance(kind, inspect.CustomType) and isinstance(kind.cls, StandIn):
-                shape.job = prefix, kind.cls.job_class
-            elif isinstance(kind, inspect.CustomType) and (model := _as_record(kind.cls)):
-                shape.records.append(self._record(model, prefix))
-            elif isinstance(kind, inspect.CollectionType):
-                shape.items = self._shape(kind.item_type, prefix)
-            elif isinstance(kind, inspect.DictType):
-                shape.values = self._shape(kind.value_type, prefix)
-            elif isinstance(kind, inspect.TupleType):
-                shape.positions = [self._shape(item, prefix) for item in kind.item_types]
-            elif isinstance(kind, inspect.NamedTupleType) and kind.cls not in self._enclosing:
-                nested = self._record(kind, prefix).nested
-                shape.positions = [nested.get(member.encode_name) for member in kind.fields]
-        leads_to_fields = shape.records or shape.items or shape.values or any(shape.positions)
-        return shape if leads_to_fields or shape.job else None
+def _dropped(stored: Any, loaded: Any, path: Path, enclosing: Enclosing) -> Iterator[Path]:
+    kind: Any = type(loaded)
+    if not isinstance(stored, dict | list):
+        return
+    if is_job_class(kind):
+        removed = [name.split(".") for name in kind._definition.options.removed_fields]
+        fields = {name: value for name, value in dict(stored).items() if name != NAME_KEY}
+        for inner in _dropped_from_record(fields, loaded, (), {}):
+            if not any(_is_named_by(names, inner) for names in removed):
+                yield path + inner
+    elif _attributes_of(kind) is not None:
+        # One path serves at every depth of a recursive class.
+        path = enclosing.get(kind, path)
+        yield from _dropped_from_record(stored, loaded, path, {**enclosing, kind: path})
+    elif pydantic_models.is_pydantic(kind) and not is_registered(kind):
+        yield from _dropped(*pydantic_models.stored_and_kept(stored, loaded), path, enclosing)
+    elif kind is dict and isinstance(stored, dict):
+        yield from _dropped_from_dict(stored, loaded, path, enclosing)
+    elif isinstance(stored, list):
+        for item, value in _items(stored, loaded):
+            found = list(_dropped(item, value, path, enclosing))
+            # Pydantic writes a set as a list, in any order.
+            if found and not (type(value) is dict and item in loaded):
+                yield from found
 
 
-def _as_record(model: Any) -> inspect.DataclassType | None:
-    """A pydantic model's fields, unless it keeps or refuses unknown ones itself."""
-    if not is_pydantic(model) or model.model_config.get("extra", "ignore") != "ignore":
-        return None
-    if model.__pydantic_root_model__ or model.__pydantic_decorators__.model_serializers:
-        return None
-    fields = [inspect.Field(UNSET_KEY, UNSET_KEY, inspect.AnyType())]
-    for name, info in model.model_fields.items():
-        try:
-            declared = inspect.type_info(info.annotation)
-        except TypeError:  # A union that only pydantic can tell apart.
-            declared = inspect.AnyType()
-        fields.append(inspect.Field(name, info.serialization_alias or name, declared))
-    return inspect.DataclassType(model, tuple(fields))
+def _dropped_from_record(
+    stored: dict[str, Any] | list[Any], loaded: Any, path: Path, enclosing: Enclosing
+) -> Iterator[Path]:
+    kind: Any = type(loaded)
+    attributes = _attributes_of(kind) or {}
+    config = getattr(loaded, "__struct_config__", None)
+    tag = {config.tag_field: config.tag} if config and config.tag_field else {}
+    if isinstance(stored, list):
+        stored = dict(zip([*tag, *attributes], stored, strict=False))
+    if any(stored.get(name, value) != value for name, value in tag.items()):
+        return  # Another member of a set stands for it.
+    for name, inner in stored.items():
+        if name in attributes:
+            value = getattr(loaded, attributes[name], None)
+            yield from _dropped(inner, value, (*path, name), enclosing)
+        elif name not in tag:
+            yield (*path, name)
 
 
-def _alternatives(kind: inspect.Type) -> Iterator[inspect.Type]:
-    if isinstance(kind, inspect.Metadata):
-        yield from _alternatives(kind.type)
-    elif isinstance(kind, inspect.UnionType):
-        for member in kind.types:
-            yield from _alternatives(member)
-    else:
-        yield kind
+def _dropped_from_dict(
+    stored: dict[str, Any], loaded: dict[Any, Any], path: Path, enclosing: Enclosing
+) -> Iterator[Path]:
+    if not all(type(key) is str for key in loaded):  # These are data, and none is dropped.
+        loaded = dict(zip(stored, loaded.values(), strict=False))
+        stored = {key: stored[key] for key in loaded}
+    for key, inner in stored.items():
+        if key in loaded:
+            yield from _dropped(inner, loaded[key], (*path, Key(key)), enclosing)
+        else:
+            yield (*path, key)
+
+
+def _items(stored: list[Any], loaded: Any) -> Iterable[tuple[Any, Any]]:
+    if type(loaded) in (set, frozenset):
+        # A set has lost the order, so one member of each class stands for the rest.
+        members = {type(member): member for member in loaded}.values()
+        return ((item, member) for item in stored for member in members)
+    return zip(stored, loaded, strict=False) if type(loaded) in (list, tuple) else ()
+
+
+@cache
+def _attributes_of(kind: Any) -> dict[str, str] | None:
+    """A record class's attributes, by the names under which they are stored."""
+    if dataclasses.is_dataclass(kind):
+        return {field.name: field.name for field in dataclasses.fields(kind)}
+    if issubclass(kind, msgspec.Struct):
+        return dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return {name: name for name in kind._fields}
+    if attributes := getattr(kind, "__attrs_attrs__", None):
+        return {attribute.name: attribute.name for attribute in attributes}
+    return None
+
+
+def _is_named_by(names: list[str], path: Path) -> bool:
+    if not path:
+        return not names
+    is_next = names[:1] == [path[0]] and _is_named_by(names[1:], path[1:])
+    return is_next or (type(path[0]) is Key and _is_named_by(names, path[1:]))

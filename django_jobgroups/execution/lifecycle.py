@@ -33,6 +33,7 @@ from django_jobgroups.execution.outcomes import (
     Retry,
     Succeeded,
 )
+from django_jobgroups.execution.postponing import needs_other_code, postpone
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
 from django_jobgroups.job import Job, default_retry_delay
@@ -57,6 +58,7 @@ class Entered(NamedTuple):
 
 class Lifecycle:
     _job: Job | None = None  # Until its arguments are loaded.
+    _needs_other_code = False
 
     def __init__(
         self, definition: Definition, claim: Claim, context: JobContext, runner: Runner
@@ -69,13 +71,14 @@ class Lifecycle:
         self._connections = runner.host.connections
         self._transaction = WorkTransaction(runner.host, claim, definition.options.atomic)
 
-    async def run(self, pending_error: Exception | None) -> Ending:
+    async def run(self, job: Job | None, pending_error: Exception | None) -> Ending:
+        """``job`` is None if it has yet to be loaded."""
         receivers: list[Entered] = []
         around_hooks: list[Entered] = []
         try:
             try:
                 self._timer.arm(self._definition.timeout_seconds)
-                job = await self._prepare(receivers, around_hooks)
+                job = await self._prepare(job, receivers, around_hooks)
                 if pending_error is not None:
                     raise pending_error
                 outcome = await self._work(job)
@@ -103,17 +106,15 @@ class Lifecycle:
 
     # Up to the success hooks, an exception is the attempt's error.
 
-    async def _prepare(self, receivers: list[Entered], around_hooks: list[Entered]) -> Job:
+    async def _prepare(
+        self, job: Job | None, receivers: list[Entered], around_hooks: list[Entered]
+    ) -> Job:
         definition, runner = self._definition, self._runner
         call = runner.call
         if signals.job_started.receivers:
             for wrapper in await self._send_job_started():
                 receivers.append(await self._enter(wrapper))
-        arguments, stored = definition.arguments, self._claim.arguments or ""
-        job: Job = (
-            await call(arguments.load, stored) if arguments.may_query else arguments.load(stored)
-        )
-        self._job = job
+        job = self._job = await self._load() if job is None else job
         if definition.is_async and isinstance(runner, ThreadRunner):
             _ = self._context.group  # Async code could not load it.
         for hook in definition.hooks.around_job_attempt:
@@ -122,6 +123,14 @@ class Lifecycle:
             await call(hook, job)
         if type(job).on_before is not Job.on_before:
             await call(job.on_before)
+        return job
+
+    async def _load(self) -> Job:
+        try:
+            job: Job = await self._runner.call(self._definition.load, self._claim.arguments)
+        except Exception as error:
+            self._needs_other_code = needs_other_code(error)
+            raise
         return job
 
     async def _send_job_started(self) -> list[wrapping.Wrapper]:
@@ -206,6 +215,8 @@ class Lifecycle:
         elif token != self._claim.token:
             logger.warning("%s was taken from this worker.", self._context)
             outcome = Lost()
+        elif self._needs_other_code:
+            outcome = await postpone(self._context, self._runner, self._definition.job_class, error)
         else:
             outcome = retry_policy.without_an_attempt(error, self._claim, options, loss)
         if outcome is None:

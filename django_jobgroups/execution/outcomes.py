@@ -119,9 +119,11 @@ class Postponed(Outcome, frozen=True):
 
     error: ErrorReport
     delay: timedelta
+    interruption: str  # As it was claimed, so that an at_most_once job has not started after all.
 
     def transition(self) -> Transition:
         return Transition(
+            interruption=self.interruption,
             delay=self.delay.total_seconds(),
             error_type=self.error.type,
             traceback=self.error.traceback,

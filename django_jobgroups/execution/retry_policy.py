@@ -17,7 +17,6 @@ from django_jobgroups.exceptions import (
     PermanentError,
     Snooze,
     Stopping,
-    UnknownJob,
     WorkerCrashed,
 )
 from django_jobgroups.execution.connections import Loss
@@ -135,13 +134,15 @@ def pending_error(claim: Claim, last_error: str) -> Exception | None:
     return None
 
 
-def when_unknown(error: UnknownJob, claim: Claim, unknown_for: timedelta) -> Outcome:
+def when_unknown(error: BaseException, claim: Claim, unknown_for: timedelta) -> Outcome:
     """A deploy may be half done, so leave an unknown job to a worker with newer code."""
     if unknown_for >= UNKNOWN_FOR_AT_MOST:
         logger.error("Job %d failed.", claim.id, exc_info=exc_info(error))
         return Failed(ErrorReport.of(error), uses_attempt=False)
     logger.warning("Job %d was put off. %s", claim.id, error)
-    return Postponed(ErrorReport.of(error), max(UNKNOWN_DELAY, unknown_for / 10))
+    return Postponed(
+        ErrorReport.of(error), max(UNKNOWN_DELAY, unknown_for / 10), claim.interruption
+    )
 
 
 def after_crash(claim: Claim, cause: str) -> Outcome:

@@ -1,9 +1,11 @@
-"""Each existing table has a migration of its own, as locking two could deadlock with a worker."""
-
 from django.db import migrations, models
 
+from django_jobgroups.migrations._deploying import OneTableMigration
 
-class Migration(migrations.Migration):
+
+class Migration(OneTableMigration):
+    model_name = "callback"
+
     dependencies = [
         ("django_jobgroups", "0002_new_tables"),
     ]

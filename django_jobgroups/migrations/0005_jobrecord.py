@@ -1,8 +1,12 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
+from django_jobgroups.migrations._deploying import OneTableMigration
 
-class Migration(migrations.Migration):
+
+class Migration(OneTableMigration):
+    model_name = "jobrecord"
+
     dependencies = [
         ("django_jobgroups", "0004_jobgroup"),
     ]

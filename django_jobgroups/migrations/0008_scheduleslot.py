@@ -1,8 +1,12 @@
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
+from django_jobgroups.migrations._deploying import OneTableMigration
 
-class Migration(migrations.Migration):
+
+class Migration(OneTableMigration):
+    model_name = "scheduleslot"
+
     dependencies = [
         ("django_jobgroups", "0007_result"),
     ]

@@ -1,7 +1,11 @@
 from django.db import migrations, models
 
+from django_jobgroups.migrations._deploying import OneTableMigration
 
-class Migration(migrations.Migration):
+
+class Migration(OneTableMigration):
+    model_name = "stage"
+
     dependencies = [
         ("django_jobgroups", "0008_scheduleslot"),
     ]

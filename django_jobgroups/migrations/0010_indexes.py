@@ -6,6 +6,13 @@ import django.db.models.expressions
 import django.db.models.functions.comparison
 from django.db import migrations, models
 
+from django_jobgroups.migrations._deploying import (
+    build_index,
+    drop_index,
+    indexes_of,
+    is_migrated_here,
+)
+
 
 class Concurrently:
     """Builds or drops an index, whichever the two states call for."""
@@ -14,15 +21,11 @@ class Concurrently:
 
     def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
         old, new = (state.apps.get_model(app_label, self.model_name) for state in (before, after))
-        if not self.allow_migrate_model(editor.connection.alias, new):  # type: ignore[attr-defined]
-            return
-        for name in indexes_of(old).keys() - indexes_of(new).keys():
-            editor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-        for name, index in indexes_of(new).items():
-            if name not in indexes_of(old) and not is_built(editor, name):
-                editor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-                sql = str(index.create_sql(new, editor))
-                editor.execute(sql.replace("INDEX", "INDEX CONCURRENTLY", 1), None)
+        if is_migrated_here(new, editor):
+            for name in indexes_of(old).keys() - indexes_of(new).keys():
+                drop_index(editor, old, name)
+            for name in indexes_of(new).keys() - indexes_of(old).keys():
+                build_index(editor, new, name)
 
     database_backwards = database_forwards
 
@@ -41,17 +44,6 @@ class AddConstraint(Concurrently, migrations.AddConstraint):
 
 class RemoveConstraint(Concurrently, migrations.RemoveConstraint):
     pass
-
-
-def indexes_of(model: Any) -> dict[str, Any]:
-    return {index.name: index for index in (*model._meta.indexes, *model._meta.constraints)}
-
-
-def is_built(editor: Any, name: str) -> bool:
-    with editor.connection.cursor() as cursor:
-        query = "SELECT FROM pg_index WHERE indexrelid = to_regclass(%s) AND indisvalid"
-        cursor.execute(query, [name])
-        return bool(cursor.rowcount)
 
 
 class Migration(migrations.Migration):

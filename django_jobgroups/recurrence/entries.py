@@ -13,6 +13,7 @@ from django_jobgroups import enqueueing, origin
 from django_jobgroups.conf import conf
 from django_jobgroups.definition import registry
 from django_jobgroups.enqueueing import EnqueueOptions
+from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.recurrence.cron import Cron
 from django_jobgroups.store import encoding
 from django_jobgroups.utils import validation
@@ -128,9 +129,10 @@ class Entry:
         if build_task or not self.is_stored:
             return cast("Job", (build_task or definition.job_class)(**self.arguments))
         stored = msgspec.json.encode(self.arguments).decode()
-        if field := definition.unknown_field(stored):
-            raise ValueError(f"{self.job_name} has no field {field!r}.")
-        return cast("Job", definition.arguments.load(stored, takes_bare_keys=True))
+        try:
+            return cast("Job", definition.load(stored, takes_bare_keys=True))
+        except UnknownJob as error:
+            raise ValueError(error) from None
 
     def _at_its_origin(self) -> AbstractContextManager[None]:
         if self._metadata is None:

@@ -10,6 +10,9 @@ from django_jobgroups.store.binding import Query, as_json
 
 LocalSettings = Mapping[str, str]
 
+# The database refuses the work of a release whose format is lower than its migrations'.
+FORMAT = 3
+
 LOCK_TIMEOUT_SECONDS = 0.25
 
 NO_JIT: LocalSettings = {"jit": "off"}
@@ -21,6 +24,8 @@ INDEXES_ONLY: LocalSettings = {
     "enable_bitmapscan": "off",
     "enable_sort": "off",
     **NO_JIT,
+    # With the above and no format, the database would take the statement for an older release's.
+    "jobgroups.format": str(FORMAT),
 }
 
 APPLY = (

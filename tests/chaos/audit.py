@@ -1,6 +1,7 @@
 """The promises, each as a query for the rows that break it."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from django.db import connection
@@ -233,14 +234,19 @@ FIGURES = {
 }
 
 
+def count(cursor: Any, labels: Iterable[str]) -> dict[str, int]:
+    """Load the journal and the tallies, and return these figures."""
+    journal.load()
+    cursor.execute(f"SET jit = off; ANALYZE; {TALLY}; ANALYZE own, line, tally")
+    return {
+        label: int(cursor.execute(f"SELECT {FIGURES[label]}").fetchone()[0] or 0)
+        for label in labels
+    }
+
+
 def audit() -> tuple[dict[str, int], dict[str, list[Any]]]:
     """Return the run's figures, and the offending rows for each promise."""
-    journal.load()
     with connection.cursor() as cursor:
-        cursor.execute(f"SET jit = off; ANALYZE; {TALLY}; ANALYZE own, line, tally")
-        figures = {
-            label: int(cursor.execute(f"SELECT {sql}").fetchone()[0] or 0)
-            for label, sql in FIGURES.items()
-        }
+        figures = count(cursor, FIGURES)
         violations = {label: cursor.execute(sql).fetchall() for label, sql in VIOLATIONS.items()}
     return figures | logs.figures(), violations | logs.violations()

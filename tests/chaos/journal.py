@@ -4,6 +4,7 @@ import json
 import os
 import time
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 from django.db import connection
@@ -26,6 +27,6 @@ def load() -> None:
     """Copy the notes into their table, for the audit."""
     copy = f"COPY chaos_note ({', '.join(COLUMNS)}) FROM STDIN"
     with path_of("journal").open() as file, connection.cursor() as cursor, cursor.copy(copy) as to:
-        for row in map(json.loads, file):
+        for row in map(json.loads, takewhile(lambda line: line.endswith("\n"), file)):
             row.update(at=datetime.fromtimestamp(row["at"], UTC), text=row.get("text", ""))
             to.write_row([row.get(column) for column in COLUMNS])

@@ -14,7 +14,7 @@ from django.db.models import Q
 
 from django_jobgroups.models import JobGroup, JobRecord
 from example_project.localdb import Cluster
-from tests.chaos import application, controlling, journal, pulse, runs, singles
+from tests.chaos import application, controlling, coverage, journal, pulse, runs, singles
 from tests.chaos.audit import audit
 from tests.chaos.faults import KINDS, claims
 from tests.chaos.faults.injector import Injector
@@ -24,6 +24,8 @@ from tests.chaos.routes import open_routes
 
 GROUPS_A_ROUND = 90
 MOST_LIVE_GROUPS = 50
+EXTRA_GROUPS_AT_ONCE = 15
+MOST_EXTRA_GROUPS = 300
 STALLED_AFTER_SECONDS = 60
 
 
@@ -43,6 +45,7 @@ def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
     ):
         try:
             _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
+            _cover(injector, seed, rounds * GROUPS_A_ROUND)
             _wind_down(injector, fleet)
         except TimeoutError:  # The audit tells what is stuck.
             stalls.append(f"after {injector.counts.total()} faults")
@@ -50,6 +53,7 @@ def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
 
     figures, violations = audit()
     violations["the run stalled"] = stalls
+    violations["the run could not cause enough"] = coverage.shortfalls(figures)
     figures |= {"faults": injector.counts.total(), **dict(sorted(injector.counts.items()))}
     figures["seconds"] = round(time.monotonic() - started_at)
     figures["violations"] = sum(map(len, violations.values()))
@@ -73,11 +77,27 @@ def _drive(injector: Injector, seed: int, groups: int, faults: int) -> None:
         _wait(injector, injector.inject)
 
 
+def _cover(injector: Injector, seed: int, first: int) -> None:
+    """Timing decides much of what the groups meet, so add more while anything is missing."""
+    _wait(injector, injector.is_calm)
+    for start in range(first, first + MOST_EXTRA_GROUPS, EXTRA_GROUPS_AT_ONCE):
+        _wait_for_groups(injector)
+        if not coverage.shortfalls_so_far():
+            return
+        for number in range(start, start + EXTRA_GROUPS_AT_ONCE):
+            application.create_group(seed, number)
+            singles.add(number)
+
+
+def _wait_for_groups(injector: Injector) -> None:
+    while remaining := _live_groups():
+        _wait(injector, lambda: _live_groups() < remaining)
+
+
 def _wind_down(injector: Injector, fleet: Fleet) -> None:
     _wait(injector, injector.is_calm)
     calm_since = time.monotonic()
-    while remaining := _live_groups():
-        _wait(injector, lambda: _live_groups() < remaining)
+    _wait_for_groups(injector)
     _wait(injector, lambda: fleet.has_worked_since(calm_since))
     for worker in fleet.workers:
         worker.liveness.stop()

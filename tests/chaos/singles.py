@@ -35,9 +35,11 @@ def add(number: int) -> None:
     """Called after each group."""
     with transaction.atomic():
         key = f"shop:{number // 10}"
-        job = Debounced(key=key, version=number)
-        job.enqueue(unique_key=key, run_after=0.3 * SECOND, replace=True)
-        Mark.objects.create(kind="version asked", name=key, number=number)
+        # The second always replaces the first. The first may replace an earlier call's.
+        for version in (2 * number, 2 * number + 1):
+            job = Debounced(key=key, version=version)
+            job.enqueue(unique_key=key, run_after=0.3 * SECOND, replace=True)
+            Mark.objects.create(kind="version asked", name=key, number=version)
         if number % 3 == 0:
             Mark.objects.create(kind="once", number=Once().enqueue().pk)
     if number % 30 == 0:

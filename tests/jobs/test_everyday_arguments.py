@@ -214,13 +214,13 @@ class Update(Job):
 def test_pydantic_models_still_know_which_fields_were_set():
     patch = Patch(parts=[Patch(price=None), Patch()])
     job = Update(patch=patch, patches=Patches([patch]))
-    record = job.enqueue()
+    job.enqueue()
     [loaded] = enqueued(Update)
     assert loaded == job
     given = {"parts": [{"price": None}, {}]}
     assert loaded.patch.model_dump(exclude_unset=True) == given
     assert loaded.patches.model_dump(exclude_unset=True) == [given]
-    assert Update._definition.unknown_field(record.arguments) is None
+    assert drain() == 1
 
 
 def test_a_model_is_refused_as_a_key():

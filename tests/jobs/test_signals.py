@@ -1,7 +1,9 @@
+from datetime import timedelta
 from functools import partial
 
 import pytest
 from django.db import connection, transaction
+from django.db.models.functions import Now
 
 from django_jobgroups import InvalidArguments, Job, current_job, enqueue_many, signals
 from django_jobgroups.models import JobGroup, JobRecord
@@ -90,7 +92,7 @@ def test_a_job_that_cannot_be_loaded_is_reported_as_none(connect):
     heard = []
     connect(signals.job_errored, lambda job, error, **kwargs: heard.append((job, type(error))))
     Note(label="x").enqueue()
-    JobRecord.objects.update(arguments="{}")
+    JobRecord.objects.update(arguments="{}", unknown_since=Now() - timedelta(hours=25))
     drain(raise_errors=False)
     assert heard == [(None, InvalidArguments)]
 

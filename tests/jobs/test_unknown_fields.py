@@ -1,19 +1,21 @@
 """A job that was stored with a field which this code lacks waits for code that has it."""
 
+import enum
 import json
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import msgspec
+import pydantic
 import pytest
 from django.db.models.functions import Now
 
-from django_jobgroups import Job, UnknownJob, signals
+from django_jobgroups import Job, UnknownJob, register_type, signals
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain
 from tests.testapp.jobs import Note
-from tests.testapp.models import notes
+from tests.testapp.models import Account, notes
 
 pytestmark = pytest.mark.django_db
 
@@ -107,6 +109,66 @@ def test_a_payment_that_was_put_off_has_not_started():
     record = stored_as(Payment(label=""), {"label": "x" * 10_000, "dry_run": True})
     drain(raise_errors=False)
     JobRecord.objects.update(arguments='{"label": "paid"}')
+    record.run_now()
+    drain()
+    assert notes() == ["paid"]
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Shade:
+    def __init__(self, colour):
+        self.colour = colour
+
+
+register_type(Shade, dump=lambda shade: shade.colour.name, load=lambda name: Shade(Colour[name]))
+
+
+class Options(pydantic.BaseModel):
+    mode: Literal["fast"] = "fast"
+
+
+class Pay(Note):
+    label: str = "paid"
+    colour: Colour = Colour.RED
+    pet: Cat | Dog | None = None
+    amount: int = 0
+
+    class Meta:
+        at_most_once = True
+
+
+class PayAndQuery(Pay):
+    shade: Shade | None = None
+    account: Account | None = None
+    options: Options | None = None
+    then: Job | None = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "newer"),
+    [
+        *((kind, {"colour": "blue"}) for kind in (Pay, PayAndQuery)),
+        (Pay, {"pet": {"type": "Bird"}}),
+        (Pay, {"amount": "1.50"}),
+        (PayAndQuery, {"dry_run": True}),
+        (PayAndQuery, {"shade": "BLUE"}),
+        (PayAndQuery, {"account": {"model": "testapp.Newer", "pk": "1"}}),
+        (PayAndQuery, {"options": {"mode": "dry"}}),
+        (PayAndQuery, {"options": {"dry_run": True}}),
+        (PayAndQuery, {"then": {"$job": "shop.jobs.Newer"}}),
+        (PayAndQuery, {"then": {"$job": "tests.testapp.jobs.Note", "label": "", "dry_run": True}}),
+    ],
+    ids=str,
+)
+def test_whatever_only_newer_code_can_load_waits_for_that_code_unstarted(kind, newer):
+    record = stored_as(kind(), newer)
+    drain(raise_errors=False)
+    record.refresh_from_db()
+    assert (record.state, record.attempts, record.history().count()) == ("scheduled", 0, 0)
+    JobRecord.objects.update(arguments="{}")
     record.run_now()
     drain()
     assert notes() == ["paid"]

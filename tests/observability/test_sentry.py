@@ -4,12 +4,15 @@ import json
 from datetime import timedelta
 
 import pytest
+from django.db.models.functions import Now
 
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobRecord
 from tests.observability import leaks, troubles
 from tests.tasks import examples
 from tests.tasks.framework import tasks_setting
+
+YESTERDAY = Now() - timedelta(hours=25)
 
 
 def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
@@ -24,7 +27,7 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
     twice, asynchronous, hooked, *_ = [job.enqueue().pk for job in jobs]
     failing, hanging = (as_job(task).enqueue().pk for task in (examples.explode, examples.hang))
     unloadable = troubles.Succeeds().enqueue().pk
-    JobRecord.objects.filter(pk=unloadable).update(arguments="[", attempts=9)
+    JobRecord.objects.filter(pk=unloadable).update(arguments="[", unknown_since=YESTERDAY)
 
     worker = jobworker(
         *("--burst", "--threads", 2),
@@ -37,6 +40,10 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
     assert worker.wait() == 0
 
     events = list(map(json.loads, report.read_text().splitlines()))
+    # An unloadable job gets no attempt, and so no tags.
+    [untagged] = [event for event in events if "tags" not in event]
+    assert untagged["exception"]["values"][-1]["type"] == "InvalidArguments"
+    events.remove(untagged)
     reported = [
         (int(event["tags"]["job.id"]), int(event["tags"]["job.attempt"]), error["type"])
         for event in events
@@ -50,7 +57,6 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
         (hooked, 1, "PermanentError"),
         (failing, 1, "ValueError"),
         (hanging, 1, "JobTimeout"),
-        (unloadable, 10, "InvalidArguments"),
     ]
     for event in events:
         assert event["transaction"].startswith("tests.")
@@ -65,7 +71,8 @@ def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
     leaks.sign_in.enqueue("ann", leaks.SECRET)
     unloadable = leaks.Charge(api_token="").enqueue().pk
     JobRecord.objects.filter(pk=unloadable).update(
-        arguments=json.dumps({"padding": ["--password", leaks.SECRET], "api_token": leaks.SECRET})
+        arguments=json.dumps({"padding": ["--password", leaks.SECRET], "api_token": leaks.SECRET}),
+        unknown_since=YESTERDAY,
     )
 
     worker = jobworker(

@@ -11,7 +11,7 @@ from typing import Any
 from django.contrib.auth.models import Group
 
 from django_jobgroups import Job, PermanentError, Snooze, current_job
-from django_jobgroups.models import JobRecord
+from django_jobgroups.models import JobGroup, JobRecord
 from tests.tasks.framework import task
 
 # Before the upgrade, jobs fail, hang or crash as they are told. After it, all succeed.
@@ -99,6 +99,38 @@ def rich(team):
         path=Path("/uploads/a b.csv"),
         anything={"z": [1, 1.0, None], "a": {}},
     )
+
+
+class Resuming(Job):
+    def perform(self):
+        job = current_job()
+        if IS_BEFORE:
+            job.report_progress(2, 5, "rows")
+            job.save_checkpoint({"row": 2})
+            raise Snooze(timedelta(days=36_000))
+        record(f"resumed at {job.checkpoint['row']}")
+
+
+class Branch(AtomicStep):
+    """Opens a child of its group."""
+
+    def perform(self):
+        super().perform()
+        end = AtomicStep(label=f"{self.label} child completed")
+        with JobGroup.objects.open(parent=current_job().group, on_completion_job=end) as child:
+            child.enqueue_many(AtomicStep(label=f"{self.label} leaf {n}") for n in range(3))
+
+
+class Holding(AtomicStep):
+    """Keeps its transaction, with a lock on the jobs' table, until it is let go."""
+
+    def perform(self):
+        AtomicStep(label=f"{self.label} sequel").enqueue()
+        folder = Path(os.environ["TEST_MARKS"])
+        (folder / "holding").touch()
+        while not (folder / "let go").exists():
+            time.sleep(0.02)
+        super().perform()
 
 
 @task

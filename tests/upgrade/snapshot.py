@@ -109,12 +109,65 @@ def fill():
     Step(label="tomorrow").enqueue(run_after=timedelta(days=1))
 
 
+def fill_with_trees_and_controls():
+    """What 0.2.0 has added. It comes last, so that the other rows keep their ids."""
+    from django_jobgroups import Limit, controls
+    from django_jobgroups.models import JobGroup, JobRecord, Schedule
+    from tests.upgrade.jobs import Branch, Resuming, Step
+    from tests.upgrade.newer_jobs import Address, Wrapping
+
+    def group(name, *jobs, **options):
+        callbacks = {
+            "on_completion_job": Step(label=f"{name} completed"),
+            "on_cancellation_job": Step(label=f"{name} cancelled"),
+        }
+        made = JobGroup.objects.create(name=name, **callbacks, **options)
+        made.enqueue_many(jobs, queue="new")
+        return made
+
+    root = group("root", Step(label="root 1"))
+    root.enqueue(Branch(label="branch"), queue="later")
+    done = group("done child", Step(label="done child 1"), parent=root)
+    failing = group("failing child", Step(label="failing child 1", before="fail"), parent=root)
+    stage = group("next child", Step(label="next child 1"), parent=root, after=[failing])
+    blocked = group("blocked child", parent=root, blocked=True)
+    grandchild = group("grandchild", Step(label="grandchild 1"), parent=blocked)
+    for each in (done, failing, stage, grandchild, blocked, root):
+        each.mark_queueing_complete()
+
+    in_order = {"queue": "new", "limit": Limit("account", ordered=True)}
+    Step(label="ordered 1", before="fail").enqueue(**in_order)
+    Step(label="ordered 2").enqueue(**in_order)
+    for number in (1, 2):
+        Step(label=f"rated {number}").enqueue(queue="new", limit=Limit("crm", rate="1/d"))
+    controls.set_limit(key="overridden", concurrency=1, reason="Busy.", by="ann")
+    controls.pause(key="paused", reason="Incident.", by="ann")
+    Step(label="paused key").enqueue(queue="new", limit=Limit("paused"))
+    controls.pause(job=Wrapping)
+    Wrapping(address=Address(Street="High St"), then=Step(label="inner")).enqueue(queue="new")
+    Resuming().enqueue(queue="new")
+    Step(label="in time").enqueue(queue="later", expires_after=timedelta(days=36_000))
+    entry = {"job": "tests.upgrade.jobs.Step", "arguments": {"label": "scheduled"}}
+    Schedule.objects.create(name="rare", every=timedelta(days=36_000), overlap=False, **entry)
+    Schedule.objects.create(name="off", cron="* * * * *", enabled=False, **entry)
+
+    with worker("--queues=new") as running:
+        eventually(lambda: JobRecord.objects.filter(parked=True))
+        eventually(JobRecord.objects.filter(queue="new", state="scheduled").exists)
+        eventually(lambda: JobRecord.objects.filter(queue="new", state="failed").count() == 2)
+        eventually(lambda: done.wait(0))
+        running.terminate()
+        running.wait()
+    Step(label="too late").enqueue(expires_after=timedelta(milliseconds=1))
+
+
 def dump():
     from django.db import connection
 
     tables = [name for name in connection.introspection.table_names() if "jobgroups_" in name]
     with connection.cursor() as cursor:
         cursor.execute("UPDATE jobgroups_worker SET host = 'worker-1'")
+        cursor.execute("UPDATE jobgroups_attempt SET worker = 'worker-1:1'")
         for table in ["auth_group", *tables]:
             for (row,) in cursor.execute(f"SELECT to_json(t)::text FROM {table} AS t").fetchall():
                 insert = (
@@ -138,4 +191,5 @@ if __name__ == "__main__":
         django.setup()
         call_command("migrate", verbosity=0)
         fill()
+        fill_with_trees_and_controls()
         dump()
