@@ -113,15 +113,15 @@ def test_trees_limits_pauses_checkpoints_schedules_and_history_carry_on(run_all)
     assert resuming.progress == JobProgress(2, 5, "rows")
     assert [entry.name for entry in upcoming()] == ["rare"]
     assert Override.objects.values_list("target", "concurrency").get() == ("overridden", 1)
+    controls.set_limit(key="crm", rate="100/s")  # Or the burst would wait a day for its token.
 
     run_all()
 
-    assert done() >= {"branch child completed", "in time", "rated 1"}
+    assert done() >= {"branch child completed", "in time", "rated 1", "rated 2"}
     assert not done() & {"too late", "paused key", "ordered 2", "next child 1", "grandchild 1"}
     assert not root.wait(0)
 
     assert all([controls.resume(key="paused"), controls.resume(job=Wrapping)])
-    controls.set_limit(key="crm", rate="100/s")
     JobRecord.objects.retry()
     resuming.run_now()
     JobGroup.objects.get(name="blocked child").unblock()
@@ -130,7 +130,7 @@ def test_trees_limits_pauses_checkpoints_schedules_and_history_carry_on(run_all)
     run_all()
 
     assert done() >= {
-        *("paused key", "ordered 1", "ordered 2", "rated 2", "High St, then inner", "scheduled"),
+        *("paused key", "ordered 1", "ordered 2", "High St, then inner", "scheduled"),
         *("resumed at 2", "next child completed", "grandchild completed", "root completed"),
     }
     assert root.progress().succeeded == root.progress().total
