@@ -129,6 +129,10 @@ class PageAdmin(ReadOnlyAdmin):
 class SteadyList(ChangeList):
     """A page that an action has emptied gives way to the last. Django would drop the filters."""
 
+    def get_filters_params(self, params: Any = None) -> dict[str, Any]:
+        given = super().get_filters_params(params)
+        return {name: [*map(encoding.escaped, values)] for name, values in given.items()}
+
     def get_results(self, request: HttpRequest) -> None:
         try:
             super().get_results(request)

@@ -146,7 +146,8 @@ class Claimer:
             portions.append((lane, size))
             room -= size * weight
             at_most -= size
-        return portions
+        # Lanes with and without keys need different statements. The others' share is left free.
+        return [each for each in portions if bool(each[0].key) == bool(upcoming[0].key)]
 
     def _claim_limited(
         self, portion: Portion, execute: Execute

@@ -30,6 +30,7 @@ class Completer:
         self._unconfirmed: list[Write] = []  # Some of these were passed over.
         self._postponed: list[Write] = []  # Mostly rows that somebody has locked.
         self._unwritable: set[int] = set()
+        self._unrecorded: set[int] = set()  # It may be only the history that refuses these.
         self._has_freed_jobs = False
 
     def __bool__(self) -> bool:
@@ -62,7 +63,7 @@ class Completer:
         """Write what can be written now, but for a number of batches. After an error, repeat."""
         while len(self._batches) > leave:
             try:
-                [rows] = database.execute_all([_statement_for(self._batches[0])], bounded())
+                [rows] = database.execute_all([self._next_statement()], bounded())
             except Exception as error:
                 if errors.is_lock_timeout(error):
                     # One row's trigger or foreign key may be what waits. Halving finds it in time.
@@ -87,7 +88,7 @@ class Completer:
         """As ``database.execute_all``, with a batch of outcomes written in the same round trip."""
         if self._batches:
             try:
-                batch = _statement_for(self._batches[0])
+                batch = self._next_statement()
                 written, *rows = database.execute_all([batch, *statements], settings, **values)
             except Exception as error:
                 if not errors.blames_the_data(error):
@@ -98,8 +99,20 @@ class Completer:
                 return rows
         return database.execute_all(statements, settings, **values)
 
+    def _next_statement(self) -> database.Statement:
+        batch = self._batches[0]
+        claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
+        records = len(batch) > 1 or claims[0].id not in self._unrecorded
+        if changes := {claim.id: change for claim, change in batch if type(change) is Transition}:
+            return finishing.transitions_of(claims, changes, records=records)
+        results = {claim.id: result for claim, result in batch if type(result) is str}
+        return finishing.success_of(claims, results, records=records)
+
     def _note_written(self, rows: list[database.Row]) -> None:
         [(count,)], batch = rows, self._batches.popleft()
+        if (job_id := batch[0][0].id) in self._unrecorded:
+            self._unrecorded.remove(job_id)
+            logger.warning("The database refused to add job %d's attempt to the history.", job_id)
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
@@ -111,6 +124,10 @@ class Completer:
         claim, _ = batch[0]
         if len(batch) > 1:
             self._batches.extendleft(halves(batch))
+            return
+        self._unrecorded ^= {claim.id}
+        if claim.id in self._unrecorded:
+            self._batches.appendleft(batch)
         elif claim.id in self._unwritable:
             self._postponed += batch
         else:
@@ -126,15 +143,6 @@ def complete(reports: Iterable[Report]) -> int:
     completer.add(reports)
     completer.flush()
     return completer.written
-
-
-def _statement_for(batch: Batch) -> database.Statement:
-    claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
-    if transitions := {claim.id: change for claim, change in batch if type(change) is Transition}:
-        return finishing.transitions_of(claims, transitions)
-    return finishing.success_of(
-        claims, {c.id: result for c, result in batch if type(result) is str}
-    )
 
 
 def _in_batches(writes: list[Write]) -> Iterator[Batch]:

@@ -69,9 +69,13 @@ def allow(apps: Any, editor: Any) -> None:
         editor.execute("DROP FUNCTION IF EXISTS jobgroups_refuse_older_release")
 
 
+class RunPythonAsSQL(migrations.RunPython):
+    reduces_to_sql = True  # So that sqlmigrate shows the statements.
+
+
 class Migration(migrations.Migration):
     atomic = False
 
     dependencies = [("django_jobgroups", "0011_missing_indexes")]
 
-    operations = [migrations.RunPython(refuse, allow)]
+    operations = [RunPythonAsSQL(refuse, allow)]

@@ -156,8 +156,14 @@ def cancel_jobs(dice: Random) -> None:
     long_ones = Q(name__in=LONG_JOBS, state="running", lot__lt=5)
     for job in jobs.filter(long_ones | Q(name=LEAF, lot=0) | Q(name=LEAF, state="running")):
         with transaction.atomic():
-            if job.cancel():
-                Exit.objects.create(group_id=job.group_id or 0, job_id=job.pk, cause="cancelled")
+            # A retry of its group may have moved the job to a successor meanwhile.
+            current = (
+                JobRecord.objects.select_for_update(skip_locked=True).filter(pk=job.pk).first()
+            )
+            if current and current.cancel():
+                Exit.objects.create(
+                    group_id=current.group_id or 0, job_id=job.pk, cause="cancelled"
+                )
     time.sleep(dice.uniform(0.1, 0.4))
 
 

@@ -135,6 +135,7 @@ def test_on_latin1_a_name_is_refused_and_other_text_escaped(transactional_db, cl
         for name in ("queue", "name", "error_type"):
             page("jobrecord", **{name: TEXT})
             page("jobattempt", **{name: TEXT})
+        page("jobgroup", name=TEXT)
         page("pause", key=TEXT)
         order = {"action": "pause", "scope": "queue", "target": "mail", "reason": TEXT}
         assert client.post("/admin/django_jobgroups/pause/", order).status_code == 302

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.db.models.functions import Now
 
-from django_jobgroups import Job, current_job, enqueue_many
+from django_jobgroups import Job, Limit, current_job, enqueue_many
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Result, Schedule, Worker
 from django_jobgroups.testing import drain
 from tests.resilience.servers import TIMEOUT, query
@@ -137,6 +137,38 @@ def test_a_job_that_cannot_be_updated_holds_up_none_behind_it(meddle, jobworker,
     eventually(lambda: len(notes("job")) == 28)
     query("DROP TRIGGER refuse ON jobgroups_job")
     eventually(lambda: len(notes("job")) == 30)
+
+
+@pytest.mark.parametrize("refused", [{}, {"limit": Limit("key", concurrency=2)}], ids=str)
+def test_nor_any_in_another_kind_of_lane(meddle, jobworker, refused):
+    Note(label="refused").enqueue(**refused)
+    refuse("UPDATE", "job", "NEW.arguments ~ 'refused'")
+    for options in ({}, {"limit": Limit("key", concurrency=2)}, {"limit": Limit("other")}):
+        enqueue_many([Note(label="job")] * 10, **options)
+    jobworker()
+    all_else_goes_on()
+    eventually(lambda: len(notes("job")) == 30)
+
+
+@pytest.mark.parametrize("table", ["attempt", "tally"])
+def test_a_job_ends_although_its_history_is_refused(meddle, jobworker, table):
+    refuse("INSERT", table, "NEW.queue = 'refused'")
+    limit = Limit("key", concurrency=1)
+    enqueue_many([Note(label="first"), Note(label="second")], queue="refused", limit=limit)
+    worker = jobworker()
+    all_else_goes_on()
+    eventually(lambda: not JobRecord.objects.filter(queue="refused").exists())
+    assert notes("first") + notes("second") == ["first", "second"]
+    assert "attempt to the history" in worker.output
+
+
+def test_figures_are_added_up_but_for_those_that_are_refused(meddle, jobworker):
+    refuse("INSERT", "metric", "NEW.queue = 'refused'")
+    Noop().enqueue(queue="refused")
+    Noop().enqueue()
+    drain()
+    jobworker()
+    eventually(lambda: query("SELECT DISTINCT queue FROM jobgroups_metric") == [("default",)])
 
 
 class Keep(Noop):

@@ -6,7 +6,7 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from django_jobgroups import enqueue_many
+from django_jobgroups import Limit, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
 from tests.resilience.servers import query
@@ -47,12 +47,16 @@ def test_so_is_a_naive_one(settings):
 
 
 @pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Honolulu"])
-@pytest.mark.parametrize("stored", ["9999-12-31 23:59:59Z", "10000-01-01 11:00Z", "0001-12-31 BC"])
+@pytest.mark.parametrize(
+    "stored",
+    ["9999-12-31 23:59:59Z", "10000-01-01 11:00Z", "infinity", "0001-12-31 BC", "-infinity"],
+)
 def test_rows_that_are_stored_already_are_shown(admin_client, settings, zone, stored):
     settings.TIME_ZONE = zone
     group = JobGroup.objects.create()
     member, cancelled = (group.enqueue(Noop(), run_after=timedelta(1)) for _ in range(2))
     unique = Noop().enqueue(unique_key="a", run_after=timedelta(1))
+    Noop().enqueue(limit=Limit("key", ordered=True))
     query("UPDATE jobgroups_job SET run_after = %s, expires_at = '10000-01-02'", stored)
     cancelled.cancel()
 
@@ -60,9 +64,9 @@ def test_rows_that_are_stored_already_are_shown(admin_client, settings, zone, st
     pages += [f"jobrecord/{job.pk}/change" for job in (member, cancelled, unique)]
     for page in pages:
         assert admin_client.get(f"/admin/django_jobgroups/{page}/").status_code == 200
-    for command in (["show", group.pk], ["history"], ["history", "--json"], ["stats"]):
+    for command in (["show", group.pk], ["history"], ["history", "--json"], ["stats"], ["limits"]):
         call_command("jobgroups", *command, stdout=StringIO())
-    if "BC" not in stored:
+    if stored not in ("0001-12-31 BC", "-infinity"):
         assert Noop().enqueue(unique_key="a").state == "ready"
 
 

@@ -38,7 +38,7 @@ def totals(span=metrics.ALL_TIME):
 
 
 def tend():
-    while metrics.fold():
+    while metrics.FOLD.apply():
         pass
     for sweep in metrics.DROP_OLD:
         sweep.apply()

@@ -48,7 +48,7 @@ def test_jobs(page, model, monkeypatch):
     assert Codec("share", Fraction).dump(Fraction(1, 3)) == '"1/3"'
     jobs.run("Changing fields", Row=Row)
     stored = '{"notify": true, "rows": [{"sku": "a", "legacy_id": 1}]}'
-    assert jobs.ImportRows._definition.unknown_field(stored) is None
+    assert jobs.ImportRows._definition.load(stored).rows[0].sku == "a"
 
     jobs.run("Enqueueing")
     assert drain() == 3

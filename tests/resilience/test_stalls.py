@@ -5,7 +5,9 @@ import os
 import signal
 import threading
 from datetime import timedelta
+from functools import partial
 
+import psutil
 import pytest
 from django.db import transaction
 from django.dispatch import receiver
@@ -144,6 +146,17 @@ def test_a_locked_table_is_reported_and_outlasted(jobworker):
     assert "stalled" not in worker.output
 
 
+def freeze_if_idle(pid):
+    """A busy backend may hold one of the server's own locks, which would stop all the others."""
+    backend = psutil.Process(pid)
+    backend.suspend()
+    eventually(lambda: backend.status() == psutil.STATUS_STOPPED)
+    if backend.cmdline()[0].rstrip().endswith(" idle"):
+        return True
+    backend.resume()
+    return False
+
+
 def test_backends_that_never_answer_are_given_up(server, jobworker):
     Note(label="before").enqueue()
     worker = jobworker(WORKER_TIMEOUT=3 * TIMEOUT)
@@ -151,7 +164,7 @@ def test_backends_that_never_answer_are_given_up(server, jobworker):
     pids = query("SELECT pid FROM pg_stat_activity WHERE application_name LIKE 'jobworker%'")
     try:
         for (pid,) in pids:
-            os.kill(pid, signal.SIGSTOP)
+            eventually(partial(freeze_if_idle, pid))
         with JobGroup.objects.open(on_completion_job=Note(label="end")) as group:
             group.enqueue(Note(label="after"))
         eventually(lambda: notes("end"))

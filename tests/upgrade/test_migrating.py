@@ -1,6 +1,9 @@
 """The migrations leave one schema, on any backend and beside any other schema."""
 
+from io import StringIO
+
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
 from django_jobgroups.models import JobRecord
@@ -55,6 +58,16 @@ def test_migrate_locks_no_table_while_it_waits_for_another(table):
             locked = query(LOCKED_BY_A_WAITER, tables)
         migration.result(40)
     assert locked == []
+
+
+def test_sqlmigrate_shows_the_triggers_that_stop_older_workers(transactional_db):
+    shown = call_command("sqlmigrate", "django_jobgroups", "0012", stdout=StringIO())
+    whole = schema()
+    migrate("0011")
+    assert schema() != whole
+    query(shown)
+    assert schema() == whole
+    migrate("0012")
 
 
 def test_on_the_backend_of_django_pg_zero_downtime_migrations(manage):

@@ -12,11 +12,10 @@ import msgspec
 
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
-from django_jobgroups.store.local_settings import INDEXES_ONLY, bounded
+from django_jobgroups.store.local_settings import INDEXES_ONLY
 from django_jobgroups.store.sweeps import Sweep
 
 KEEP = timedelta(days=30)
-TALLIES_AT_ONCE = 5000
 
 # In seconds. A long period is read from few rows, and the running totals never fall.
 MINUTE, HALF_HOUR, HALF_DAY, ALL_TIME = SPANS = 60, 1800, 43_200, 0
@@ -44,15 +43,8 @@ _FIGURES = """
     ) AS summed GROUP BY 1, 2, 3, 4
 """
 
-# One worker at a time, since two could deadlock on the rows that they add to.
-FOLD = f"""
-    WITH taken AS (
-        DELETE FROM jobgroups_tally WHERE id = ANY (ARRAY (
-            SELECT id FROM jobgroups_tally WHERE (SELECT pg_try_advisory_xact_lock(1785684586, 0))
-            ORDER BY id LIMIT {TALLIES_AT_ONCE}
-        ))
-        RETURNING *
-    ),
+_ADD_UP = f"""
+    WITH taken AS (DELETE FROM jobgroups_tally WHERE %(in_chunk)s RETURNING *),
     added AS (
         INSERT INTO jobgroups_metric AS metric (span, start, name, queue, figures)
         {_FIGURES.format(tallies="taken", spans=f"ARRAY {list(SPANS)}")}
@@ -63,6 +55,15 @@ FOLD = f"""
     )
     SELECT count(*) FROM taken
 """
+
+FOLD = Sweep(
+    purpose="add up tally",
+    table="jobgroups_tally",
+    # One worker at a time, since two could deadlock on the rows that they add to.
+    condition="(SELECT pg_try_advisory_xact_lock(1785684586, 0))",
+    order="id",
+    statement=_ADD_UP,
+)
 
 DROP_OLD = [
     Sweep(
@@ -111,11 +112,6 @@ class Figures(Counter[str]):
 
 def bucket_of(seconds: str) -> str:
     return f"width_bucket({seconds}, ARRAY {BOUNDS}::float[])"
-
-
-def fold() -> bool:
-    """Add up a chunk of tallies, and return whether there may be more."""
-    return bool(database.execute(FOLD, bounded())[0][0] >= TALLIES_AT_ONCE)
 
 
 def read(span: int, since: float = 0) -> list[Row]:

@@ -109,15 +109,15 @@ def _recording(source: str, details: str, timing: tuple[str, str], is_wanted: st
                    sum(run), sum(wait)
             FROM (
                 SELECT name, queue, outcome, {run} AS run, {wait} AS wait FROM attempt OFFSET 0
-            ) AS spans
+            ) AS spans WHERE %(keeps_tallies)s
             GROUP BY 2, 3, 4, 5, 6
         )
     """
 
 
-def keeping() -> dict[str, bool]:
-    """The parameter that every recording statement needs."""
-    return {"keeps_history": bool(conf().keep_history)}
+def keeping(records: bool = True) -> dict[str, bool]:
+    """The parameters that every recording statement needs."""
+    return {"keeps_history": records and bool(conf().keep_history), "keeps_tallies": records}
 
 
 def timings(claims: Sequence[Claim]) -> dict[str, str]:

@@ -5,7 +5,7 @@ Each function takes a query for job ids, so that no list of jobs passes through 
 
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import Query
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
@@ -18,7 +18,7 @@ THESE = "id = ANY (ARRAY (%(selection)s))"
 RUN_NOW = f"""
     WITH hurried AS (
         UPDATE jobgroups_job AS job SET state = {DUE_STATE}, run_after = {NOW},
-               expires_at = expires_at - greatest(run_after - {NOW}, '0')
+               expires_at = expires_at - greatest({loadable("run_after")} - {NOW}, '0')
         WHERE {THESE} AND state = 'scheduled' RETURNING group_id, root_id
     ),
     counted AS ({entries_for("hurried")})

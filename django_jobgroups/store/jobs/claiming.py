@@ -79,15 +79,12 @@ def claim(
     heeds_rates: bool = True,
     execute: Execute = database.execute_all,
 ) -> list[Claim]:
-    """Claim up to each portion's size from its lane. No two may have the same key."""
-    claims: list[Claim] = []
-    for has_key in (False, True):
-        if own := [portion for portion in portions if bool(portion[0].key) == has_key]:
-            statements = _statements(has_key, heeds_rates=heeds_rates)
-            given = _given(own, worker_id, quarantined)
-            *_, rows = execute(statements, durable(), **given)
-            claims += starmap(Claim, rows)
-    return claims
+    """Claim up to each portion's size from its lane. Either none has a key, or each its own."""
+    if not portions:
+        return []
+    statements = _statements(bool(portions[0][0].key), heeds_rates=heeds_rates)
+    *_, rows = execute(statements, durable(), **_given(portions, worker_id, quarantined))
+    return list(starmap(Claim, rows))
 
 
 def claim_by_name(

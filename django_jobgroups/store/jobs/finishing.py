@@ -136,7 +136,9 @@ APPLY_TRANSITIONS = Prepared(f"""
 """)
 
 
-def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement:
+def success_of(
+    claims: Sequence[Claim], results: Mapping[int, str], *, records: bool = True
+) -> Statement:
     """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
     Here and in the next, the claims are in order of id.
@@ -147,12 +149,14 @@ def success_of(claims: Sequence[Claim], results: Mapping[int, str]) -> Statement
         "worker": recording.process_name(),
         "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
         **recording.timings(claims),
-        **recording.keeping(),
+        **recording.keeping(records),
     }
     return Statement(sql, {**pairs(claims), **given})
 
 
-def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition]) -> Statement:
+def transitions_of(
+    claims: Sequence[Claim], transitions: Mapping[int, Transition], *, records: bool = True
+) -> Statement:
     """The statement that changes each job as the transition under its id says, and counts them."""
     pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
     for claim in claims:
@@ -166,7 +170,7 @@ def transitions_of(claims: Sequence[Claim], transitions: Mapping[int, Transition
         "transitions": as_json(transitions),
         "pausing": pausing,
         **recording.timings(claims),
-        **recording.keeping(),
+        **recording.keeping(records),
     }
     return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from django_jobgroups.limits import SECONDS_BY_UNIT, SHARE_AT_ONCE, SHARE_OF_RATE
 from django_jobgroups.store import database
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.eligibility import (
     HAS_EXPIRED,
     IS_CLAIMABLE_BY_KEY,
@@ -110,7 +110,7 @@ HEADS = Prepared(f"""
 
 STARTABLE = f"""
     SELECT lane.queue, coalesce(limit_ordered, concurrency > 0 OR rate > '', false), count(*),
-           date_part('epoch', {NOW} - min(run_after)), bool_or(place = lane.size)
+           date_part('epoch', {NOW} - {loadable("min(run_after)")}), bool_or(place = lane.size)
     FROM {GIVEN_LANES}, LATERAL ({next_jobs("lane.size")}) AS job
     WHERE {IS_NOT_PAUSED} AND may_start GROUP BY 1, 2
 """

@@ -5,7 +5,7 @@ from itertools import starmap
 from typing import NamedTuple
 
 from django_jobgroups.store import database
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.jobs import keys, lanes
 from django_jobgroups.store.local_settings import INDEXES_ONLY
@@ -16,6 +16,7 @@ PAGES = 5
 JOBS_LOOKED_AT = 10_000
 
 WAITS = "state IN ('ready', 'held', 'scheduled')"
+FIRST_DUE_AT = f"least(due_at, CASE WHEN oldest.{WAITS} THEN oldest.run_after END)"
 
 # The running jobs are all read, as a sample of a large table would miss most of them.
 BUSIEST = f"""
@@ -31,9 +32,8 @@ BUSIEST = f"""
         ) AS part (key, running, waiting, due_at)
         GROUP BY key ORDER BY sum(running + waiting) DESC, key LIMIT %(limit)s
     )
-    SELECT key, running, waiting, nullif(greatest(0, date_part('epoch', {NOW} - least(
-               due_at, CASE WHEN oldest.{WAITS} THEN oldest.run_after END
-           ))), 0),
+    SELECT key, running, waiting,
+           nullif(greatest(0, date_part('epoch', {NOW} - {loadable(FIRST_DUE_AT)})), 0),
            CASE WHEN oldest.limit_ordered THEN oldest.id END, oldest.name, oldest.state,
            coalesce(override.concurrency, limit_concurrency), coalesce(override.rate, limit_rate)
     FROM counted LEFT JOIN LATERAL (

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from django_jobgroups.store import database
-from django_jobgroups.store.database import NOW
+from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.eligibility import IS_DUE, IS_IN_A_LANE, may_start
 from django_jobgroups.store.groups.members import FIRST_TO_RUN
 from django_jobgroups.store.local_settings import INDEXES_ONLY
@@ -82,7 +82,7 @@ TALLY = f"""
         )) THEN 'held'
         WHEN {may_start("counted")} THEN 'runnable'
         ELSE 'held' END,
-        sum(jobs)::bigint, extract(epoch FROM {NOW} - min(oldest))::float
+        sum(jobs)::bigint, extract(epoch FROM {NOW} - {loadable("min(oldest)")})::float
     FROM (
         SELECT CASE WHEN {IS_DUE} THEN 'due' WHEN state <> 'ready' THEN state
                     WHEN parked THEN 'parked' WHEN limit_key IS NULL THEN 'ready'

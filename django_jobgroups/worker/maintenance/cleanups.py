@@ -33,14 +33,9 @@ def cleanups() -> list[Periodic]:
         Periodic(prune_groups, every),
         Periodic(partial(_drop_results, sweeper), every),
         *(Periodic(partial(sweeper.sweep_all, sweep), every) for sweep in LEFTOVERS),
-        Periodic(_fold_tallies, HISTORY_EVERY_SECONDS),
+        Periodic(partial(sweeper.sweep_all, metrics.FOLD), HISTORY_EVERY_SECONDS),
         Periodic(prune_history, HISTORY_EVERY_SECONDS),
     ]
-
-
-def _fold_tallies() -> Iterator[None]:
-    while metrics.fold():
-        yield
 
 
 def _drop_results(sweeper: Sweeper) -> Iterator[None]:
