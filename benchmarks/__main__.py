@@ -21,7 +21,16 @@ from benchmarks.runner import Runner
 from benchmarks.trial import TrialFailed
 from example_project.localdb import Cluster
 
-PACKAGES = ["django", "psycopg", "pgqueuer", "procrastinate", "django-tasks-db", "dbos", "celery"]
+PACKAGES = [
+    "django",
+    "psycopg",
+    "pgqueuer",
+    "awa-pg",
+    "procrastinate",
+    "django-tasks-db",
+    "dbos",
+    "celery",
+]
 
 
 def parse_options() -> argparse.Namespace:

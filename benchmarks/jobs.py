@@ -34,13 +34,19 @@ class AsyncNoOp(Job):
         tally.no_op(self.number)
 
 
+def add_product(number: int) -> None:
+    tally.no_op(number)
+    Product.objects.create(number=number)
+
+
 class AddProduct(NoOp):
+    def perform(self) -> None:
+        add_product(self.number)
+
+
+class AddProductOnce(AddProduct):
     class Meta:
         atomic = True
-
-    def perform(self) -> None:
-        super().perform()
-        Product.objects.create(number=self.number)
 
 
 class ReadProduct(Job):

@@ -1,12 +1,15 @@
 """Each private name that the package relies on still does what it did, and is used in one place."""
 
+import ast
 import io
 import logging
 import multiprocessing.pool
 import re
+import sys
 import threading
 from concurrent.futures import process
 from contextvars import Context
+from pathlib import Path
 
 import pytest
 from django.core.cache import caches
@@ -16,20 +19,137 @@ from django.dispatch import Signal
 from django.utils.functional import SimpleLazyObject
 
 from django_jobgroups import compat
-from django_jobgroups.models import JobGroup
+from django_jobgroups.compat import checking, worker
+from django_jobgroups.models import JobGroup, JobRecord
 from tests.admin.pages import JOBS
 from tests.support.processes import ROOT
 from tests.testapp.jobs import Noop
 from tests.testapp.models import Account, note, notes
 
-PRIVATE = r"""\b(atomic_blocks|run_on_commit|_is_pk_set|_live_receivers|_log_robust_failure|_clone
-    |_extract_model_params|close_if_health_check_failed|_wrapped|_queryset_class|_db|_out)\b"""
+# Django and Python document these.
+DOCUMENTED = {"_meta", "_state", "_base_manager", "_asdict", "_fields", "_exit"}
+UNDOCUMENTED = {"atomic_blocks", "run_on_commit", "close_if_health_check_failed"}
+UNDOCUMENTED |= {"global_event_processors", "thread_sensitive_context"}
+
+SOURCES = {path: ast.parse(path.read_text()) for path in ROOT.glob("django_jobgroups/**/*.py")}
+OUTSIDE_COMPAT = {path: tree for path, tree in SOURCES.items() if path.parent.name != "compat"}
 
 
-def test_no_other_module_uses_them():
-    files = ROOT.glob("django_jobgroups/**/*.py")
-    users = [file.name for file in files if re.search(PRIVATE, file.read_text(), re.VERBOSE)]
-    assert users == ["compat.py"]
+def names_defined_in(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                yield name
+            case ast.Name(name, ast.Store()) | ast.Attribute(ast.Name("self" | "cls"), name):
+                yield name
+
+
+def names_used_in(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(_, name) | ast.alias(name):
+                yield name
+            case ast.Call(ast.Name("getattr" | "setattr"), [_, ast.Constant(str(name)), *_]):
+                yield name
+            case ast.Subscript(ast.Call(ast.Name("vars")), ast.Constant(str(name)), ast.Load()):
+                yield name
+
+
+def test_no_other_module_uses_a_private_name():
+    own = {name for tree in OUTSIDE_COMPAT.values() for name in names_defined_in(tree)}
+    assert not {
+        (path.name, name)
+        for path, tree in OUTSIDE_COMPAT.items()
+        for name in set(names_used_in(tree)) - own - DOCUMENTED
+        if name in UNDOCUMENTED or re.fullmatch(r"_[a-zA-Z]\w*", name)
+    }
+
+
+def patches_in(tree):
+    """Assignments to an attribute of something that was imported from another package."""
+    imported = {
+        (alias.asname or alias.name).split(".")[0]
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        and not getattr(node, "module", "").startswith("django_jobgroups")
+        for alias in node.names
+    }
+    for node in ast.walk(tree):
+        is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_assigned and ast.unparse(node).split(".")[0] in imported:
+            yield ast.unparse(node)
+
+
+def test_no_other_module_patches_another_package():
+    assert "subprocess.Popen.__init__" in patches_in(SOURCES[Path(worker.__file__)])
+    patches = [patch for tree in OUTSIDE_COMPAT.values() for patch in patches_in(tree)]
+    assert patches == ["logging.lastResort"]  # Python documents that one.
+
+
+WITHOUT = """
+import sys, asgiref.sync
+from django.core.management import execute_from_command_line
+{damage}
+execute_from_command_line(["manage.py", *sys.argv[1:]])
+"""
+VISIT = """
+import django_jobgroups.backend, django_jobgroups.tracing, tests.urls
+from tests.testapp.jobs import Noop
+Noop().enqueue()
+"""
+
+
+def run_damaged(manage, damage, *command):
+    return manage(*command, program=[sys.executable, "-c", WITHOUT.format(damage=damage)])
+
+
+def test_a_site_needs_nothing_that_only_a_worker_does(manage):
+    site = run_damaged(manage, "del asgiref.sync._restore_context", "shell", "-c", VISIT)
+    assert site.wait() == 0
+    assert JobRecord.objects.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        ("del asgiref.sync._restore_context", "_restore_context"),
+        ("asgiref.sync._restore_context = id", "with asgiref"),
+        ("import psycopg; psycopg.Connection.adapters = psycopg.adapters", "with psycopg"),
+        ("import sentry_sdk; sentry_sdk.scope.add_global_event_processor = id", "with sentry-sdk"),
+        (
+            "from django.db.backends.postgresql.base import Database, DatabaseWrapper\n"
+            "DatabaseWrapper.get_new_connection = lambda self, given: Database.connect(**given)",
+            "with Django",
+        ),
+    ],
+)
+def test_a_worker_does_not_start_where_something_has_changed(manage, damage, named):
+    Noop().enqueue()
+    started = run_damaged(manage, damage, "jobworker", "--burst")
+    assert started.wait() == 1
+    assert named in started.output
+    assert JobRecord.objects.get().state == "ready"
+
+
+def test_what_a_worker_needs_is_there(db):
+    checking.require_all()
+
+
+def test_the_orms_statements_are_told_from_the_projects(db):
+    verdicts = []
+
+    def judge(execute, *query):
+        verdicts.append(worker.is_called_by_django_or(()))
+        return execute(*query)
+
+    with connection.execute_wrapper(judge):
+        with transaction.atomic():
+            Account.objects.create()
+            Account.objects.update(name="a")
+        assert verdicts == [True] * 4
+        connection.cursor().execute("SELECT 1")
+        list(Account.objects.raw("SELECT 1 AS id"))
+    assert verdicts[4:] == [False] * 2
 
 
 def test_open_blocks_are_counted_and_rolled_back(transactional_db):
@@ -62,14 +182,14 @@ def test_commit_callbacks_are_seen_and_dropped(transactional_db):
 
 
 def test_cache_backends_can_outlive_a_context(monkeypatch):
-    monkeypatch.setattr(compat, "TASK_PACKAGES", ())
+    monkeypatch.setattr(worker, "TASK_PACKAGES", ())
     monkeypatch.setitem(vars(caches), "_connections", vars(caches)["_connections"])
 
     def is_shared():
         return Context().run(lambda: caches["default"]) is Context().run(lambda: caches["default"])
 
     assert not is_shared()
-    compat.share_backends_between_contexts()
+    worker.share_backends_between_contexts()
     assert is_shared()
 
 
@@ -77,7 +197,7 @@ def test_leaked_logging_locks_are_released():
     handler, results = logging.StreamHandler(io.StringIO()), []
     handler.acquire()
     handler.acquire()
-    compat.release_logging_locks()
+    worker.release_logging_locks()
     other = threading.Thread(target=lambda: results.append(handler.lock.acquire(blocking=False)))
     other.start()
     other.join()
@@ -131,6 +251,6 @@ def test_the_admin_pages_through_a_list_of_ids(admin_client):
 
 
 def test_a_pools_processes_are_told_from_others():
-    assert compat.serves_a_pool(multiprocessing.Process(target=process._process_worker))
-    assert compat.serves_a_pool(multiprocessing.Process(target=multiprocessing.pool.worker))
-    assert not compat.serves_a_pool(multiprocessing.Process(target=print))
+    assert worker.serves_a_pool(multiprocessing.Process(target=process._process_worker))
+    assert worker.serves_a_pool(multiprocessing.Process(target=multiprocessing.pool.worker))
+    assert not worker.serves_a_pool(multiprocessing.Process(target=print))

@@ -13,6 +13,8 @@ CLASSES = {
     "jobgroups": "jobgroups:JobGroups",
     "pgqueuer": "pgqueuer:Pgqueuer",
     "pgqueuer coroutines": "pgqueuer:PgqueuerCoroutines",
+    "pgqueuer with the ORM": "pgqueuer:PgqueuerWriting",
+    "awa": "awa:Awa",
     "procrastinate": "procrastinate:Procrastinate",
     "django-tasks-db": "tasks_db:TasksDb",
     "dbos": "dbos:Dbos",

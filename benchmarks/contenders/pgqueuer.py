@@ -5,6 +5,9 @@ Its tables stay logged, as by default: unlogged ones lose their jobs in a crash.
 
 import asyncio
 import os
+import sys
+from collections.abc import Sequence
+from typing import ClassVar
 
 import asyncpg  # type: ignore[import-untyped]
 import uvloop
@@ -12,6 +15,7 @@ from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
 
 from benchmarks import tally
 from benchmarks.contenders import Contender
+from benchmarks.writing import writer_for_a_peer
 
 URL = os.environ["BENCHMARK_DATABASE_URL"]
 CHUNK = 5_000
@@ -30,11 +34,18 @@ async def work() -> None:
         async def coroutine(job: Job) -> None:
             tally.no_op(int(job.payload or b""))
 
+        if "writing" in sys.argv:
+            write = writer_for_a_peer()
+
+            @queuer.entrypoint("writing")
+            async def writing(job: Job) -> None:
+                await write(int(job.payload or b""))
+
         await queuer.run(batch_size=1_000)
 
 
 class Pgqueuer(Contender):
-    worker_command = (__name__,)
+    worker_command: ClassVar[Sequence[str]] = (__name__,)
     backlog = 30_000
     entrypoint = "sync"
 
@@ -67,6 +78,11 @@ class Pgqueuer(Contender):
 class PgqueuerCoroutines(Pgqueuer):
     backlog = 50_000
     entrypoint = "coroutine"
+
+
+class PgqueuerWriting(Pgqueuer):
+    worker_command = (__name__, "writing")
+    entrypoint = "writing"
 
 
 if __name__ == "__main__":

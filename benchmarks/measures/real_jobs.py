@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection, transaction
 
 from benchmarks.contenders.jobgroups import AS_TASK_BACKEND, JobGroups
-from benchmarks.jobs import AddProduct, AsyncNoOp, Call, ReadProduct
+from benchmarks.jobs import AddProduct, AddProductOnce, AsyncNoOp, Call, ReadProduct, add_product
 from benchmarks.measure import Figure, Readings, at_least, at_most, measure
 from benchmarks.measures.drain import drain
 from benchmarks.measures.scale import memory_samples
 from benchmarks.models import Product
 from benchmarks.trial import Trial, TrialFailed
+from benchmarks.writing import THREADS
 from django_jobgroups.models import JobGroup
 
 BARE_LOOP = "bare loop"
-THREADS = 4
 
 
 @measure(
@@ -52,8 +52,39 @@ def coroutines(trial: Trial) -> Readings:
     return {"rate": trial.drain(numbers)}
 
 
+WRITING_PEERS = ["pgqueuer with the ORM", "awa"]
+
+
 @measure(
-    Figure("rate", "jobs/s", [at_least(0.75, times=BARE_LOOP), at_least(1, times="dbos")]),
+    Figure(
+        "rate",
+        "jobs/s",
+        [at_least(0.75, times=BARE_LOOP), *(at_least(1, times=peer) for peer in WRITING_PEERS)],
+    ),
+    baseline=BARE_LOOP,
+    peers=WRITING_PEERS,
+    repeats=3,
+)
+def writing(trial: Trial) -> Readings:
+    """Drain, jobs that insert a row through the ORM."""
+    numbers = trial.numbers(trial.scaled(10_000))
+    if trial.is_baseline:
+        rate = bare_loop(add_product, numbers)
+    elif isinstance(trial.contender, JobGroups):
+        with JobGroup.objects.open() as group:
+            group.enqueue_many(AddProduct(number=number) for number in numbers)
+        rate = trial.drain(numbers)
+    else:
+        with connection.schema_editor() as editor:
+            editor.create_model(Product)
+        trial.contender.enqueue_many(numbers)
+        rate = trial.drain(numbers)
+    expect_rows(trial, Product._meta.db_table, len(numbers))
+    return {"rate": rate}
+
+
+@measure(
+    Figure("rate", "jobs/s", [at_least(0.6, times=BARE_LOOP), at_least(1, times="dbos")]),
     baseline=BARE_LOOP,
     peers=["dbos"],
     repeats=3,
@@ -63,11 +94,10 @@ def atomic(trial: Trial) -> Readings:
     is_ours = isinstance(trial.contender, JobGroups)
     numbers = trial.numbers(trial.scaled(8_000 if is_ours else trial.contender.backlog))
     if trial.is_baseline:
-        perform = transaction.atomic(lambda number: AddProduct(number=number).perform())
-        rate = bare_loop(perform, numbers)
+        rate = bare_loop(transaction.atomic(add_product), numbers)
     elif is_ours:
         with JobGroup.objects.open() as group:
-            group.enqueue_many(AddProduct(number=number) for number in numbers)
+            group.enqueue_many(AddProductOnce(number=number) for number in numbers)
         rate = trial.drain(numbers)
     else:
         trial.contender.enqueue_many(numbers)

@@ -79,7 +79,6 @@ class JobGroupsBackend(api.BaseTaskBackend):
             raise ImproperlyConfigured(
                 "TASKS names JobGroupsBackend, but django_jobgroups is not in INSTALLED_APPS."
             )
-        self._validated: dict[object, AnyTask] = {}
         try:
             for name in self.options:
                 if name not in OPTIONS:
@@ -90,15 +89,12 @@ class JobGroupsBackend(api.BaseTaskBackend):
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {reason}") from None
 
     def validate_task(self, task: AnyTask) -> None:
-        if self._validated.get(task.func) is task:  # A task is frozen.
-            return
         with api.errors_of_both_packages():
             super().validate_task(task)
             limited_by = getattr(task, "limited_by", None)
             if limited_by is not None and not callable(limited_by):
                 raise api.InvalidTask("limited_by must be a function of the task's arguments.")
             self.job_class(task)  # Django calls this for each @task, which registers it.
-        self._validated[task.func] = task
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:
         own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}

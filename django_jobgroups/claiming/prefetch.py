@@ -15,6 +15,7 @@ QUICK_SECONDS, QUICK_LOOKAHEAD_SECONDS = 0.01, 0.04
 # Claims that wait much longer would be handed back.
 LONGEST_LOOKAHEAD_SECONDS = 0.08
 MAX_BATCH = 1000
+NEAR_SECONDS = 0.001
 
 
 class Prefetch:
@@ -36,6 +37,14 @@ class Prefetch:
 
     def room(self) -> float:
         return self.slots - sum(n * self.weight(name) for name, n in self._claimed.items())
+
+    def reserve(self, finished: int) -> float:
+        """How many jobs keep the slots busy during a claim, when so many have ended since the last.
+
+        A claim of few jobs from a near database is short, and mostly a fixed cost.
+        """
+        is_short = self.latency < NEAR_SECONDS and self.claimed() < MAX_BATCH / 2
+        return max(self.slots, finished / 4 if is_short else finished, 1)
 
     def claimed(self) -> int:
         return self._claimed.total()

@@ -9,13 +9,13 @@ from django_jobgroups.definition.registry import Definition
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.lifecycle import Ending, Lifecycle
-from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Lost, Outcome
+from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Committed, Lost, Outcome
 from django_jobgroups.execution.postponing import postpone
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.job import Job
 from django_jobgroups.store.history.recording import MAX_ARGUMENT_BYTES
 from django_jobgroups.store.jobs import running
-from django_jobgroups.store.types import Claim
+from django_jobgroups.store.types import Claim, Interruption
 from django_jobgroups.utils.awaiting import run_to_end
 
 
@@ -37,6 +37,8 @@ def _run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
 async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -> Ending:
     context = JobContext(claim, runner.host)
     context._make_current()
+    if claim.interruption == Interruption.COMMITTED:
+        return Committed(), None
     if claim.is_cancelled:
         return Cancelled(), None
     details = None

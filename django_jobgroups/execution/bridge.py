@@ -6,7 +6,7 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
-from django_jobgroups import compat
+from django_jobgroups.compat import worker as compat
 from django_jobgroups.execution.event_loop import (
     Call,
     event_loop,

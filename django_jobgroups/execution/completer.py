@@ -7,7 +7,7 @@ from typing import Any
 
 from django import db
 
-from django_jobgroups.execution.outcomes import ErrorReport, Failed, Report, Succeeded
+from django_jobgroups.execution.outcomes import Committed, ErrorReport, Failed, Report, Succeeded
 from django_jobgroups.store import database, errors
 from django_jobgroups.store.isolation import halves
 from django_jobgroups.store.jobs import finishing, running
@@ -48,7 +48,8 @@ class Completer:
     def add(self, reports: Iterable[Report]) -> None:
         writes: list[Write] = []
         for claim, outcome in reports:
-            if type(outcome) is Succeeded:
+            if isinstance(outcome, Succeeded):
+                claim.has_receipt = type(outcome) is Committed
                 writes.append((claim, outcome.result))
             elif transition := outcome.transition():
                 transition.outcome = outcome.kind if outcome.is_an_attempt() else None

@@ -1,5 +1,6 @@
 """The database connections of the thread that an attempt runs on."""
 
+from collections.abc import Sequence
 from enum import Enum
 
 from django import db
@@ -9,7 +10,8 @@ from psycopg.pq import TransactionStatus
 from django_jobgroups import compat
 from django_jobgroups.utils.transactions import is_broken, status
 
-Depths = list[int]
+# How many atomic blocks are open on each connection that has any.
+Depths = dict[BaseDatabaseWrapper, int]
 
 AT_REST = (None, TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
 
@@ -24,35 +26,31 @@ class Connections:
     may_be_in_use = True
 
     def __init__(self) -> None:
-        self._wrappers = db.connections.all()
-        self.baseline = self.depths()  # Zeros, except inside a test's transaction.
+        self.baseline = self.depths()  # Empty, except inside a test's transaction.
+
+    def wrappers(self) -> Sequence[BaseDatabaseWrapper]:
+        """Those that may be open."""
+        return db.connections.all(initialized_only=True)
 
     def depths(self) -> Depths:
-        """How many atomic blocks are open on each."""
-        return [compat.transaction_depth(wrapper) for wrapper in self._wrappers]
+        return {w: depth for w in self.wrappers() if (depth := compat.transaction_depth(w))}
 
     def any_is_broken(self) -> bool:
         """Whether a transaction can only be rolled back."""
-        return any(map(is_broken, self._wrappers))
+        return any(map(is_broken, self.wrappers()))
 
     def are_in_transaction(self) -> bool:
-        return any(w.connection is not None and not w.autocommit for w in self._wrappers)
+        return any(w.connection is not None and not w.autocommit for w in self.wrappers())
 
     def loss_behind(self, error: BaseException) -> Loss | None:
         """None unless the error is about one of these, and not about one that the job opened."""
         return None
 
-    def early_reset(self) -> str | None:
-        """The reset of the jobs' database's session, if the job could not tell that it has run."""
-        return None
-
-    def note_early_reset(self) -> None:
-        pass
-
     def roll_back_to(self, depths: Depths) -> bool:
         """Roll back the transactions opened since ``depths()``, and say whether there were any."""
         found = False
-        for wrapper, depth in zip(self._wrappers, depths, strict=True):
+        for wrapper in self.wrappers():
+            depth = depths.get(wrapper, 0)
             while compat.transaction_depth(wrapper) > depth:
                 found = True
                 compat.roll_back_innermost_block(wrapper)

@@ -11,7 +11,7 @@ from typing import Any
 
 from django import db
 
-from django_jobgroups import compat
+from django_jobgroups.compat import worker as compat
 from django_jobgroups.utils.logs import logger
 
 THREAD_NAME = "event-loop"
@@ -59,7 +59,10 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
 
 
 class _BlockingThreads(ThreadPoolExecutor):
-    """A call that queries waits for one of a few permits, and keeps it until it returns."""
+    """Each call has a new thread, so it finds nothing that another job has left there.
+
+    A call that queries waits for one of a few permits, and keeps it until it returns.
+    """
 
     permits = threading.Semaphore(MAX_BLOCKING_THREADS)
 
@@ -68,27 +71,30 @@ class _BlockingThreads(ThreadPoolExecutor):
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         # Unlike to_thread(), run_in_executor() would leave the job's tenant behind.
-        return super().submit(copy_context().run, self._call, partial(function, *args, **kwargs))
+        call = partial(copy_context().run, self._call, partial(function, *args, **kwargs))
+        return super().submit(_call_on_a_new_thread, call)
 
     def _call(self, function: Callable[[], Any]) -> Any:
         permits, has_permit = self.permits, False
 
-        def connect_with_permit(connect: Callable[[], None]) -> None:
+        def take_permit(wrapper: object) -> None:
             nonlocal has_permit
             has_permit = has_permit or permits.acquire()
-            connect()
 
-        for wrapper in db.connections.all():
-            vars(wrapper)["connect"] = partial(connect_with_permit, wrapper.connect)
+        compat.before_connecting(take_permit)
         try:
             return function()
         finally:
-            # Or the session, and what a backend keeps such as a schema, would be the next job's.
+            compat.forget_running_loop()
             db.connections.close_all()
-            for alias in db.connections:
-                del db.connections[alias]
             if has_permit:
                 permits.release()
+
+
+def _call_on_a_new_thread(function: Callable[[], Any]) -> Any:
+    future: Future[Any] = Future()
+    threading.Thread(target=_fulfil, args=[future, function], name="blocking").start()
+    return future.result()
 
 
 class _Router(Executor):

@@ -37,7 +37,7 @@ from django_jobgroups.execution.postponing import needs_other_code, postpone
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
 from django_jobgroups.job import Job, default_retry_delay
-from django_jobgroups.store.jobs import running
+from django_jobgroups.store.jobs import receipts
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils import wrapping
 from django_jobgroups.utils.awaiting import as_raised
@@ -234,7 +234,7 @@ class Lifecycle:
             is_in_doubt |= self._runner.host.may_be_presumed_dead()
         if not is_in_doubt:
             return self._claim.token
-        return await self._runner.ask(running.current_token, self._claim)
+        return await self._runner.ask(receipts.final_token, self._claim)
 
     async def _after_error(self, error: BaseException, job: Job | None) -> Outcome:
         """The exception uses an attempt."""

@@ -56,11 +56,8 @@ class Succeeded(Outcome, frozen=True):
     result: str | None = None
 
 
-class Committed(Outcome, frozen=True):
-    """An atomic job has succeeded, and its own transaction has recorded that."""
-
-    in_words = "succeeded"
-    kind = AttemptOutcome.SUCCEEDED
+class Committed(Succeeded, frozen=True):
+    """An atomic job has succeeded. Its own transaction has written a receipt, with its result."""
 
 
 class Lost(Outcome, frozen=True):

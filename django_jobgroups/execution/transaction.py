@@ -1,16 +1,17 @@
 """The transactions around a job's work: an atomic job's own, and those that hooks have opened."""
 
-import time
 from contextlib import ExitStack
 from typing import Any, Self
 
+from django import db
 from django.db.transaction import TransactionManagementError
 
 from django_jobgroups.exceptions import ClaimLost
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
 from django_jobgroups.store import database
-from django_jobgroups.store.jobs import finishing
+from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.store.jobs import receipts
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
 
@@ -34,11 +35,11 @@ class WorkTransaction:
     def __enter__(self) -> Self:
         connections = self._connections
         depths = connections.depths() if connections.may_be_in_use else connections.baseline
-        if self._is_atomic or any(depths):
+        if self._is_atomic or depths:
             self.is_within_hooks = depths != connections.baseline
-            self._is_outermost = not any(depths) and database.connection().get_autocommit()
+            self._is_outermost = not depths and database.connection().get_autocommit()
             with ExitStack() as blocks:
-                if any(depths):
+                if depths:
                     blocks.enter_context(Containment())
                 if self._is_atomic:
                     blocks.enter_context(database.atomic())
@@ -58,16 +59,16 @@ class WorkTransaction:
         if not self._is_atomic:
             return success
         self.may_have_committed = self._is_outermost
-        self._claim.ended_at = time.monotonic()
-        reset = self._connections.early_reset() if self._is_outermost else None
-        succeeded = finishing.succeed_in_transaction(
-            self._claim, success.result, self._host.access, commit=self._is_outermost, reset=reset
-        )
+        try:
+            succeeded = receipts.write(
+                self._claim, success.result, self._host.access, commit=self._is_outermost
+            )
+        except db.Error as error:
+            self.may_have_committed &= is_connection_error(error)  # Any other is an answer.
+            raise
         self.may_have_committed = succeeded
         if not succeeded:
             raise ClaimLost
-        if reset:
-            self._connections.note_early_reset()
         return Committed()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
@@ -82,4 +83,4 @@ class WorkTransaction:
 
     def is_within_any(self) -> bool:
         """Whether any transaction is open, a test's too."""
-        return self._connections.may_be_in_use and any(self._connections.depths())
+        return self._connections.may_be_in_use and bool(self._connections.depths())

@@ -118,6 +118,19 @@ class Checkpoint(Table):
         db_table = "jobgroups_checkpoint"
 
 
+class Receipt(Table):
+    """An atomic job has committed under this claim or, if the receipt is void, never will."""
+
+    pk = models.CompositePrimaryKey("job_id", "claim")
+    job_id = models.BigIntegerField()
+    claim = models.IntegerField()
+    result = models.TextField(null=True)  # noqa: DJ001
+    voided_at = models.DateTimeField(null=True)
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_receipt"
+
+
 class Worker(Table):
     """One worker process. Its supervisor renews the row; once it is gone, its jobs are orphans."""
 

@@ -1,8 +1,10 @@
 """Masking the running job's secrets in Sentry's events, in a project that uses Sentry."""
 
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from django_jobgroups.context import current_secrets, running_job
@@ -17,18 +19,35 @@ PARTS = {
     *("extra", "tags", "contexts", "user", "request"),
 }
 MAX_DEPTH = 20
+PROBE = "django_jobgroups.probe"
 
 _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default=None)
 
 
 def install() -> None:
     """Does nothing unless the project has imported the SDK, or if it is done already."""
-    processors = getattr(sys.modules.get("sentry_sdk.scope"), "global_event_processors", None)
-    if processors is not None and _process not in processors:
-        processors.append(_process)
+    if add := getattr(sys.modules.get("sentry_sdk.scope"), "add_global_event_processor", None):
+        _install_with(add)
+
+
+@cache
+def _install_with(add: Callable[..., None]) -> None:
+    add(_process)
+
+
+def sees_every_event() -> bool:
+    """True too if the project does not use the SDK."""
+    if not (sdk := sys.modules.get("sentry_sdk")):
+        return True
+    install()
+    hint = {PROBE: False}
+    sdk.Scope().apply_to_event({}, hint)
+    return hint[PROBE]
 
 
 def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, Any] | None:
+    if hint and PROBE in hint:
+        hint[PROBE] = True
     if running_job.get() is None:
         return event
     if hint and hint.get("exc_info") and _is_duplicate(hint):

@@ -33,7 +33,6 @@ Row = tuple[Any, ...]
 NOW = "statement_timestamp()"
 
 READ_COMMITTED = Query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-DISCARD_PLANS = Query("DISCARD PLANS")
 
 
 def loadable(moment: str) -> str:
@@ -154,7 +153,7 @@ def _execute(
             for sql, values in statements
         ]
         try:
-            return send(calls, discards_plans=cache.has_old_plans())
+            return _send_with_upkeep(send, calls, cache)
         except db.Error as error:
             if errors.sqlstate(error) not in prepared.STALE_STATES or not wrapper.autocommit:
                 raise
@@ -162,16 +161,31 @@ def _execute(
         return send(statements)
 
 
+def _send_with_upkeep(
+    send: Callable[[Sequence[Statement]], list[list[Any]]],
+    calls: Sequence[Statement],
+    cache: prepared.Cache,
+) -> list[list[Any]]:
+    """In the same round trip, keep the session's plans fit for the tables' sizes."""
+    if cache.has_old_plans:
+        _, *rows = send([Statement("DISCARD PLANS", {}), *calls])
+        cache.has_old_plans = False
+    elif cache.needs_sizes():
+        sizes, *rows = send([Statement(prepared.SIZES, {}), *calls])
+        cache.note_sizes(sizes)
+    else:
+        rows = send(calls)
+    return rows
+
+
 def _send(
     wrapped: CursorWrapper,
     settings: LocalSettings | None,
     rows_as: RowFactory[Any],
     statements: Sequence[Statement],
-    *,
-    discards_plans: bool = False,
 ) -> list[list[Any]]:
     is_alone = wrapped.db.autocommit
-    leading = [READ_COMMITTED] * is_alone + [DISCARD_PLANS] * discards_plans
+    leading = [READ_COMMITTED] * is_alone
     leading += [local_settings.applying(settings)] if settings else []
     *others, last = starmap(bind, statements)
     preamble = _Preamble(wrapped.cursor, leading + others)
@@ -244,19 +258,13 @@ def cursor() -> Iterator[CursorWrapper]:
             if not isinstance(wrapped.cursor, psycopg.ClientCursor):  # server_side_binding is on.
                 wrapped.cursor.close()
                 wrapped.cursor = psycopg.ClientCursor(wrapper.connection)
-            vars(wrapped)["is_jobgroups"] = True
             yield wrapped
     except Exception as error:
         errors.explain(error)
         raise
 
 
-def is_own(wrapped: CursorWrapper) -> bool:
-    """Whether it came from ``cursor()``, whose statements leave nothing in a session."""
-    return "is_jobgroups" in vars(wrapped)
-
-
-def execute_and_commit(sql: str, values: dict[str, Any], reset: str | None) -> None:
+def execute_and_commit(sql: str) -> None:
     """End the outermost atomic block's transaction with these statements, in one round trip.
 
     It calls libpq itself, where the driver would hand over the GIL several times for each.
@@ -265,10 +273,10 @@ def execute_and_commit(sql: str, values: dict[str, Any], reset: str | None) -> N
     raw: psycopg.Connection = wrapper.connection
     try:
         with wrapper.wrap_database_errors:
-            statements = [psycopg.ClientCursor(raw).mogrify(sql, values)]
+            statements = [sql]
             if raw.pgconn.transaction_status == TransactionStatus.IDLE:
                 statements.insert(0, "BEGIN")
-            result = raw.pgconn.exec_("; ".join([*statements, "COMMIT", reset or ""]).encode())
+            result = raw.pgconn.exec_("; ".join([*statements, "COMMIT"]).encode())
             has_failed = result.status == ExecStatus.FATAL_ERROR
             # An error with no state is libpq's own, which may not yet call the connection bad.
             if raw.closed or (has_failed and not result.error_field(DiagnosticField.SQLSTATE)):

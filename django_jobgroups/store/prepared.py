@@ -15,8 +15,16 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 # A web process's connection may last for only one request.
 USES_BEFORE_PREPARING = 5
-# A plan that was made for an empty table must not meet a full one.
-PLAN_SECONDS = 2.0
+# A plan that was made for an empty table must not meet a full one. So the tables' sizes are read
+# this often, as powers of two, and all plans are discarded when one has changed.
+CHECK_SIZES_SECONDS = 2.0
+SIZES = """
+    SELECT ARRAY (
+        SELECT ceil(ln(greatest(pg_relation_size(oid), 250000)) / ln(2)) FROM pg_class
+        WHERE relname BETWEEN 'jobgroups_' AND 'jobgroups_z' AND relkind = 'r'
+          AND pg_table_is_visible(oid) ORDER BY relname
+    )
+"""
 # The server has dropped the statement, or a migration has changed its columns.
 STALE_STATES = ("26000", "0A000")
 
@@ -36,11 +44,14 @@ class Prepared(str):
 class Cache:
     """The statements that one session has prepared."""
 
-    def __init__(self) -> None:
+    def __init__(self, uses_before_preparing: int) -> None:
+        self.has_old_plans = False
+        self._uses_before_preparing = uses_before_preparing
+        self._sizes: object = None
         self._uses: Counter[str] = Counter()
         self._calls: dict[str, str] = {}
         self._is_allowed: bool | None = None
-        self._planned_at = time.monotonic()
+        self._check_sizes_at = 0.0
 
     def call_of(
         self, statement: str, connection: psycopg.Connection, run: Callable[[str], object]
@@ -53,15 +64,17 @@ class Cache:
             self._calls[statement] = f"EXECUTE {name} ({arguments})".removesuffix(" ()")
         return self._calls.get(statement, statement)
 
-    def has_old_plans(self) -> bool:
-        """Whether it is time for ``DISCARD PLANS``, which the caller then sends."""
-        if is_time := bool(self._calls) and time.monotonic() >= self._planned_at + PLAN_SECONDS:
-            self._planned_at = time.monotonic()
-        return is_time
+    def needs_sizes(self) -> bool:
+        """Whether it is time for ``SIZES``, whose answer the caller then notes."""
+        return bool(self._calls) and time.monotonic() >= self._check_sizes_at
+
+    def note_sizes(self, sizes: object) -> None:
+        self.has_old_plans = self._sizes not in (None, sizes)
+        self._sizes, self._check_sizes_at = sizes, time.monotonic() + CHECK_SIZES_SECONDS
 
     def _is_worth_preparing(self, statement: str, connection: psycopg.Connection) -> bool:
         self._uses[statement] += 1
-        if self._uses[statement] <= USES_BEFORE_PREPARING:
+        if self._uses[statement] <= self._uses_before_preparing:
             return False
         if self._is_allowed is None:
             # With a threshold the driver prepares too, and drops all statements at a rollback.
@@ -78,7 +91,10 @@ def cache_of(wrapper: BaseDatabaseWrapper) -> Cache | None:
     """None in an application's transaction, which a statement that is gone would break."""
     if not (wrapper.autocommit or wrapper in retrying_transactions):
         return None
-    return _caches.get(wrapper.connection) or _caches.setdefault(wrapper.connection, Cache())
+    if not (cache := _caches.get(wrapper.connection)):
+        uses = 0 if wrapper in retrying_transactions else USES_BEFORE_PREPARING
+        cache = _caches[wrapper.connection] = Cache(uses)
+    return cache
 
 
 def forget(connection: psycopg.Connection) -> None:

@@ -58,6 +58,7 @@ class Interruption(StrEnum):
     STARTED = "started"
     TIMED_OUT = "timed out"
     CRASHED = "crashed"
+    COMMITTED = "committed"  # An atomic job had succeeded, but its row could not be removed.
 
 
 class Scope(StrEnum):
@@ -172,6 +173,7 @@ class Claim(msgspec.Struct, gc=False):
     worker_id: int | None = None
     start_by: float = float("inf")
     was_told_to_stop: bool = False
+    has_receipt: bool = False
     # For the history. The times are the monotonic clock's.
     claimed_at: float = 0
     began_at: float | None = None

@@ -1,22 +1,8 @@
 import os
-import threading
 from collections.abc import Callable
 
+from django_jobgroups.compat.worker import DaemonThread
 from django_jobgroups.utils.logs import logger
-
-
-class DaemonThread(threading.Thread):
-    """A daemon whose own threads are none, so the process waits for those that a job starts."""
-
-    _has_begun = False
-
-    @property
-    def daemon(self) -> bool:  # type: ignore[override]
-        return not self._has_begun
-
-    def run(self) -> None:
-        self._has_begun = True
-        super().run()
 
 
 def start_essential_thread(name: str, function: Callable[[], object]) -> None:

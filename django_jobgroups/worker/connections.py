@@ -9,10 +9,12 @@ from typing import Any
 
 import psycopg
 from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from psycopg.pq import TransactionStatus
 
 from django_jobgroups import compat
-from django_jobgroups.store import database, errors, prepared
+from django_jobgroups.store import database, errors, prepared, sessions
 from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.utils.logs import Warnings, logger
 from django_jobgroups.utils.transactions import status
@@ -42,7 +44,7 @@ class WorkerSettings(UserDict[str, Any]):
 
 
 def worker_settings(entry: dict[str, Any]) -> dict[str, Any]:
-    options = {**NETWORK_OPTIONS, **entry["OPTIONS"], "application_name": "jobworker"}
+    options = {**NETWORK_OPTIONS, **entry["OPTIONS"]}
     options.pop("pool", None)  # A process has a pool of its own, which never runs dry.
     return {**entry, "OPTIONS": options, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
 
@@ -54,10 +56,18 @@ def supervisor_connection() -> Iterator[None]:
     view: Any = WorkerSettings(original.settings_dict)
     own = type(original)(view, original.alias)
     db.connections[original.alias] = own
+
+    def name_session(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
+        if connection is own:
+            with own.wrap_database_errors:
+                sessions.name_if_direct(own.connection, "jobworker")
+
+    connection_created.connect(name_session)
     try:
         with closing(own):
             yield
     finally:
+        connection_created.disconnect(name_session)
         db.connections[original.alias] = original
 
 

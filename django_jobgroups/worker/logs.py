@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 
+from django_jobgroups.compat.checking import require
 from django_jobgroups.definition import registry
 from django_jobgroups.reporting import sentry
 from django_jobgroups.utils.logs import logger
@@ -21,7 +22,7 @@ class ConsoleFormatter(logging.Formatter):
 
 
 def configure_logging(verbosity: int) -> None:
-    sentry.install()
+    require("sentry-sdk", "mask secrets in Sentry's events", sentry.sees_every_event)
     own, level = logger.logger, LEVELS[min(verbosity, 2)]
     own.disabled = False  # As disable_existing_loggers may have left it.
     if verbosity != 1 or own.level == logging.NOTSET:

@@ -1,4 +1,4 @@
-"""PgBouncer in transaction mode, for the chaos run and the resilience tests."""
+"""PgBouncer, for the chaos run and the resilience tests."""
 
 import secrets
 import socket
@@ -20,14 +20,14 @@ START_SECONDS = 40
 
 INI = """
 [databases]
-{info.dbname} = host={info.host} port={info.port} user={info.user} {password}
+{info.dbname} = host={info.host} port={info.port} user={info.user} {password} {options}
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = {port}
 unix_socket_dir =
 auth_type = md5
 auth_file = users.txt
-pool_mode = transaction
+pool_mode = {mode}
 server_round_robin = 1
 server_login_retry = 0.2
 """
@@ -45,7 +45,12 @@ def free_port() -> int:
 
 
 @contextmanager
-def before(info: psycopg.ConnectionInfo, log: IO[str] | None = None) -> Iterator[Pooler]:
+def before(
+    info: psycopg.ConnectionInfo,
+    log: IO[str] | None = None,
+    mode: str = "transaction",
+    options: str = "",
+) -> Iterator[Pooler]:
     """Start it before the database of this connection, for the same user."""
     if not PROGRAM:
         raise FileNotFoundError("PgBouncer is not installed.")
@@ -55,7 +60,9 @@ def before(info: psycopg.ConnectionInfo, log: IO[str] | None = None) -> Iterator
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         account.claim_directory(folder := Path(name))
         (folder / "users.txt").write_text(f'"{info.user}" "{secret}"')
-        (folder / "ini").write_text(INI.format(info=info, port=port, password=password))
+        (folder / "ini").write_text(
+            INI.format(info=info, port=port, password=password, mode=mode, options=options)
+        )
         for file in folder.iterdir():
             file.chmod(0o644)
         options = account.process_options()

@@ -11,13 +11,17 @@ from example_project.localdb import Cluster
 from tests.chaos import journal, pgbouncer
 from tests.chaos.relay import Relay
 
-# No superuser, whom a connection limit would spare. Jobs switch to "tenant", which has no rights.
+# No superuser, whom a connection limit would spare. It has rights only as the role that it assumes.
+# Jobs switch to "tenant", which has none.
 CREATE_ROLES = """
     CREATE ROLE tenant;
-    CREATE ROLE worker LOGIN IN ROLE tenant;
-    GRANT ALL ON ALL TABLES IN SCHEMA public TO worker;
-    GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO worker
+    CREATE ROLE app;
+    CREATE ROLE worker LOGIN NOINHERIT IN ROLE app, tenant;
+    GRANT ALL ON ALL TABLES IN SCHEMA public TO app;
+    GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO app
 """
+# Django's own SET ROLE reaches only one of a pooler's connections.
+AS_APP = "connect_query='SET ROLE app'"
 
 
 class Routes(NamedTuple):
@@ -36,6 +40,6 @@ def open_routes(cluster: Cluster) -> Iterator[Routes]:
         relay = stack.enter_context(Relay.before(server))
         log = stack.enter_context(journal.path_of("pgbouncer.log").open("w"))
         with psycopg.connect(direct) as sample:
-            pooler = stack.enter_context(pgbouncer.before(sample.info, log))
+            pooler = stack.enter_context(pgbouncer.before(sample.info, log, options=AS_APP))
         urls = {"direct": direct, "relayed": f"{url}{relay.folder}", "pooled": pooler.url}
         yield Routes(urls, relay)

@@ -304,7 +304,7 @@ def test_a_batch_of_large_results_is_written_in_bounded_statements(monkeypatch):
     group = filled(*[Square(number=0)] * 6)
     sizes, succeed = [], finishing.success_of
     monkeypatch.setattr(
-        finishing, "success_of", lambda c, results: sizes.append(len(c)) or succeed(c, results)
+        finishing, "success_of", lambda c, *a, **k: sizes.append(len(c)) or succeed(c, *a, **k)
     )
     result = Succeeded(Square._definition.result.dump(Square(number=0).perform()))
     finish(claim_members(group), result)

@@ -1,12 +1,14 @@
 """A project that follows the manual, and writes down what Sentry got when its worker stops."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
 import sentry_sdk
 from django.dispatch import receiver
 from sentry_sdk.integrations.django import DjangoIntegration
+from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
 from django_jobgroups import signals
@@ -27,16 +29,18 @@ def before_send(event, hint):
     return event
 
 
+only_failures = os.environ.get("RECIPE") == "job_failed"
+logs = LoggingIntegration(event_level=logging.ERROR)
 sentry_sdk.init(
     dsn="http://key@127.0.0.1/1",
     transport=InMemory,
     before_send=before_send,
     release="test",
     auto_enabling_integrations=False,
-    integrations=[DjangoIntegration()],
+    integrations=[DjangoIntegration(), *([] if only_failures else [logs])],
 )
-if os.environ.get("RECIPE", "yes"):
-    exec(code_in("Sentry"))
+if recipe := os.environ.get("RECIPE", "job_errored"):
+    exec(code_in("Sentry").replace("job_errored", recipe))
 
 
 @receiver(signals.worker_stopped)

@@ -63,7 +63,19 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
         assert ("customer" in event["tags"]) == event["transaction"].endswith("AlwaysRaises")
 
 
-@pytest.mark.parametrize("recipe", ["yes", ""], ids=["recipe", "init only"])
+def test_it_can_report_only_the_jobs_that_fail_for_good(jobworker, tmp_path):
+    troubles.AlwaysRaises().enqueue()
+    env = {
+        "TEST_JOB_MODULES": f"{__name__} tests.observability.sentry_project",
+        "REPORT": str(report := tmp_path / "events.json"),
+        "RECIPE": "job_failed",
+    }
+    assert jobworker("--burst", env=env).wait() == 0
+    [event] = map(json.loads, report.read_text().splitlines())
+    assert int(event["tags"]["job.attempt"]) == 2
+
+
+@pytest.mark.parametrize("recipe", ["job_errored", ""], ids=["recipe", "init only"])
 def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
     settings.TASKS = tasks_setting()
     leaks.Charge(api_token=leaks.SECRET).enqueue()

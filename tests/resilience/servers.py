@@ -24,12 +24,12 @@ def query(sql, *parameters):
 
 
 @contextmanager
-def pgbouncer():
+def pgbouncer(**options):
     """Start PgBouncer before the test's database, and give its entry for DATABASES."""
     if not pooling.PROGRAM:
         pytest.skip("PgBouncer is not installed.")
     connection.ensure_connection()
-    with pooling.before(connection.connection.info) as (port, password, _):
+    with pooling.before(connection.connection.info, **options) as (port, password, _):
         yield database_settings(HOST="127.0.0.1", PORT=port, PASSWORD=password, OPTIONS={})
 
 

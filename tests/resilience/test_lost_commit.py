@@ -21,7 +21,7 @@ def test_a_commit_that_cannot_be_sent_counts_as_a_lost_connection(transactional_
         line.shutdown(socket.SHUT_WR)
     try:
         with pytest.raises(OperationalError) as raised:
-            database.execute_and_commit("SELECT 1", {}, None)
+            database.execute_and_commit("SELECT 1")
         assert is_connection_error(raised.value)
         assert raw.broken
     finally:

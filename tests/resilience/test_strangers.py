@@ -6,10 +6,11 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from tests.resilience.jobs import AtomicWait, Meet, wait_until_none_is_left
+from django_jobgroups import enqueue_many
+from tests.resilience.jobs import AtomicWait, Meet, Watched, wait_until_none_is_left
 from tests.resilience.marks import wait_for
 from tests.resilience.servers import TIMEOUT, address_of, pgbouncer, query
-from tests.testapp.models import notes
+from tests.testapp.models import note, notes
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
@@ -34,6 +35,35 @@ def test_behind_pgbouncer_the_web_keeps_its_transactions(jobworker, how):
         for client in web:
             client.commit()
     assert notes("web") == ["web"] * 10
+
+
+class ReadsItsPath(Watched):
+    def work(self):
+        note(f"path {query('SHOW search_path')}")
+
+
+class WritesOnce(ReadsItsPath):
+    class Meta:
+        atomic = True
+
+
+def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker):
+    state = (
+        "SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements"
+    )
+
+    def seen_by_the_web():
+        with ExitStack() as stack:
+            web = [stack.enter_context(psycopg.connect(address_of(pooled))) for _ in range(12)]
+            return {row for client in web for row in client.execute(state)}
+
+    with pgbouncer(options="connect_query='SET search_path = shop, public'") as pooled:
+        before = seen_by_the_web()
+        enqueue_many([ReadsItsPath(label="plain"), WritesOnce(label="atomic")] * 10)
+        assert jobworker("--burst", database=pooled).wait() == 0
+        # Django sets the time zone, for a request too.
+        assert {name for name, _ in seen_by_the_web() ^ before} <= {"TimeZone"}
+    assert notes("path") == ["path [('shop, public',)]"] * 20
 
 
 def test_a_name_that_an_earlier_release_left_in_a_pool_proves_nothing(jobworker):

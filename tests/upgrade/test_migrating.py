@@ -62,12 +62,13 @@ def test_migrate_locks_no_table_while_it_waits_for_another(table):
 
 def test_sqlmigrate_shows_the_triggers_that_stop_older_workers(transactional_db):
     shown = call_command("sqlmigrate", "django_jobgroups", "0012", stdout=StringIO())
+    migrate("0012")
     whole = schema()
     migrate("0011")
     assert schema() != whole
     query(shown)
     assert schema() == whole
-    migrate("0012")
+    migrate()
 
 
 def test_on_the_backend_of_django_pg_zero_downtime_migrations(manage):

@@ -77,11 +77,12 @@ def test_an_old_plan_is_replaced(monkeypatch):
            AS $$ BEGIN RETURN current_setting('app.size'); END $$"""
     )
     plan = Prepared("SELECT pg_temp.when_planned()")
-    monkeypatch.setattr(prepared, "PLAN_SECONDS", 3600)
+    monkeypatch.setattr(prepared, "CHECK_SIZES_SECONDS", 0)
     for _ in range(OFTEN):
         database.execute(plan, {"app.size": "empty"})
     assert database.execute(plan, {"app.size": "full"}) == [("empty",)]
-    monkeypatch.setattr(prepared, "PLAN_SECONDS", 0)
+    enqueue_many([Note(label="filling")] * 5000)
+    database.execute(plan, {"app.size": "full"})
     assert database.execute(plan, {"app.size": "full"}) == [("full",)]
 
 

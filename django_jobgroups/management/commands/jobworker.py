@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db.migrations.executor import MigrationExecutor
 
+from django_jobgroups.compat import checking
 from django_jobgroups.management import reloading
 from django_jobgroups.models import JobRecord
 from django_jobgroups.store import database, encoding
@@ -84,6 +85,7 @@ class Command(BaseCommand):
     def _supervise(self, config: WorkerConfig, options: dict[str, Any]) -> None:
         try:
             with ExitStack() as stack:
+                checking.require_all()
                 stack.enter_context(supervisor_connection())
                 require_migrations()
                 require_storable(config.queues)

@@ -9,6 +9,8 @@ from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import RETRIED_STATE
 from django_jobgroups.store.groups.nesting import THESE
 from django_jobgroups.store.groups.paths import ancestors_of, root_above
+from django_jobgroups.store.jobs.receipts import HAS_COMMITTED
+from django_jobgroups.store.types import Interruption
 from django_jobgroups.store.wakeups import Topic, wake
 
 FAILED = "id = ANY (ARRAY (%(selection)s)) AND state = 'failed'"
@@ -48,7 +50,8 @@ RETRY = f"""
     retried AS (
         UPDATE jobgroups_job AS job
         SET state = {RETRIED_STATE}, run_after = {NOW}, failed_at = NULL, unknown_since = NULL,
-            attempts = 0, crashes = 0, free_retries = 0, quarantined = false, interruption = '',
+            attempts = 0, crashes = 0, free_retries = 0, quarantined = false,
+            interruption = CASE WHEN {HAS_COMMITTED} THEN '{Interruption.COMMITTED}' ELSE '' END,
             (group_id, root_id) = (
                 SELECT id, coalesce({root_above("g")}, CASE WHEN job.outlasts_cancel THEN id END)
                 FROM jobgroups_group AS g

@@ -18,11 +18,6 @@ JOB_COLUMNS = """
     id, group_id, root_id, name, queue, arguments, run_after, enqueued_at, started_at, attempts
 """
 
-_BEGAN_AT = "started_at + %(delay)s * interval '1 second'"
-TIMES_OF_ONE = f"""
-    {_BEGAN_AT} AS began_at, least(greatest(run_after, enqueued_at), {_BEGAN_AT}) AS due_at
-"""
-
 # A claim comes some time before the start, so the worker gives both spans, in microseconds.
 # The ids are in order, which makes this a binary search.
 _PLACE = "width_bucket(id, %(ids)s::bigint[])"
@@ -44,25 +39,6 @@ _INSERT_TALLY = """INSERT INTO jobgroups_tally (
 
 def of_successes(source: str) -> str:
     return _recording(source, _SUCCESS, TIMED_IN_BATCH, _IS_RECORDED)
-
-
-def of_one_success(source: str) -> str:
-    """For a single job, whose ``source`` has the ``TIMES_OF_ONE`` too. It needs far less set-up."""
-    wait = "date_part('epoch', began_at - due_at)"
-    return f"""
-        recorded AS (
-            {_INSERT_ATTEMPT}
-            SELECT id, name, queue, group_id, {_SMALL_ARGUMENTS}, enqueued_at, attempts + 1, due_at,
-                   began_at, began_at + %(run)s * interval '1 second', {_SUCCESS}
-            FROM {source} WHERE %(is_recorded)s
-        ),
-        tallied AS (
-            {_INSERT_TALLY}
-            SELECT {NOW}, name, queue, '{AttemptOutcome.SUCCEEDED}', {bucket_of("%(run)s")},
-                   {bucket_of(wait)}, 1, %(run)s, {wait}
-            FROM {source}
-        )
-    """
 
 
 def of_others(source: str) -> str:
@@ -124,14 +100,6 @@ def timings(claims: Sequence[Claim]) -> dict[str, str]:
     """The parameters of ``TIMED_IN_BATCH``, for claims in order of id."""
     delays, durations = zip(*map(_timing_of, claims), strict=True) if claims else ((), ())
     return {"delays": array(delays), "durations": array(durations)}
-
-
-def of_one(claim: Claim) -> dict[str, object]:
-    """The parameters of ``of_one_success``."""
-    delay, duration = _timing_of(claim)
-    is_recorded = claim.records_success and bool(conf().keep_history)
-    timing = {"delay": delay / 1e6, "run": duration / 1e6}
-    return {**timing, "worker": process_name(), "is_recorded": is_recorded}
 
 
 def _timing_of(claim: Claim) -> tuple[int, int]:

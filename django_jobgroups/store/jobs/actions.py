@@ -9,6 +9,7 @@ from django_jobgroups.store.database import NOW, loadable
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
+from django_jobgroups.store.jobs.receipts import voiding
 from django_jobgroups.store.local_settings import INDEXES_ONLY, LocalSettings
 from django_jobgroups.store.types import AttemptOutcome
 from django_jobgroups.store.wakeups import Topic, wake
@@ -46,9 +47,16 @@ DISCARD_MARKED = _deleting("is_cancelled AND state <> 'running'", _RECORDING)
 
 # Not only running jobs: one may have come back since the waiting ones were discarded.
 MARK_CANCELLED = f"""
-    WITH marked AS (
-        UPDATE jobgroups_job SET is_cancelled = true
-        WHERE {THESE} AND state <> 'failed' AND NOT is_cancelled RETURNING 1
+    WITH locked AS MATERIALIZED (
+        SELECT id, claim, state FROM jobgroups_job
+        WHERE {THESE} AND state <> 'failed' AND NOT is_cancelled FOR NO KEY UPDATE
+    ),
+    voided AS ({voiding("SELECT id, claim FROM locked WHERE state = 'running'")}),
+    marked AS (
+        UPDATE jobgroups_job SET is_cancelled = true WHERE id = ANY (ARRAY (
+            SELECT id FROM locked EXCEPT SELECT job_id FROM voided WHERE has_committed
+        ))
+        RETURNING 1
     )
     SELECT count(*) FROM marked
 """

@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-import psycopg
-from django import db
-
-from django_jobgroups.store import database, encoding, sessions
+from django_jobgroups.store import encoding
 from django_jobgroups.store.binding import array, as_json
 from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
@@ -43,19 +40,16 @@ KEEP_RESULTS = f"""
     )
 """
 
-# Each atomic job runs this. If the claim is lost or the job is
-# cancelled it divides by zero, since only an error stops the COMMIT that follows.
-SUCCEED_ALONE = f"""
-    WITH done AS (
-        DELETE FROM jobgroups_job WHERE id = %(id)s AND claim = %(token)s AND NOT is_cancelled
-        RETURNING {{columns}}, {recording.TIMES_OF_ONE}
+REMOVE_RECEIPTS = f"""
+    , receipt AS (
+        DELETE FROM jobgroups_receipt
+        WHERE job_id = ANY (ARRAY (SELECT id FROM done)) AND voided_at IS NULL
+        RETURNING job_id, result
     ),
-    counted AS (
-        INSERT INTO jobgroups_ledger (group_id, root_id, succeeded, first_success_at)
-        SELECT group_id, root_id, 1, {NOW} FROM done WHERE group_id IS NOT NULL
-    ),
-    {recording.of_one_success("done")} {{keep}}
-    SELECT 1 / count(*) FROM done
+    kept_from_receipt AS (
+        INSERT INTO jobgroups_result ({KEPT_COLUMNS}, value)
+        SELECT {KEPT_COLUMNS}, result FROM receipt JOIN done ON id = job_id WHERE result IS NOT NULL
+    )
 """
 
 GIVEN = "%(transitions)s::jsonb -> id::text"
@@ -143,10 +137,10 @@ def success_of(
 
     Here and in the next, the claims are in order of id.
     """
-    sql = _keeping(bool(results), SUCCEED)
+    sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
     given = {
         "results": _as_json_of_documents(results),
-        "worker": recording.process_name(),
+        "worker": claims[0].process or recording.process_name(),
         "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
         **recording.timings(claims),
         **recording.keeping(records),
@@ -175,44 +169,11 @@ def transitions_of(
     return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
 
 
-def succeed_in_transaction(
-    claim: Claim, result: str | None, access: sessions.Access, *, commit: bool, reset: str | None
-) -> bool:
-    """Delete an atomic job's row along with its writes. False if it is lost or cancelled.
-
-    A ``reset`` says that the job has set nothing in its session, and is sent after the commit.
-    """
-    sql = _keeping(result is not None, SUCCEED_ALONE)
-    parameters = {
-        "id": claim.id,
-        "token": claim.token,
-        "results": result is not None and _as_json_of_documents({claim.id: result}),
-        **recording.of_one(claim),
-    }
-    borrowed = sessions.borrowing(access)
-    try:
-        if not commit:
-            database.execute(sql, borrowed, **parameters)
-        elif reset:
-            sql = sessions.USE_DEFAULT_ACCESS + sql + sessions.RETURN_DEFAULT_ACCESS
-            database.execute_and_commit(sql, {**parameters, **borrowed}, reset)
-        else:
-            sql = sessions.BORROW_ACCESS + sql + sessions.RETURN_ACCESS
-            database.execute_and_commit(sql, {**parameters, **borrowed}, reset)
-    except db.DataError as error:
-        # A deferred trigger's own division has a context.
-        cause = error.__cause__
-        if not isinstance(cause, psycopg.errors.DivisionByZero) or cause.diag.context:
-            raise
-        return False
-    return True
-
-
 @cache
-def _keeping(has_results: bool, sql: str) -> str:
-    if has_results:
-        return Prepared(sql.format(columns=f"{KEPT_COLUMNS}, root_id", keep=KEEP_RESULTS))
-    return Prepared(sql.format(columns=recording.JOB_COLUMNS, keep=""))
+def _succeeding(has_results: bool, has_receipts: bool) -> str:
+    keep = KEEP_RESULTS * has_results + REMOVE_RECEIPTS * has_receipts
+    columns = f"{KEPT_COLUMNS}, root_id" if keep else recording.JOB_COLUMNS
+    return Prepared(SUCCEED.format(columns=columns, keep=keep))
 
 
 def _as_json_of_documents(by_id: Mapping[int, str]) -> str:

@@ -44,7 +44,8 @@ SKIP_USED_IDS = """
     SELECT setval(sequence, used) FROM
         greatest(
             (SELECT max(id) FROM jobgroups_result), (SELECT max(job_id) FROM jobgroups_attempt),
-            (SELECT max(job_id) FROM jobgroups_checkpoint)
+            (SELECT max(job_id) FROM jobgroups_checkpoint),
+            (SELECT max(job_id) FROM jobgroups_receipt)
         ) AS used,
         pg_get_serial_sequence('jobgroups_job', 'id') AS sequence
     WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')

@@ -45,12 +45,6 @@ DETAILS = f"""
     FROM jobgroups_job WHERE {CLAIMED}
 """
 
-# A row that cannot be locked may be about to go, with a commit whose answer was lost.
-TOKENS = """
-    SELECT id, (SELECT claim FROM jobgroups_job WHERE id = job.id FOR KEY SHARE SKIP LOCKED)
-    FROM jobgroups_job AS job WHERE id = ANY (%(ids)s::bigint[])
-"""
-
 GROUPS = "SELECT * FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[])"
 
 
@@ -104,14 +98,6 @@ def details(claims: Sequence[Claim]) -> dict[int, Details | None]:
         row[0]: Details(*row[1:]) for row in database.execute(DETAILS, bounded(), **pairs(claims))
     }
     return {claim.id: found.get(claim.id) for claim in claims}
-
-
-def current_token(claims: Sequence[Claim]) -> dict[int, int | None]:
-    """The token in each job's row, once no commit is pending on it. None if the row is gone."""
-    tokens: dict[int, int | None] = dict(database.execute(TOKENS, bounded(), **pairs(claims)))
-    return {
-        claim.id: tokens.get(claim.id) for claim in claims if tokens.get(claim.id, 0) is not None
-    }
 
 
 def is_cancelled(claims: Sequence[Claim]) -> dict[int, bool]:

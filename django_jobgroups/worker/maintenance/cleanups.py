@@ -7,7 +7,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.store import controls
 from django_jobgroups.store.history import metrics
 from django_jobgroups.store.history.pruning import HistoryPruner
-from django_jobgroups.store.jobs import long_jobs, results
+from django_jobgroups.store.jobs import long_jobs, receipts, results
 from django_jobgroups.store.sweeps import Sweeper
 from django_jobgroups.worker.maintenance.periodic import Periodic
 from django_jobgroups.worker.maintenance.pruning import prune_groups
@@ -20,6 +20,7 @@ LEFTOVERS = [
     controls.DROP_FULL_BUCKETS,
     long_jobs.DROP_PROGRESS,
     long_jobs.DROP_CHECKPOINTS,
+    receipts.DROP_UNNEEDED,
     *metrics.DROP_OLD,
 ]
 

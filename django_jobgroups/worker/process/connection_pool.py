@@ -1,152 +1,156 @@
-"""The connections that a process's jobs share, each reset after an attempt that did more than read.
+"""The connections that a process's jobs share. Each is reset after every use.
 
-A reset is sent as a connection comes back, and its answer is read as the connection goes out again.
-So no job waits for it twice, and it doubles as the check that the server is still there.
+Behind a pooler a reset would reach other clients. There a connection is closed, as a request's is.
 """
 
 import os
-import selectors
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import psycopg
-from psycopg.adapt import AdaptersMap
+from django import db
 from psycopg.pq import ExecStatus, TransactionStatus
 
-from django_jobgroups import compat
-from django_jobgroups.store import prepared, sessions
+from django_jobgroups.compat import worker as compat
+from django_jobgroups.store import prepared
 from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.utils.logs import Warnings
+from django_jobgroups.worker.connections import cut
 from django_jobgroups.worker.process.ownership import Ownership
-from django_jobgroups.worker.process.session_use import SessionUse, Use
 
 # A connection that has only just answered is not checked, as each check hands over the GIL.
 CHECK_AFTER_IDLE_SECONDS = 0.005
 PING_AFTER_IDLE_SECONDS = 1.0
 CLOSE_AFTER_IDLE_SECONDS = 60.0
+IDLE_FOR_EACH_THREAD = 3
 
-# The default one makes four system calls for a single wait, and each hands over the GIL.
-Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+Parameters = dict[str, Any]  # Of psycopg.connect().
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Pooled:
     connection: psycopg.Connection
-    key: Hashable  # Where it leads.
-    isolation_level: Any  # As Django's wrapper notes it.
-    driver_options: tuple[Any, ...]
-    adapters: AdaptersMap
-    use: SessionUse
-    reset: str = ""
+    opened_with: Parameters | None = None
+    renew: Callable[[], None] | None = None  # None if it cannot be used again.
     idle_since: float = 0
-    is_reusable: bool = True
-
-    @classmethod
-    def of(cls, connection: psycopg.Connection, key: Hashable, isolation_level: Any) -> Self:
-        connection.autocommit = True  # As Django is about to set it.
-        adapters, use = AdaptersMap(connection.adapters), SessionUse(connection)
-        return cls(connection, key, isolation_level, driver_options(connection), adapters, use)
-
-
-def driver_options(connection: psycopg.Connection) -> tuple[Any, ...]:
-    """What a job may have set on the client's side, where no reset reaches."""
-    factories = connection.row_factory, connection.cursor_factory
-    return connection.autocommit, connection.isolation_level, connection.read_only, *factories
 
 
 class ConnectionPool:
-    """It has no limit of its own, since each thread takes at most one for each database.
+    """It takes no lock, as a timeout may interrupt a job anywhere in here."""
 
-    It takes no lock either, as a timeout may interrupt a job anywhere in here.
-    """
-
-    def __init__(self, ownership: Ownership) -> None:
-        self.reached: set[Hashable] = set()
+    def __init__(self, ownership: Ownership, threads: int) -> None:
+        # Any later alias may be one of thousands, for a database that is about to be dropped.
+        self.aliases = frozenset(db.connections)
+        self.reached: set[str] = set()
         self.warnings = Warnings()
         self._ownership = ownership
-        self._idle: defaultdict[Hashable, list[Pooled]] = defaultdict(list)
+        self._most_idle = IDLE_FOR_EACH_THREAD * threads
+        self._idle: list[Pooled] = []
+        self._unanswered: dict[Pooled, float] = {}  # Since when.
+        # For each destination that no pooler stands before, the options that it would get anyway.
+        self._direct: dict[str, str] = {}
         if sys.platform != "win32":
             # A job's forked child would share their sockets with other jobs.
             os.register_at_fork(after_in_child=self._idle.clear)
 
-    def take(self, key: Hashable) -> Pooled | None:
-        """The one that was used last, so that the others can be closed in time."""
-        with suppress(IndexError):
-            while not _is_ready(pooled := self._idle[key].pop()):
+    def take(self, parameters: Parameters, time_zone: str | None) -> Pooled:
+        """The one that was used last, so that the others can be closed in time, or a new one."""
+        wanted = {**parameters, "password": None}
+        for pooled in self._idle[::-1]:
+            if pooled.opened_with == wanted and self._remove(pooled):
+                if self._is_alive(pooled):
+                    return pooled
                 pooled.connection.close()
-            return pooled
-        return None
+        connection, is_reusable = self._open(parameters, time_zone)
+        return Pooled(connection, wanted, compat.renewal_of(connection) if is_reusable else None)
 
-    def give_back(self, pooled: Pooled, time_zone: str | None, role: str | None) -> None:
-        connection = pooled.connection
-        is_at_rest = connection.pgconn.transaction_status == TransactionStatus.IDLE
-        is_as_it_was = pooled.is_reusable and driver_options(connection) == pooled.driver_options
-        if not (is_at_rest and is_as_it_was):
-            connection.close()
-            return
-        compat.restore_adapters(connection, pooled.adapters)
-        if not pooled.reset:
-            name = self._ownership.name if self._ownership.is_direct(connection) else None
-            pooled.reset = sessions.reset_statement(connection, name, time_zone, role)
-        try:
-            if pooled.use.since_reset:
-                connection.pgconn.send_query(self._reset_of(pooled).encode())
-        except psycopg.Error:
-            connection.close()
-        else:
+    def give_back(self, pooled: Pooled) -> None:
+        if (renew := pooled.renew) and self._reset(pooled):
+            renew()
             pooled.idle_since = time.monotonic()
-            self._idle[pooled.key].append(pooled)
+            self._idle.append(pooled)
+            self._close(self._idle[: -self._most_idle])
+        else:
+            pooled.connection.close()
 
-    def _reset_of(self, pooled: Pooled) -> str:
-        connection = pooled.connection
-        # With a threshold, the driver has statements of its own.
-        may_deallocate = (
-            self._ownership.is_direct(connection) and connection.prepare_threshold is None
-        )
-        if pooled.use.since_reset < Use.OTHER or not may_deallocate:
-            return pooled.reset
-        prepared.forget(connection)
-        return f"{pooled.reset}; DEALLOCATE ALL"
+    def watch(self, *, needs_no_idle: bool) -> None:
+        """Called from the watchdog's thread."""
+        now = time.monotonic()
+        limit = now if needs_no_idle else now - CLOSE_AFTER_IDLE_SECONDS
+        self._close([pooled for pooled in self._idle[:] if pooled.idle_since <= limit])
+        for pooled, asked_at in list(self._unanswered.items()):
+            if now > asked_at + answer_seconds():
+                cut(pooled.connection)
 
-    def close_idle(self, *, at_once: bool) -> None:
-        limit = time.monotonic() - (0 if at_once else CLOSE_AFTER_IDLE_SECONDS)
-        for idle in list(self._idle.values()):
-            with suppress(IndexError):
-                while idle[0].idle_since <= limit:
-                    idle.pop(0).connection.close()
+    def _reset(self, pooled: Pooled) -> bool:
+        prepared.forget(pooled.connection)
+        is_at_rest = pooled.connection.pgconn.transaction_status == TransactionStatus.IDLE
+        return is_at_rest and self._succeeds(pooled, b"DISCARD ALL")
 
-
-def _is_ready(pooled: Pooled) -> bool:
-    pgconn = pooled.connection.pgconn
-    try:
-        if pooled.use.since_reset and not _succeeds(pooled.connection):
-            return False
-        pooled.use.since_reset = Use.READ
+    def _is_alive(self, pooled: Pooled) -> bool:
         idle_seconds = time.monotonic() - pooled.idle_since
         if idle_seconds > PING_AFTER_IDLE_SECONDS:
-            pgconn.send_query(b"")
-            return _succeeds(pooled.connection)
-        if idle_seconds > CHECK_AFTER_IDLE_SECONDS:
-            pgconn.consume_input()  # A server that dropped us has sent an error and then closed.
-            pgconn.consume_input()
-    except psycopg.Error:
-        return False
-    return True
+            return self._succeeds(pooled, b"")
+        try:
+            if idle_seconds > CHECK_AFTER_IDLE_SECONDS:
+                # A server that dropped us has sent an error and then closed.
+                pooled.connection.pgconn.consume_input()
+                pooled.connection.pgconn.consume_input()
+        except psycopg.Error:
+            return False
+        return True
+
+    def _succeeds(self, pooled: Pooled, command: bytes) -> bool:
+        """It calls libpq itself, where the driver would hand over the GIL several times."""
+        self._unanswered[pooled] = time.monotonic()
+        try:
+            return pooled.connection.pgconn.exec_(command).status != ExecStatus.FATAL_ERROR
+        except psycopg.Error:
+            return False
+        finally:
+            del self._unanswered[pooled]
+
+    def _close(self, idle: list[Pooled]) -> None:
+        for pooled in filter(self._remove, idle):
+            pooled.connection.close()
+
+    def _remove(self, pooled: Pooled) -> bool:
+        """False if another thread was first."""
+        try:
+            self._idle.remove(pooled)
+        except ValueError:
+            return False
+        return True
+
+    def _open(self, parameters: Parameters, zone: str | None) -> tuple[psycopg.Connection, bool]:
+        """Also say whether a reset restores the session's name, and reaches this session alone.
+
+        A reset goes back to the start-up options. A pooler may refuse those, or pass them on to
+        other clients, so only a destination that has proved to be direct is given any.
+        """
+        destination = destination_of(parameters)
+        if (options := self._direct.get(destination)) is None:
+            connection = psycopg.connect(**parameters)
+            self.reached.add(destination)
+            if not self._ownership.is_direct(connection):
+                return connection, False
+            options = self._direct[destination] = connection.info.options
+            connection.close()
+        options += f" -c TimeZone={zone}" if zone else ""
+        named = {**parameters, "options": options, "application_name": self._ownership.name}
+        with suppress(psycopg.OperationalError):
+            connection = psycopg.connect(**named)
+            if self._ownership.is_direct(connection):
+                return connection, True
+            connection.close()
+        self._direct.pop(destination, None)
+        return psycopg.connect(**parameters), False
 
 
-def _succeeds(connection: psycopg.Connection) -> bool:
-    """Wait for the results of what was sent. They come together, unless one is an error."""
-    pgconn = connection.pgconn
-    with Selector() as selector:
-        selector.register(pgconn.socket, selectors.EVENT_READ)
-        while selector.select(answer_seconds()):
-            pgconn.consume_input()
-            if not pgconn.is_busy():
-                results = iter(pgconn.get_result, None)
-                return all(result.status != ExecStatus.FATAL_ERROR for result in results)
-    return False
+def destination_of(parameters: Parameters) -> str:
+    names = "conninfo", "service", "host", "hostaddr", "port", "dbname", "user", "options"
+    return repr([parameters.get(name) for name in names])

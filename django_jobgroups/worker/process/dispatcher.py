@@ -29,7 +29,7 @@ from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedSta
 
 MAX_BACKLOG = 100
 LINGER_SECONDS = 0.004
-MAX_LINGERS = 6
+MAX_LINGERS = 9
 HAND_BACK_AFTER_SECONDS = 0.1
 SETTLE_WITHIN_SECONDS = 0.05
 # For a database that is away, and for rows that are locked.
@@ -122,8 +122,6 @@ class Dispatcher:
         self._summary.add(finished)
         self._recycling.count(len(finished))
         self._let_go([(claim, outcome) for claim, outcome, _ in finished])
-        if finished and not self._completer:  # Atomic jobs have written their own.
-            self._follow_up_on_finishes()
 
         self._retire_if_due()
         patience = 0 if self._is_retiring() else HAND_BACK_AFTER_SECONDS

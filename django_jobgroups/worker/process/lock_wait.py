@@ -5,9 +5,9 @@ Python does not say what a thread waits for, so this goes by the line at which i
 
 import linecache
 import re
-import sys
 import threading
 
+from django_jobgroups.compat.worker import frame_of
 from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
 
@@ -24,7 +24,8 @@ class LockWait:
 
     def is_long(self) -> bool:
         """Called at each of the watchdog's ticks."""
-        frame = sys._current_frames()[self._thread_id]
+        if not (frame := frame_of(self._thread_id)):
+            return False
         place = id(frame), frame.f_lasti
         self._looks = self._looks + 1 if place == self._place else 0
         self._place = place

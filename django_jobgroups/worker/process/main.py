@@ -11,7 +11,7 @@ from pathlib import Path
 from django import db
 from django.conf import settings
 
-from django_jobgroups import compat
+from django_jobgroups.compat import worker as compat
 from django_jobgroups.worker.connections import worker_settings
 from django_jobgroups.worker.launch import Launch
 from django_jobgroups.worker.logs import configure_logging
@@ -20,7 +20,6 @@ from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.process.ownership import Ownership
 from django_jobgroups.worker.process.slot import note_program
 from django_jobgroups.worker.process.watchdog import Watchdog, exit_at_once
-from django_jobgroups.worker.programs import report_new_programs
 from django_jobgroups.worker.shared_state import Command, SharedState
 
 # Service managers signal every process of the service.
@@ -43,14 +42,15 @@ def run(launch: Launch) -> None:
             wrapper.settings_dict.update(worker_settings(wrapper.settings_dict))
     ownership = Ownership(launch.identity.application_name)
     compat.share_backends_between_contexts()
-    report_new_programs(note_program)
+    compat.report_new_programs(note_program)
     # Job classes that only views import are registered this way.
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)
     configure_logging(launch.config.verbosity)
     _collect_garbage_less_often()
 
-    dispatcher = Dispatcher(launch.config, launch.identity.id, shared, ConnectionPool(ownership))
+    pool = ConnectionPool(ownership, launch.config.threads)
+    dispatcher = Dispatcher(launch.config, launch.identity.id, shared, pool)
     Watchdog(dispatcher, shared, launch.supervisor_pid).start()
     dispatcher.run()
     if shared.running():

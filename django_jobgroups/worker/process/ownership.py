@@ -24,16 +24,17 @@ class Ownership:
         connection_created.connect(self._name_session, weak=False)
 
     def is_direct(self, connection: psycopg.Connection) -> bool:
-        return self._is_direct.get(connection, False)
+        """The first call names the session if it is, and has to be outside any transaction."""
+        if (is_direct := self._is_direct.get(connection)) is None:
+            is_direct = self._is_direct[connection] = sessions.name_if_direct(connection, self.name)
+        return is_direct
 
     def _name_session(self, connection: BaseDatabaseWrapper, **kwargs: object) -> None:
-        if connection.vendor != "postgresql":
-            return
-        raw, wrappers = connection.connection, connection.execute_wrappers
-        if (is_direct := self._is_direct.get(raw)) is None:
-            is_direct = self._is_direct[raw] = sessions.name_if_direct(raw, self.name)
-        if not is_direct and self._name_transaction not in wrappers:
-            wrappers.insert(0, self._name_transaction)
+        if connection.vendor == "postgresql":
+            with connection.wrap_database_errors:
+                is_direct = self.is_direct(connection.connection)
+            if not is_direct and self._name_transaction not in connection.execute_wrappers:
+                connection.execute_wrappers.insert(0, self._name_transaction)
 
     def _name_transaction(self, execute: Callable[..., Any], *query: Any) -> Any:
         connection = query[-1]["connection"]

@@ -78,10 +78,10 @@ class Pools:
         return min(self.threads.inbox.waiting_since(), self.tasks.inbox.waiting_since())
 
     def are_well_supplied(self) -> bool:
-        """Whether half of a batch is yet to start, or nearly all of very many slots are busy."""
+        """Whether enough jobs are yet to start, or nearly all of very many slots are busy."""
         finished = self._outbox.qsize()
         return any(
-            len(pool.inbox) >= max(pool.prefetch.slots, finished, 1)
+            len(pool.inbox) >= pool.prefetch.reserve(finished)
             or min(pool.prefetch.claimed(), pool.prefetch.slots)
             > SLOTS_FOR_ONE_IDLE * max(finished, 4)
             for pool in self._both
@@ -126,7 +126,7 @@ class Pools:
             pool.watch(database_is_in_doubt)
         self._shared.status.has_no_thread = not self.threads.in_service()
         # In a shortage of connections, the process's own loops come first.
-        self._connections.close_idle(at_once=database_is_in_doubt)
+        self._connections.watch(needs_no_idle=database_is_in_doubt)
 
     def _place_new_classes(self) -> None:
         version = (

@@ -1,5 +1,6 @@
 """The place of one running job in a process: what it lends to each attempt, on a thread or not."""
 
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ T = TypeVar("T")
 
 # A claim, how it ended, and the seconds that took.
 Finished = tuple[Claim, Outcome, float]
+
+this_thread = threading.local()
 
 
 @dataclass
@@ -109,5 +112,7 @@ class Slot(Host):
 
 
 def note_program(pid: int) -> None:
-    if (context := running_job.get()) and isinstance(context._host, Slot):
-        context._host.programs.add(pid)
+    """A greenlet, as Playwright's, has variables of its own, so a job thread's slot counts too."""
+    context = running_job.get()
+    if isinstance(slot := context._host if context else getattr(this_thread, "slot", None), Slot):
+        slot.programs.add(pid)

@@ -11,13 +11,15 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
+from django_jobgroups.compat.worker import forget_running_loop
 from django_jobgroups.execution.connections import Connections, Depths, Loss
 from django_jobgroups.execution.event_loop import Call
+from django_jobgroups.execution.thread_state import ThreadState
 from django_jobgroups.store.errors import is_connection_error
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.kept_sessions import WatchedConnections
-from django_jobgroups.worker.process.sessions import PooledConnections
+from django_jobgroups.worker.process.sessions import Additions, PooledConnections
 
 
 class SyncThreads:
@@ -26,16 +28,20 @@ class SyncThreads:
         self.kept: set[SyncCalls] = set()  # By jobs that are awaiting something else.
         self._count = count
         for number in range(count):
-            start_essential_thread(f"sync-{number + 1}", partial(self._work, pool))
+            self._start(number, pool)
 
     def are_all_kept(self) -> bool:
         """Whether a call waits although no thread is running one."""
         return len(self.kept) >= self._count and not self.waiting.empty()
 
-    def _work(self, pool: ConnectionPool) -> None:
-        connections = WatchedConnections(pool)
-        while True:
-            self.waiting.get().serve(connections)
+    def _start(self, number: int, pool: ConnectionPool) -> None:
+        start_essential_thread(f"sync-{number + 1}", partial(self._work, number, pool))
+
+    def _work(self, number: int, pool: ConnectionPool) -> None:
+        connections, thread = WatchedConnections(pool), ThreadState()
+        while self.waiting.get().serve(connections, thread):
+            pass
+        self._start(number, pool)
 
 
 class SyncCalls(Connections):
@@ -43,7 +49,7 @@ class SyncCalls(Connections):
 
     def __init__(self, threads: SyncThreads, *, is_single: bool = False) -> None:
         self.may_be_in_use = False
-        self.baseline: Depths = []
+        self.baseline: Depths = {}
         self.borrowed: PooledConnections | None = None
         self._threads = threads
         self._calls: deque[Call] = deque()
@@ -52,6 +58,7 @@ class SyncCalls(Connections):
         self._is_closing = is_single
         self._on_release: Future[None] | None = None
         self._loss: Loss | None = None
+        self._additions: Additions = {}  # They follow the job from thread to thread.
 
     def submit(self, call: Call) -> None:
         self.may_be_in_use = True
@@ -72,33 +79,37 @@ class SyncCalls(Connections):
         if released:
             await asyncio.wrap_future(released)
         self.may_be_in_use = self._is_closing = False
-        self._loss = None
+        self._loss, self._additions = None, {}
 
-    def serve(self, connections: WatchedConnections) -> None:
+    def serve(self, connections: WatchedConnections, thread: ThreadState) -> bool:
+        """Run calls for as long as the job needs the thread. False if one has spoiled it."""
         self.borrowed = connections
-        while call := self._next_call(connections):
+        connections.set_additions(self._additions)
+        while call := self._next_call(connections.keep_state() or thread.is_spoiled()):
             call()
             self._loss = connections.loss() or self._loss
-
-    def _next_call(self, connections: WatchedConnections) -> Call | None:
-        keeps_state = connections.may_be_in_use and connections.keep_state()
+        if is_spoiled := thread.is_spoiled():
+            forget_running_loop()
+        connections.roll_back_to(connections.baseline)
+        self._additions = connections.release()
         with self._changed:
-            if keeps_state:
+            self.borrowed = None
+            if self._calls:
+                self._threads.waiting.put(self)
+            else:
+                self._is_served = False
+                if self._on_release:
+                    self._on_release.set_result(None)
+                    self._on_release = None
+        return not is_spoiled
+
+    def _next_call(self, keeps_thread: bool) -> Call | None:
+        with self._changed:
+            if keeps_thread:
                 self._threads.kept.add(self)
                 self._changed.wait_for(lambda: self._calls or self._is_closing)
                 self._threads.kept.discard(self)
-            if self._calls:
-                return self._calls.popleft()
-        connections.roll_back_to(connections.baseline)
-        connections.release()
-        with self._changed:
-            if self._calls:
-                return self._calls.popleft()
-            self._is_served, self.borrowed = False, None
-            if self._on_release:
-                self._on_release.set_result(None)
-                self._on_release = None
-        return None
+            return self._calls.popleft() if self._calls else None
 
     # What the lifecycle asks. No transaction of a hook's or the library's spans these calls.
 

@@ -15,12 +15,12 @@ class ThreadPool(SlotPool):
     def __init__(self, size: int, report: Reporter) -> None:
         super().__init__(size, report)
         self.held_up: set[int] = set()  # Jobs that wait for a lock which a stuck one may have.
-        self._slots: list[ThreadSlot] = []
+        self._slots: dict[int, ThreadSlot] = {}
         self._without_connection: set[int] = set()
 
     def start(self, services: Services) -> None:
         for number in range(self._size):
-            start_essential_thread(f"job-{number + 1}", partial(self._work, number, services))
+            self._start(number, services)
 
     def in_service(self) -> int:
         return self._size - len(self._without_connection)
@@ -30,14 +30,17 @@ class ThreadPool(SlotPool):
 
     def watch(self, database_is_in_doubt: bool) -> None:
         """Called from the watchdog's thread."""
-        self._watch(self._slots, database_is_in_doubt)
-        suspects = [slot for slot in self._slots if self.stuck and slot.lock_wait.is_long()]
+        slots = list(self._slots.values())
+        self._watch(slots, database_is_in_doubt)
+        suspects = [slot for slot in slots if self.stuck and slot.lock_wait.is_long()]
         self.held_up = {slot.timer.job_id for slot in suspects}
 
+    def _start(self, number: int, services: Services) -> None:
+        start_essential_thread(f"job-{number + 1}", partial(self._work, number, services))
+
     def _work(self, number: int, services: Services) -> None:
-        slot = ThreadSlot(number, services)
-        self._slots.append(slot)
-        while True:
+        slot = self._slots[number] = ThreadSlot(number, services)
+        while not slot.is_spoiled:
             claim = self.inbox.claims.get()
             started_at = time.monotonic()
             outcome = slot.run(claim, started_at)
@@ -48,6 +51,7 @@ class ThreadPool(SlotPool):
             self._report((claim, outcome, time.monotonic() - started_at))
             if slot.was_refused_a_connection:
                 self._wait_for_connection(number, slot)
+        self._start(number, services)
 
     def _wait_for_connection(self, number: int, slot: ThreadSlot) -> None:
         """Leave the jobs to threads and workers that have one."""

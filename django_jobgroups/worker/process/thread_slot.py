@@ -2,14 +2,16 @@
 
 from functools import partial
 
+from django_jobgroups.compat.worker import forget_running_loop
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.runner import ThreadRunner
+from django_jobgroups.execution.thread_state import ThreadState
 from django_jobgroups.store.types import Claim
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.process.lock_wait import LockWait
 from django_jobgroups.worker.process.sessions import PooledConnections
-from django_jobgroups.worker.process.slot import Services, Slot
+from django_jobgroups.worker.process.slot import Services, Slot, this_thread
 from django_jobgroups.worker.process.timer import ThreadTimer
 
 
@@ -25,7 +27,9 @@ class ThreadSlot(Slot):
         self.timer = ThreadTimer(services.shared, number)
         self.connections.is_working = lambda: self.timer.is_armed
         self.lock_wait = LockWait()
-        self.was_refused_a_connection = False
+        self.was_refused_a_connection = self.is_spoiled = False
+        self._thread = ThreadState()
+        this_thread.slot = self
         self._runner = ThreadRunner(self)
 
     def run(self, claim: Claim, now: float) -> Outcome:
@@ -36,6 +40,8 @@ class ThreadSlot(Slot):
         except BaseException as error:
             outcome = self._after_own_error(claim, error)
         self.claim = None
+        if self._thread.is_spoiled():
+            self._give_up_thread(claim)
         if self.programs.any_were_started:
             self._clear_programs(outcome)
         if self.connections.may_be_in_use:
@@ -62,6 +68,13 @@ class ThreadSlot(Slot):
         if self.programs.are_running():
             claim.was_told_to_stop = True
             self.programs.kill()
+
+    def _give_up_thread(self, claim: Claim) -> None:
+        message = "Job %d %r left an event loop or a tracer running, so its thread is replaced."
+        logger.warning(message, claim.id, claim.name)
+        self.is_spoiled = True
+        forget_running_loop()
+        self.programs.kill()  # Such as a browser, which only this thread could have closed.
 
     def _clear_connections(self, claim: Claim) -> None:
         if self.connections.roll_back_to(self.connections.baseline):

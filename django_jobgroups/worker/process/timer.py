@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from django_jobgroups import compat
+from django_jobgroups.compat import worker as compat
 from django_jobgroups.execution.host import TimeIsUp, Timer
 from django_jobgroups.worker.shared_state import STUCK_AFTER_SECONDS, SharedState
 

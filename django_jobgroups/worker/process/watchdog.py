@@ -5,7 +5,6 @@ It counts time in its own ticks, so a job that holds the GIL makes nothing look 
 """
 
 import os
-import sys
 import threading
 import time
 import traceback
@@ -14,6 +13,7 @@ from typing import NoReturn
 
 import psutil
 
+from django_jobgroups.compat.worker import frame_of
 from django_jobgroups.conf import conf
 from django_jobgroups.execution import event_loop
 from django_jobgroups.store.types import Claim
@@ -111,7 +111,7 @@ class Watchdog:
 
 def _stack_of(thread_name: str, limit: int | None = None) -> str:
     ids = [thread.ident or 0 for thread in threading.enumerate() if thread.name == thread_name]
-    frame = sys._current_frames().get(ids[0]) if ids else None
+    frame = frame_of(ids[0]) if ids else None
     return "".join(traceback.format_stack(frame, limit)) if frame else ""
 
 

@@ -1,6 +1,6 @@
 """Releasing the jobs of a process that is gone."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cache
 
 import psycopg
@@ -8,9 +8,10 @@ from django import db
 
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.completer import complete
-from django_jobgroups.execution.outcomes import Outcome, Released
+from django_jobgroups.execution.outcomes import Committed, Outcome, Released
 from django_jobgroups.store import errors, workers
 from django_jobgroups.store.history.recording import process_name
+from django_jobgroups.store.jobs import receipts
 from django_jobgroups.store.types import Claim
 from django_jobgroups.store.wakeups import Topic, wake
 from django_jobgroups.utils.logs import logger
@@ -30,7 +31,6 @@ def recover(
     """Release the jobs of a process whose supervisor saw it end. Locked ones become orphans."""
 
     def outcome_of(claim: Claim) -> Outcome:
-        claim.process = process_name(pid)
         if claim.id in timed_out:
             return retry_policy.after_fatal_timeout(claim)
         if crash and claim.id in running:
@@ -38,7 +38,10 @@ def recover(
         return Released(has_started=True, is_certain=claim.id in running)
 
     _end_abandoned_transactions(worker_id)
-    complete([(claim, outcome_of(claim)) for claim in workers.claims_of(worker_id)])
+    claims = workers.claims_of(worker_id)
+    for claim in claims:
+        claim.process = process_name(pid)
+    _take_away(claims, outcome_of)
     workers.unregister(worker_id)
     wake(Topic.MAINTENANCE)
 
@@ -49,12 +52,20 @@ def recover_orphans(hosts: Mapping[int, str]) -> int:
     claims = workers.orphaned_claims(ORPHANS_AT_ONCE)
     for claim in claims:  # Its process id has gone with its supervisor.
         claim.process = f"{hosts.get(claim.worker_id or 0, '')} worker {claim.worker_id}".strip()
-    if count := complete(
-        [(claim, retry_policy.after_crash(claim, "vanished")) for claim in claims]
-    ):
+    if count := _take_away(claims, lambda claim: retry_policy.after_crash(claim, "vanished")):
         logger.warning("Recovered %d jobs from workers that vanished.", count)
         wake(Topic.MAINTENANCE)
     return count
+
+
+def _take_away(claims: list[Claim], outcome_of: Callable[[Claim], Outcome]) -> int:
+    """An atomic job that has committed has succeeded, whatever became of its process."""
+    has_committed = receipts.void_unless_committed(claims) if claims else {}
+    return complete(
+        (claim, Committed() if has_committed[claim.id] else outcome_of(claim))
+        for claim in claims
+        if claim.id in has_committed
+    )
 
 
 def _end_abandoned_transactions(departed_id: int | None = None) -> None:

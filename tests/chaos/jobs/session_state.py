@@ -24,7 +24,7 @@ FIND = f"""
     SELECT concat_ws(', ',
         CASE WHEN current_setting('chaos.tenant', true) <> '' THEN 'a setting' END,
         CASE WHEN current_setting('search_path') = 'nowhere' THEN 'a search path' END,
-        CASE WHEN current_user <> session_user THEN 'a role' END,
+        CASE WHEN current_user <> 'app' THEN 'a role' END,
         (SELECT 'an advisory lock' FROM pg_locks
          WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND pid = pg_backend_pid())
     )

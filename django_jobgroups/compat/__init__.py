@@ -1,28 +1,20 @@
-"""Every use of the private names of Django, asgiref, psycopg and the standard library."""
+"""Every use of Django's private names that a web process needs.
 
-import logging
-import sys
+What only running jobs needs is in ``compat.worker``, so that a change there cannot stop a site.
+"""
+
 from collections.abc import Callable
-from concurrent.futures import Executor
 from contextlib import suppress
-from contextvars import Context
-from functools import partial
 from itertools import chain
-from multiprocessing.process import BaseProcess
 from typing import IO, Any, Self, TypeVar
 
-import psycopg
-from asgiref.local import Local
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
 from django import db
-from django.core.cache import caches
 from django.core.management.base import OutputWrapper
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
-from psycopg.adapt import AdaptersMap
 
 M = TypeVar("M", bound=Model)
 
@@ -58,54 +50,6 @@ def count_commit_callbacks(connection: BaseDatabaseWrapper) -> int:
 
 def drop_commit_callbacks(connection: BaseDatabaseWrapper, keep: int) -> None:
     del connection.run_on_commit[keep:]
-
-
-def restore_adapters(connection: psycopg.Connection, original: AdaptersMap) -> None:
-    """Drop the loaders and dumpers that were registered on the connection."""
-    connection._adapters = AdaptersMap(original)
-
-
-def is_silent(connection: psycopg.Connection, steps: object) -> bool:
-    """Whether this generator of the driver's will send nothing."""
-    name = getattr(steps, "__name__", "")
-    is_idle = connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-    return name == "_set_autocommit_gen" or (name == "_commit_gen" and is_idle)
-
-
-def serves_a_pool(process: BaseProcess) -> bool:
-    module = getattr(vars(process).get("_target"), "__module__", None)
-    return module in ("concurrent.futures.process", "multiprocessing.pool")
-
-
-def share_backends_between_contexts() -> None:
-    """Django keeps cache and task backends for each context, so each attempt would connect anew."""
-    handlers = [
-        caches,
-        *(getattr(sys.modules.get(name), "task_backends", None) for name in TASK_PACKAGES),
-    ]
-    for handler in filter(None, handlers):
-        vars(handler)["_connections"] = Local(thread_critical=True)
-
-
-def thread_sensitive_executor_setter(executor: Executor) -> Callable[[], object]:
-    """Gives a function that sends its context's ``sync_to_async`` calls to the executor."""
-    key = ThreadSensitiveContext()
-    SyncToAsync.context_to_thread_executor[key] = executor
-    return partial(SyncToAsync.thread_sensitive_context.set, key)
-
-
-def adopt_context(context: Context) -> None:
-    """Take over another thread's variables, those behind Django's time zone and language too."""
-    _restore_context(context)
-
-
-def release_logging_locks() -> None:
-    """Release those that this thread has. Before Python 3.13, an exception can leak them."""
-    private = vars(logging)
-    handlers = filter(None, (reference() for reference in list(private["_handlerList"])))
-    for lock in [private["_lock"], *(handler.lock for handler in handlers)]:
-        while isinstance(lock, type(private["_lock"])) and lock._is_owned():
-            lock.release()
 
 
 def is_saved(instance: Model) -> bool:
