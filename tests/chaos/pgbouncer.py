@@ -65,8 +65,8 @@ def before(
         )
         for file in folder.iterdir():
             file.chmod(0o644)
-        options = account.process_options()
-        with subprocess.Popen([PROGRAM, "ini"], cwd=folder, stderr=log, **options) as process:
+        as_user = account.process_options()
+        with subprocess.Popen([PROGRAM, "ini"], cwd=folder, stderr=log, **as_user) as process:
             try:
                 _wait_until_it_accepts(url)
                 yield Pooler(port, secret, url)
