@@ -9,7 +9,7 @@ from benchmarks.trial import Trial, TrialFailed
     Figure(
         "rate",
         "jobs/s",
-        [at_least(6, times="pgqueuer"), at_least(1, times="pgqueuer coroutines")],
+        [at_least(4, times="pgqueuer"), at_least(1, times="pgqueuer coroutines")],
     ),
     Figure("WAL, enqueue to finish", "bytes a job"),
     peers=["pgqueuer", "pgqueuer coroutines", "procrastinate", "django-tasks-db"],

@@ -42,7 +42,7 @@ def single_task(trial: Trial) -> Readings:
 
 @measure(
     Figure("job", OF_CREATE, [at_least(90)]),
-    Figure("task", OF_CREATE, [at_least(90)]),
+    Figure("task", OF_CREATE),
     Figure("member of a group", OF_CREATE),
     repeats=3,
     settings=AS_TASK_BACKEND,

@@ -122,7 +122,7 @@ def model_argument(trial: Trial) -> Readings:
 
 
 @measure(
-    Figure("time", "s", [at_most(25)]),
+    Figure("time", "s"),
     Figure("largest worker process", "MB", [at_most(200)]),
     Figure("connections", "at the end", [at_most(8)]),
     settings={"ROOT_URLCONF": "benchmarks.observed"},

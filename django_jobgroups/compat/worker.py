@@ -72,8 +72,11 @@ def renewal_of(connection: psycopg.Connection) -> Callable[[], None]:
     """Give a function that undoes whatever is set on the driver's side of this new connection."""
     adapters, row_factory = AdaptersMap(connection.adapters), connection.row_factory
     cursor_factory, threshold = connection.cursor_factory, connection.prepare_threshold
+    attributes = set(vars(connection))
 
     def renew() -> None:
+        for name in vars(connection).keys() - attributes:
+            delattr(connection, name)
         psycopg.Connection.__init__(connection, connection.pgconn, row_factory)
         connection.cursor_factory, connection.prepare_threshold = cursor_factory, threshold
         connection._adapters = AdaptersMap(adapters)

@@ -1,6 +1,6 @@
 """Writing outcomes down. All go through here, in batches, and none can hold up the others."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -29,8 +29,7 @@ class Completer:
         self._batches: deque[Batch] = deque()
         self._unconfirmed: list[Write] = []  # Some of these were passed over.
         self._postponed: list[Write] = []  # Mostly rows that somebody has locked.
-        self._unwritable: set[int] = set()
-        self._unrecorded: set[int] = set()  # It may be only the history that refuses these.
+        self._refusals: Counter[tuple[int, int]] = Counter()  # By job id and token.
         self._has_freed_jobs = False
 
     def __bool__(self) -> bool:
@@ -72,7 +71,7 @@ class Completer:
                     raise
                 if not errors.blames_the_data(error):
                     raise
-                self._isolate(self._batches.popleft(), error)
+                self._isolate(self._batches.popleft(), errors.summary_of(error))
             else:
                 self._note_written(rows)
         if self._unconfirmed:
@@ -103,39 +102,46 @@ class Completer:
     def _next_statement(self) -> database.Statement:
         batch = self._batches[0]
         claims = sorted([claim for claim, _ in batch], key=attrgetter("id"))
-        records = len(batch) > 1 or claims[0].id not in self._unrecorded
+        records = len(batch) > 1 or not self._goes_unrecorded(claims[0])
         if changes := {claim.id: change for claim, change in batch if type(change) is Transition}:
             return finishing.transitions_of(claims, changes, records=records)
         results = {claim.id: result for claim, result in batch if type(result) is str}
         return finishing.success_of(claims, results, records=records)
 
+    def _goes_unrecorded(self, claim: Claim) -> bool:
+        """Every other try leaves out the history, which may be all that is refused."""
+        return self._refusals[claim.id, claim.token] % 2 == 1
+
     def _note_written(self, rows: list[database.Row]) -> None:
-        [(count,)], batch = rows, self._batches.popleft()
-        if (job_id := batch[0][0].id) in self._unrecorded:
-            self._unrecorded.remove(job_id)
-            logger.warning("The database refused to add job %d's attempt to the history.", job_id)
+        [(count, locked)], batch = rows, self._batches.popleft()
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
-        if count < len(batch):
+        if count < locked:
+            self._isolate(batch, "a trigger has skipped its row")
+        elif count < len(batch):
             self._unconfirmed += batch
+        elif self._goes_unrecorded(claim := batch[0][0]):
+            logger.warning("The database refused to add job %d's attempt to the history.", claim.id)
 
-    def _isolate(self, batch: Batch, error: Exception) -> None:
+    def _isolate(self, batch: Batch, cause: str) -> None:
         """Find the job whose outcome the database refuses, and fail that one alone."""
-        claim, _ = batch[0]
         if len(batch) > 1:
             self._batches.extendleft(halves(batch))
             return
-        self._unrecorded ^= {claim.id}
-        if claim.id in self._unrecorded:
+        [(claim, _)] = batch
+        self._refusals[claim.id, claim.token] += 1
+        refusals = self._refusals[claim.id, claim.token]
+        if self._goes_unrecorded(claim):
             self._batches.appendleft(batch)
-        elif claim.id in self._unwritable:
-            self._postponed += batch
-        else:
-            self._unwritable.add(claim.id)
-            message = f"The job ran, but its outcome could not be written: {str(error)[:2000]}"
+        elif refusals == 2:
+            message = f"The job ran, but its outcome could not be written: {cause[:2000]}"
             logger.error("Job %d %r failed. %s", claim.id, claim.name, message)
             self.add([(claim, Failed(ErrorReport.without_traceback(db.DatabaseError, message)))])
+        else:
+            if refusals == 4:
+                logger.error("Job %d stays running until it can be failed: %s", claim.id, cause)
+            self._postponed += batch
 
 
 def complete(reports: Iterable[Report]) -> int:

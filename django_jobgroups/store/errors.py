@@ -51,9 +51,14 @@ def is_own_conflict(error: BaseException) -> bool:
 
 
 def is_serializable_conflict(error: BaseException) -> bool:
-    """Such a conflict is reported at whichever statement comes next, on whatever table."""
-    is_conflict = sqlstate(error) == SERIALIZATION_FAILURE
-    return is_conflict and _cause_of(error).diag.source_file == "predicate.c"
+    """Under REPEATABLE READ or SERIALIZABLE, the transaction has lost out to another."""
+    return sqlstate(error) == SERIALIZATION_FAILURE
+
+
+def summary_of(error: Exception) -> str:
+    """The server's message without its detail, which may quote the row."""
+    cause = _cause_of(error)
+    return (isinstance(cause, psycopg.Error) and cause.diag.message_primary) or str(error)
 
 
 def blames_the_data(error: Exception) -> bool:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from functools import partial
 
 import msgspec
+import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.store import database
@@ -12,6 +13,7 @@ from django_jobgroups.store.types import JobState, Lane
 
 CHANNEL = "django_jobgroups"
 PROBE_CHANNEL = "django_jobgroups_probe"
+UNLISTEN_TRIES = 1000
 PROBE_SECONDS = 5
 
 # A process sends each topic at most once in this many seconds. In return, listeners look
@@ -55,10 +57,21 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
 
 def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
     """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
-    with listener.cursor() as cursor:
-        cursor.execute(f"LISTEN {PROBE_CHANNEL}")
+    session = _session_that_runs(listener, f"LISTEN {PROBE_CHANNEL}")
     database.execute(f"NOTIFY {PROBE_CHANNEL}")
-    return bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
+    has_heard = bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
+    # Such a pooler picks any of its sessions. The statement changes nothing in the others.
+    for _ in range(UNLISTEN_TRIES):
+        if _session_that_runs(listener, f"UNLISTEN {PROBE_CHANNEL}") == session:
+            break
+        time.sleep(0.01)
+    return has_heard
+
+
+def _session_that_runs(listener: BaseDatabaseWrapper, command: str) -> int:
+    with psycopg.ClientCursor(listener.connection) as cursor:
+        [(pid,)] = cursor.execute(f"SELECT pg_backend_pid(); {command}")
+    return int(pid)
 
 
 def listen(connection: BaseDatabaseWrapper) -> None:

@@ -67,12 +67,16 @@ class Containment:
             savepoint.connection.execute_wrappers.insert(0, savepoint)
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         for savepoint in self._savepoints:
             savepoint.connection.execute_wrappers.remove(savepoint)
         for savepoint in self._savepoints:
             self.rolled_back |= is_broken(savepoint.connection)
-            savepoint.close()
+            try:
+                savepoint.close()
+            except TransactionLost:
+                if not isinstance(error, db.Error | psycopg.Error):  # That one says why.
+                    raise
 
 
 class LazyAtomic:

@@ -162,6 +162,33 @@ def test_a_job_ends_although_its_history_is_refused(meddle, jobworker, table):
     assert "attempt to the history" in worker.output
 
 
+@pytest.mark.parametrize("options", [{"blocked": True}, {"max_concurrency": 2}], ids=str)
+def test_a_member_that_cannot_be_released_holds_up_no_other(meddle, jobworker, options):
+    group = JobGroup.objects.create(**options)
+    group.enqueue_many([Note(label=f"job {number}") for number in range(20)])
+    refuse("UPDATE", "job", """NEW.state = 'ready' AND NEW.arguments ~ '"job (5|6)"'""")
+    group.unblock()
+    worker = jobworker()
+    eventually(lambda: len(notes("job")) == 18)
+    assert "Could not release job" in worker.output
+
+
+@pytest.mark.parametrize("action", ["RAISE 'No.'", "RETURN NULL"])
+def test_a_job_whose_row_stays_fails_each_time(meddle, jobworker, action):
+    query(
+        f"""CREATE OR REPLACE FUNCTION meddling.refuse() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN {action}; END $$"""
+    )
+    refuse("DELETE", "job", "OLD.arguments ~ 'stays'")
+    record = Note(label="stays").enqueue()
+    enqueue_many([Note(label="goes")] * 10)
+    jobworker()
+    for runs in (1, 2):
+        eventually(lambda: list(JobRecord.objects.values_list("state", flat=True)) == ["failed"])
+        assert (len(notes("stays")), len(notes("goes"))) == (runs, 10)
+        record.retry()
+
+
 def test_figures_are_added_up_but_for_those_that_are_refused(meddle, jobworker):
     refuse("INSERT", "metric", "NEW.queue = 'refused'")
     Noop().enqueue(queue="refused")

@@ -15,11 +15,11 @@ from django_jobgroups.context import JobContext
 from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.exceptions import ClaimLost
 from django_jobgroups.execution.host import Host
-from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Cancelled, Retry
+from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Cancelled, Committed, Retry
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.models.settling import settle_fully
 from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import finishing, promoting, running
+from django_jobgroups.store.jobs import promoting, receipts, running
 from tests.groups import model
 from tests.groups.model import PENDING, WAITING
 from tests.groups.shortcuts import FAILED, OOPS, RELEASED, claim_members, counts, finish
@@ -203,14 +203,11 @@ class World:
     def succeed_atomically(self):
         job = self.pick([*self.claims])
         with transaction.atomic():
-            has_succeeded = finishing.succeed_in_transaction(
-                self.claims[job], None, self.host.access, commit=False, reset=None
-            )
+            has_succeeded = receipts.write(self.claims[job], None, self.host.access, commit=False)
             transaction.set_rollback(not has_succeeded)
         assert has_succeeded == (not job.is_cancelled)
         if has_succeeded:
-            job.state = "succeeded"
-            del self.claims[job]
+            self._leave(Committed(), "succeeded", job)
 
     def fail(self):
         self._leave(FAILED, "failed")

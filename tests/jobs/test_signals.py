@@ -6,7 +6,7 @@ from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from django_jobgroups import InvalidArguments, Job, current_job, enqueue_many, signals
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, Receipt
 from django_jobgroups.testing import drain
 from tests.jobs.test_hooks import Traced, calls, forget_calls  # noqa: F401
 from tests.testapp.jobs import Noop, Note
@@ -168,12 +168,12 @@ class Atomic(Noop):
 
 def test_job_succeeded_follows_an_atomic_jobs_commit(connect, transactional_db):
     def look(**kwargs):
-        calls.append((connection.in_atomic_block, JobRecord.objects.exists()))
+        calls.append((connection.in_atomic_block, Receipt.objects.exists()))
 
     connect(signals.job_succeeded, look)
     Atomic().enqueue()
     drain()
-    assert calls == [(False, False)]
+    assert calls == [(False, True)]
 
 
 def test_around_connects_generators_to_steps_only():

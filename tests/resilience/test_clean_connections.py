@@ -66,8 +66,8 @@ class Reports(Watched):
     def work(self):
         raw = connection.connection or connection.cursor().connection
         [(region, pid)] = query("SELECT current_setting('app.region'), pg_backend_pid()")
-        note(f"seen {region} {raw.prepared_max} {raw.read_only} {pid}")
-        raw.read_only = True
+        note(f"seen {region} {raw.prepared_max} {raw.read_only} {hasattr(raw, 'is_set_up')} {pid}")
+        raw.read_only = raw.is_set_up = True
 
 
 BACKEND = """
@@ -89,7 +89,7 @@ def test_what_a_backend_sets_holds_for_every_job(jobworker, tmp_path):
     database, env = database_settings(ENGINE="regions"), {"PYTHONPATH": str(tmp_path)}
     assert jobworker("--burst", "--threads", 1, database=database, env=env).wait() == 0
     first, *others = notes("seen")
-    assert first.startswith("seen earth 7 None")
+    assert first.startswith("seen earth 7 None False")
     assert others == [first] * 2
 
 

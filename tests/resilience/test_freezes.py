@@ -4,6 +4,8 @@ import psutil
 
 from django_jobgroups import current_job
 from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.store import workers
+from django_jobgroups.store.jobs import receipts
 from tests.resilience.jobs import AtomicWait, CCall, Wait, wait_until_none_is_left
 from tests.resilience.marks import locked, mark, marks, wait_for
 from tests.resilience.servers import TIMEOUT, free_port, health, query, wait_for_heartbeats
@@ -69,6 +71,7 @@ def test_an_atomic_job_that_lost_its_claim_rolls_back(jobworker):
     worker = jobworker()
     wait_for("atomic")
     # As if another worker had it now, and the reaper had not been allowed to end the transaction.
+    receipts.void_unless_committed(workers.claims_of(JobRecord.objects.get().worker_id))
     query("UPDATE jobgroups_job SET claim = claim + 2, worker_id = NULL")
     mark("go")
 

@@ -85,7 +85,7 @@ def burst_with_cut(jobworker):
 
 @pytest.mark.parametrize(
     "cue",
-    [b"SET state = 'running'", b"SET interruption = 'started'", b"WITH done AS ("],
+    [b"SET state = 'running'", b"SET interruption = 'started'", b"done AS ("],
     ids=["claim", "start", "finish"],
 )
 def test_a_job_runs_once_though_an_answer_is_lost(burst_with_cut, cue):
@@ -105,7 +105,7 @@ def test_an_atomic_job_writes_once_though_its_commit_is_cut(burst_with_cut, deli
     Transfer(label="transfer").enqueue()
     BrokenCallback(label="callback").enqueue()
 
-    burst_with_cut(b"'transfer'", b"; COMMIT;", delivers=delivers)
+    burst_with_cut(b"'transfer'", b"; COMMIT", delivers=delivers)
 
     assert sorted(notes()) == ["done callback", "done transfer"]
     assert (len(marks("transfer")), len(marks("callback")), marks("error")) == (starts, 1, [])

@@ -6,18 +6,20 @@ from datetime import timedelta
 import pytest
 from django.db import transaction
 
-from django_jobgroups import Job, enqueue_many
+from django_jobgroups import Job, enqueue_many, hooks
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Committed
-from django_jobgroups.models import JobAttempt, JobRecord, Receipt
+from django_jobgroups.models import JobRecord, Receipt
 from django_jobgroups.store import sessions
 from django_jobgroups.store.jobs import receipts
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, counts, filled
+from tests.resilience.jobs import Watched, wait_until_none_is_left
+from tests.resilience.marks import mark, marks, wait_for
 from tests.resilience.servers import query
 from tests.support.processes import database_settings
 from tests.support.transactions import Session
-from tests.testapp.models import note, notes
+from tests.testapp.models import Account, note, notes
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -47,8 +49,8 @@ def test_a_job_whose_process_dies_after_the_commit_has_succeeded(jobworker):
     group = filled(DiesAfterItsCommit())
     assert jobworker("--burst").wait() == 0
     assert (notes("written"), counts(group)[:2]) == (["written"], (1, 1))
-    assert [value for _, value in group.results()] == [AWKWARD]
-    assert [attempt.outcome for attempt in JobAttempt.objects.all()] == ["succeeded"]
+    assert list(group.results()) == [AWKWARD]
+    assert [attempt.outcome for attempt in group.history()] == ["succeeded"]
     assert not Receipt.objects.exists()
 
 
@@ -126,3 +128,45 @@ def test_with_assume_role_deferred_triggers_fire_as_the_jobs_role(server, jobwor
         ("tenant", 10),
     ]
     assert not JobRecord.objects.exists()
+
+
+class LosesItsConnection(Watched):
+    @hooks.around_job_attempt
+    def in_a_transaction(self):
+        with transaction.atomic():
+            yield
+
+    def work(self):
+        if len(marks(self.label)) == 1:
+            query("SELECT pg_terminate_backend(pg_backend_pid())")
+
+
+class LosesItAtomically(LosesItsConnection):
+    class Meta:
+        atomic = True
+
+
+def test_a_connection_that_is_lost_in_a_hooks_transaction_uses_no_attempt(jobworker):
+    enqueue_many([LosesItsConnection(label="plain"), LosesItAtomically(label="atomic")])
+    assert jobworker("--burst").wait() == 0
+    assert sorted(notes()) == ["done atomic", "done plain"]
+
+
+class Increments(Watched):
+    class Meta:
+        atomic = True
+
+    def work(self):
+        query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        name = Account.objects.get().name
+        mark("read")
+        wait_for("read", times=2)
+        Account.objects.update(name=f"{name}+")
+
+
+def test_a_concurrent_update_uses_no_attempt(jobworker):
+    Account.objects.create(name="")
+    enqueue_many([Increments(label="increments")] * 2)
+    jobworker()
+    wait_until_none_is_left()
+    assert Account.objects.get().name == "++"

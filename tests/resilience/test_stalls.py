@@ -189,15 +189,16 @@ def test_long_jobs_keep_no_process_from_being_replaced(jobworker):
     eventually(lambda: Worker.objects.count() == 1)
 
 
-def test_an_atomic_job_whose_row_is_locked_gives_up_its_thread(jobworker):
+def test_an_atomic_job_whose_cancel_is_undecided_gives_up_its_thread(jobworker):
     record = AtomicWait(label="locked").enqueue()
     worker = jobworker("--threads", 1, WORKER_TIMEOUT=TIMEOUT)
     wait_for("locked")
     with Session() as application, application.transaction():
-        application.run(lambda: JobRecord.objects.filter(pk=record.pk).update(priority=1))
+        application.run(record.cancel)
         mark("go")
         Note(label="next").enqueue()
         assert eventually(notes) == ["next"]
+        application.run(transaction.set_rollback, True)
     wait_until_none_is_left()
     assert notes() == ["next", "wrote locked", "done locked"]
     assert "lost out to another transaction" in worker.output

@@ -48,9 +48,10 @@ class WritesOnce(ReadsItsPath):
 
 
 def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker):
-    state = (
-        "SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements"
-    )
+    state = """
+        SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements
+        UNION SELECT pg_listening_channels(), ''
+    """
 
     def seen_by_the_web():
         with ExitStack() as stack:
@@ -60,7 +61,10 @@ def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker):
     with pgbouncer(options="connect_query='SET search_path = shop, public'") as pooled:
         before = seen_by_the_web()
         enqueue_many([ReadsItsPath(label="plain"), WritesOnce(label="atomic")] * 10)
-        assert jobworker("--burst", database=pooled).wait() == 0
+        worker = jobworker(database=pooled)
+        wait_until_none_is_left()
+        worker.wait_for_output("delivers no notifications")
+        assert worker.stop() == 0
         # Django sets the time zone, for a request too.
         assert {name for name, _ in seen_by_the_web() ^ before} <= {"TimeZone"}
     assert notes("path") == ["path [('shop, public',)]"] * 20

@@ -230,14 +230,12 @@ def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, c
 
     def run_late():
         requests = Requests(nudge=lambda: dispatcher.run(requests.answer))
-        pool = ConnectionPool(Mock(is_direct=lambda connection: False))
+        pool = ConnectionPool(Mock(is_direct=lambda connection: False), threads=1)
         slot = ThreadSlot(
             0, Services(SharedState(1), pool, requests, sessions.current_access(), {})
         )
         claim.start_by = 0
-        outcome = slot.run(claim, time.monotonic())
-        pool.close_idle(at_once=True)
-        return outcome
+        return slot.run(claim, time.monotonic())
 
     with Session() as dispatcher, Session() as job_thread:
         outcome = job_thread.run(run_late)

@@ -6,11 +6,15 @@ Each function takes the most members to move by group id, and returns how many i
 from collections.abc import Mapping
 from functools import partial
 
+from django.db import transaction
+
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.jobs import undeletable
+from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.sweeps import Sweep
 from django_jobgroups.store.types import WAITING_STATES
@@ -130,6 +134,40 @@ DISCARD_SINGLY = Sweep(
     statement=_discarding("%(in_chunk)s", "SELECT count(*) FROM moved"),
     on_refusal=partial(undeletable.fail, "was cancelled with its group"),
 )
+
+
+NEXT_HELD = f"""
+    SELECT id {in_state("held", "%(group_id)s", FIRST_TO_RUN)} LIMIT {LOOK_PAST}
+"""
+RELEASE_THESE = """
+    UPDATE jobgroups_job SET state = 'ready' WHERE id = ANY (ARRAY (
+        SELECT id FROM jobgroups_job WHERE id = ANY (%(ids)s::bigint[]) FOR UPDATE SKIP LOCKED
+    )) AND (state = 'held') IS TRUE
+"""
+PUT_OFF = f"""
+    WITH moved AS (
+        UPDATE jobgroups_job SET state = 'scheduled', run_after = {NOW} + interval '1 minute'
+        WHERE id = %(id)s AND (state = 'held') IS TRUE RETURNING group_id, root_id
+    )
+    {entries_for("moved")}
+"""
+
+
+def next_held(group_id: int) -> list[int]:
+    return [job_id for (job_id,) in database.execute(NEXT_HELD, bounded(), group_id=group_id)]
+
+
+def try_releasing(job_ids: list[int]) -> None:
+    """Change nothing, and raise if the database would refuse to release one of them."""
+    with transaction.atomic(alias := database.connection().alias):
+        statements = ["SET CONSTRAINTS ALL IMMEDIATE", RELEASE_THESE]
+        database.execute_all(statements, bounded(), ids=array(job_ids))
+        transaction.set_rollback(True, alias)
+
+
+def put_off(job_id: int) -> None:
+    """Take a member that cannot be released out of the way of the others, for a while."""
+    database.execute(PUT_OFF, bounded(), id=job_id)
 
 
 def hold(sizes: Counts) -> Counts:

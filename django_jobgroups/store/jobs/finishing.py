@@ -21,15 +21,16 @@ KEPT_COLUMNS = """
 """
 
 SUCCEED = f"""
-    WITH done AS (
-        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
-        ))
+    WITH locked AS MATERIALIZED (
+        SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
+    ),
+    done AS (
+        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked))
         RETURNING {{columns}}
     ),
     counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
     {recording.of_successes("done")} {{keep}}
-    SELECT count(*) FROM done
+    SELECT count(*), (SELECT count(*) FROM locked) FROM done
 """
 
 KEEP_RESULTS = f"""
@@ -126,7 +127,7 @@ APPLY_TRANSITIONS = Prepared(f"""
         )) IS TRUE
     ),
     {recording.of_others("ended")}
-    SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled)
+    SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled), count(*) FROM locked
 """)
 
 
@@ -135,7 +136,8 @@ def success_of(
 ) -> Statement:
     """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
-    Here and in the next, the claims are in order of id.
+    Here and in the next, a second count is of the rows that were locked for it, and the claims
+    are in order of id.
     """
     sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
     given = {

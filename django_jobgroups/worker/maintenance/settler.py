@@ -21,6 +21,7 @@ class Settler:
         self._retry_in = FIRST_RETRY_SECONDS
         self._settled_up_to = 0
         self._isolator = Isolator[int]("settle group")
+        self._held = Isolator[int]("release job")
         self._sweeper = Sweeper()
 
     def settle_page(self) -> float:
@@ -44,7 +45,7 @@ class Settler:
         return self._retry_in
 
     def settle_refused(self) -> float:
-        """Find the groups that have spoiled a batch, and rid cancelled ones of their members."""
+        """Find the groups that have spoiled a batch, and the members that are to blame."""
         isolator, settled = self._isolator, []
 
         def try_to_settle(group_ids: list[int]) -> None:
@@ -55,13 +56,19 @@ class Settler:
             # What cancels the group may have been rolled back with the discarding that followed.
             with database.after_the_fact(f"Could not look at group {group_id}"):
                 settling.follow_others(group_id)
+                self._held.suspect(members.next_held(group_id))
+        for job_id, _ in self._held.search(members.try_releasing):
+            del self._held.set_aside[job_id]
+            with database.after_the_fact(f"Could not put off job {job_id} either"):
+                members.put_off(job_id)
+                isolator.retry_soon()
         if isolator.set_aside:
             swept = self._sweeper.sweep_chunk(members.DISCARD_SINGLY, ids=array(isolator.set_aside))
             if swept.count and not swept.has_more:
                 isolator.retry_soon()
             if swept.count or swept.has_more:
                 return 0
-        return 0 if settled or isolator.is_searching() else NEVER
+        return 0 if settled or isolator.is_searching() or self._held.is_searching() else NEVER
 
     def _settle(self, group_ids: set[int]) -> settling.Settlement:
         settlement = settle(group_ids)
