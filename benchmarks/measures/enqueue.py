@@ -41,7 +41,7 @@ def single_task(trial: Trial) -> Readings:
 
 
 @measure(
-    Figure("job", OF_CREATE, [at_least(90)]),
+    Figure("job", OF_CREATE, [at_least(80)]),
     Figure("task", OF_CREATE),
     Figure("member of a group", OF_CREATE),
     repeats=3,

@@ -71,7 +71,8 @@ class Claimer:
     def claim(self, at_most: int, completer: Completer | None = None) -> list[Claim]:
         """The completer's outcomes are written first, in the claim's round trip if that is next."""
         if self.surveyor.next_refresh() <= self._clock():
-            if completer:
+            # Otherwise the survey would learn nothing from them that this claim needs.
+            if completer and (completer.frees_keys() or not self.surveyor.knows_of_jobs()):
                 completer.flush()
             self.surveyor.refresh()
         execute = completer.execute_behind_batch if completer else database.execute_all
