@@ -139,7 +139,7 @@ def test_the_orms_statements_are_told_from_the_projects(db):
     verdicts = []
 
     def judge(execute, *query):
-        verdicts.append(worker.is_called_by_django_or(()))
+        verdicts.append(worker.source_of_statement() is not None)
         return execute(*query)
 
     with connection.execute_wrapper(judge):

@@ -84,15 +84,15 @@ def renewal_of(connection: psycopg.Connection) -> Callable[[], None]:
     return renew
 
 
-def is_called_by_django_or(modules: tuple[str, ...]) -> bool:
-    """In an execute wrapper, whether the statement is one of Django's own, or of these modules."""
+def source_of_statement(own_modules: tuple[str, ...] = ()) -> str | None:
+    """In an execute wrapper, the function of Django's or of these modules that has made it."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        module = frame.f_globals.get("__name__", "")
-        if module in modules or frame.f_code.co_name in STATEMENT_SOURCES.get(module, ()):
-            return True
+        module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if module in own_modules or function in STATEMENT_SOURCES.get(module, ()):
+            return function
         frame = frame.f_back
-    return False
+    return None
 
 
 def frame_of(thread_id: int) -> FrameType | None:

@@ -142,6 +142,20 @@ def test_a_job_keeps_a_session_that_it_has_changed_and_passes_it_to_nobody(jobwo
     assert (len(notes("done")), notes("failed")) == (20, [])
 
 
+class HoldsACursor(Async):
+    async def work(self):
+        cursor = await sync_to_async(lambda: connection.cursor())()
+        await asyncio.sleep(0)
+        await sync_to_async(cursor.execute)("SET app.tenant = 'acme'")
+        assert await aquery("SHOW app.tenant") == [("acme",)]
+
+
+def test_it_keeps_one_whose_cursor_it_has_yet_to_use(jobworker):
+    enqueue_many([HoldsACursor(label="cursor")] * 20)
+    assert jobworker("--burst", "--async-jobs", 20, env={"TEST_REGION": "1"}).wait() == 0
+    assert (len(notes("done")), notes("failed")) == (20, [])
+
+
 class Keep(AsyncWait):
     async def work(self):
         await aquery("SET app.tenant = 'acme'")

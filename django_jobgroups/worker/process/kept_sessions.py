@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from django_jobgroups.compat.worker import is_called_by_django_or
+from django_jobgroups.compat.worker import source_of_statement
 from django_jobgroups.definition import instances
 from django_jobgroups.store import database
 from django_jobgroups.worker.process.sessions import Additions, PooledConnections
@@ -30,8 +30,9 @@ class WatchedConnections(PooledConnections):
         return super().release()
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
-        self._has_run_any = True
-        self._has_run_raw_sql = self._has_run_raw_sql or not is_called_by_django_or(OWN_MODULES)
+        source = source_of_statement(OWN_MODULES)
+        self._has_run_any |= source != "connect"
+        self._has_run_raw_sql |= source is None
         if getattr(cursor := rest[-1]["cursor"].cursor, "name", ""):
             self._server_cursors.append(cursor)
         return super()._execute(execute, sql, *rest)
