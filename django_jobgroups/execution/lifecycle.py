@@ -196,7 +196,7 @@ class Lifecycle:
             interruption, error = error, JobTimeout(f"The job ran longer than {options.timeout}.")
             error.__cause__ = interruption
         error = retry_policy.out_of_its_group(error)
-        loss = self._connections.loss_behind(error)
+        loss = None if self._timer.has_expired else self._connections.loss_behind(error)
 
         token = await self._current_token(is_in_doubt=isinstance(error, ClaimLost))
         if token is None and self._transaction.may_have_committed:

@@ -1,7 +1,7 @@
 """Settling groups. Callers, workers and the test helpers all do it through here."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from django import db
@@ -20,7 +20,9 @@ CALLER_SECONDS = 0.2
 group_ended = Signal()
 
 
-def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settlement:
+def settle(
+    group_ids: Iterable[int], deadline: float = float("inf"), refused_jobs: Collection[int] = ()
+) -> Settlement:
     """Settle each group once. Those that are not reached by the deadline count as unfinished."""
     ids, total = sorted(set(group_ids).difference(list(being_opened))), Settlement()
     for start in range(0, len(ids), GROUPS_AT_ONCE):
@@ -28,7 +30,7 @@ def settle(group_ids: Iterable[int], deadline: float = float("inf")) -> Settleme
             total.unfinished.update(ids[start:])
             break
         try:
-            settlement = settle_batch(batch := ids[start : start + GROUPS_AT_ONCE])
+            settlement = settle_batch(batch := ids[start : start + GROUPS_AT_ONCE], refused_jobs)
         except db.Error as error:
             if not may_be_one_rows_fault(error):
                 raise

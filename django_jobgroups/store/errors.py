@@ -37,6 +37,17 @@ def is_connection_error(error: BaseException) -> bool:
     return cause.sqlstate is None or cause.sqlstate.startswith(("08", "57P0"))
 
 
+def comes_of_connection_error(error: BaseException) -> bool:
+    """Also if it was raised from one, or if the server has ended an idle transaction."""
+    causes: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and not any(cause is seen for seen in causes):
+        causes.append(cause)
+        cause = cause.__cause__
+    idle_timeout = psycopg.errors.IdleInTransactionSessionTimeout.sqlstate
+    return any(is_connection_error(each) or sqlstate(each) == idle_timeout for each in causes)
+
+
 def is_lock_timeout(error: BaseException) -> bool:
     return sqlstate(error) == psycopg.errors.LockNotAvailable.sqlstate
 

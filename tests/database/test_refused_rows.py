@@ -166,11 +166,13 @@ def test_a_job_ends_although_its_history_is_refused(meddle, jobworker, table):
 def test_a_member_that_cannot_be_released_holds_up_no_other(meddle, jobworker, options):
     group = JobGroup.objects.create(**options)
     group.enqueue_many([Note(label=f"job {number}") for number in range(20)])
-    refuse("UPDATE", "job", """NEW.state = 'ready' AND NEW.arguments ~ '"job (5|6)"'""")
+    refuse("UPDATE", "job", """NEW.arguments ~ '"job (5|6)"'""")
     group.unblock()
     worker = jobworker()
     eventually(lambda: len(notes("job")) == 18)
     assert "Could not release job" in worker.output
+    query("DROP TRIGGER refuse ON jobgroups_job")
+    eventually(lambda: len(notes("job")) == 20)
 
 
 @pytest.mark.parametrize("action", ["RAISE 'No.'", "RETURN NULL"])

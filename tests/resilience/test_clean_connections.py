@@ -67,6 +67,8 @@ class Reports(Watched):
         raw = connection.connection or connection.cursor().connection
         [(region, pid)] = query("SELECT current_setting('app.region'), pg_backend_pid()")
         note(f"seen {region} {raw.prepared_max} {raw.read_only} {hasattr(raw, 'is_set_up')} {pid}")
+        assert not list(raw.notifies(timeout=0))
+        raw.pgconn.exec_(b"LISTEN news; NOTIFY news")
         raw.read_only = raw.is_set_up = True
 
 

@@ -1,10 +1,11 @@
 """An atomic job's commit and whoever would take it away or cancel it: only one of them wins."""
 
 import os
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 from django_jobgroups import Job, enqueue_many, hooks
 from django_jobgroups.execution.completer import complete
@@ -146,10 +147,27 @@ class LosesItAtomically(LosesItsConnection):
         atomic = True
 
 
+class LosesItAfterItsLastQuery(LosesItsConnection):
+    def perform(self):
+        note("done late")
+        mark(self.label)
+        with suppress(OperationalError):
+            self.work()
+
+
+class WrapsTheLoss(LosesItsConnection):
+    def work(self):
+        try:
+            super().work()
+        except OperationalError as error:
+            raise RuntimeError from error
+
+
 def test_a_connection_that_is_lost_in_a_hooks_transaction_uses_no_attempt(jobworker):
     enqueue_many([LosesItsConnection(label="plain"), LosesItAtomically(label="atomic")])
+    enqueue_many([LosesItAfterItsLastQuery(label="late"), WrapsTheLoss(label="wrapped")])
     assert jobworker("--burst").wait() == 0
-    assert sorted(notes()) == ["done atomic", "done plain"]
+    assert sorted(notes()) == ["done atomic", "done late", "done plain", "done wrapped"]
 
 
 class Increments(Watched):

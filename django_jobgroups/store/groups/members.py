@@ -3,14 +3,13 @@
 Each function takes the most members to move by group id, and returns how many it has moved.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from django.db import transaction
 
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
-from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.jobs import undeletable
@@ -40,6 +39,7 @@ FOLLOWS_AN_ORDER = f"""(member.limit_key IS NOT NULL AND (member.limit_ordered I
 ) IS NOT NULL))"""
 
 IS_DISCARDED = "AND NOT outlasts_cancel"
+IS_NOT_REFUSED = "AND id + 0 <> ALL (%(refused)s::bigint[])"
 
 
 def in_state(state: str, group_id: str, order: str = LAST_TO_RUN, condition: str = "") -> str:
@@ -73,7 +73,7 @@ def _moving(members: str, state: str) -> Prepared:
 
 
 HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
-RELEASE = _moving(_locked("held", FIRST_TO_RUN), "ready")
+RELEASE = _moving(_locked("held", FIRST_TO_RUN, IS_NOT_REFUSED), "ready")
 
 # Under max_concurrency, a member that waits for an older one of its key could take the very slot
 # that the older one needs. So each ordered member stands for the oldest job of its key.
@@ -85,7 +85,8 @@ RELEASE_IN_ORDER = _moving(
     ) AS member, LATERAL (
         SELECT ctid FROM jobgroups_job WHERE id = (SELECT CASE
             WHEN {FOLLOWS_AN_ORDER} THEN {oldest_of_key("member.limit_key")} ELSE member.id END
-        ) AND (state = 'held' AND group_id = given.id) IS TRUE FOR UPDATE SKIP LOCKED
+        ) AND (state = 'held' AND group_id = given.id {IS_NOT_REFUSED}) IS TRUE
+        FOR UPDATE SKIP LOCKED
     ) AS chosen
     """,
     "ready",
@@ -144,13 +145,6 @@ RELEASE_THESE = """
         SELECT id FROM jobgroups_job WHERE id = ANY (%(ids)s::bigint[]) FOR UPDATE SKIP LOCKED
     )) AND (state = 'held') IS TRUE
 """
-PUT_OFF = f"""
-    WITH moved AS (
-        UPDATE jobgroups_job SET state = 'scheduled', run_after = {NOW} + interval '1 minute'
-        WHERE id = %(id)s AND (state = 'held') IS TRUE RETURNING group_id, root_id
-    )
-    {entries_for("moved")}
-"""
 
 
 def next_held(group_id: int) -> list[int]:
@@ -165,21 +159,16 @@ def try_releasing(job_ids: list[int]) -> None:
         transaction.set_rollback(True, alias)
 
 
-def put_off(job_id: int) -> None:
-    """Take a member that cannot be released out of the way of the others, for a while."""
-    database.execute(PUT_OFF, bounded(), id=job_id)
-
-
 def hold(sizes: Counts) -> Counts:
     return _move(HOLD, sizes)
 
 
-def release(sizes: Counts) -> Counts:
-    return _move(RELEASE, sizes)
+def release(sizes: Counts, refused: Iterable[int]) -> Counts:
+    return _move(RELEASE, sizes, refused=array(refused))
 
 
-def release_in_order(sizes: Counts) -> Counts:
-    return _move(RELEASE_IN_ORDER, sizes)
+def release_in_order(sizes: Counts, refused: Iterable[int]) -> Counts:
+    return _move(RELEASE_IN_ORDER, sizes, refused=array(refused))
 
 
 def take_back(sizes: Counts) -> Counts:
@@ -190,7 +179,7 @@ def discard(sizes: Counts) -> Counts:
     return _move(DISCARD, sizes)
 
 
-def _move(sql: str, sizes: Counts) -> Counts:
+def _move(sql: str, sizes: Counts, **more: str) -> Counts:
     if not sizes:
         return {}
-    return dict(database.execute(sql, ids=array(sizes), sizes=array(sizes.values())))
+    return dict(database.execute(sql, ids=array(sizes), sizes=array(sizes.values()), **more))

@@ -6,6 +6,7 @@ It never waits for a lock and runs no user code. Whatever it cannot do now stays
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
@@ -159,7 +160,8 @@ class Settlement:
             raise error
 
 
-def settle_batch(group_ids: Collection[int]) -> Settlement:
+def settle_batch(group_ids: Collection[int], refused_jobs: Collection[int] = ()) -> Settlement:
+    """``refused_jobs`` are held members that the database does not let go, and that stay."""
     settlement = Settlement()
     with database.own_transaction(bounded()):
         groups = list(starmap(Locked, database.execute(LOCK, ids=array(group_ids))))
@@ -169,7 +171,7 @@ def settle_batch(group_ids: Collection[int]) -> Settlement:
             ledger.fold(locked)
             _follow_others(groups, settlement)
             members.take_back({group.id: MEMBERS_AT_ONCE for group in groups if group.has_keys})
-            _take_steps(locked, settlement)
+            _take_steps(locked, settlement, refused_jobs)
             # Last, so that no group ends with a failure that its parent does not know of.
             if nested := [group.id for group in groups if group.is_nested]:
                 settlement.unfinished |= nesting.report_failures(nested)
@@ -200,13 +202,15 @@ def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
         nesting.follow_ancestors(nested)
 
 
-def _take_steps(group_ids: list[int], settlement: Settlement) -> None:
+def _take_steps(
+    group_ids: list[int], settlement: Settlement, refused_jobs: Collection[int]
+) -> None:
     steps = _next_steps(group_ids)
     if parent_ids := {step.group_id for step in steps if step.has_lagging_children}:
         _pass_down(parent_ids, settlement)
     ending = [step.group_id for step in steps if step.action == "end"]
     moves = [step for step in steps if step.moves_members]
-    moved = _move_members(moves)
+    moved = _move_members(moves, refused_jobs)
     settlement.released |= any(s.action == "release" and s.group_id in moved for s in moves)
     # A group that is now full needs no second look.
     unsure = [
@@ -238,16 +242,21 @@ def _pass_down(parent_ids: set[int], settlement: Settlement) -> None:
         settlement.contended |= parent_ids
 
 
-def _move_members(steps: list[Step]) -> dict[int, int]:
-    moves = {"release": members.release, "hold": members.hold, "discard": members.discard}
-    sizes = defaultdict[Callable[[members.Counts], members.Counts], dict[int, int]](dict)
+def _move_members(steps: list[Step], refused_jobs: Collection[int]) -> dict[int, int]:
+    moves: dict[str, Callable[[members.Counts], members.Counts]] = {
+        "release": partial(members.release, refused=refused_jobs),
+        "release in order": partial(members.release_in_order, refused=refused_jobs),
+        "hold": members.hold,
+        "discard": members.discard,
+    }
+    sizes = defaultdict[str, dict[int, int]](dict)
     for group_id, action, free_slots, _ in steps:
         share = MEMBERS_AT_ONCE // len(steps)
         if action == "release" and free_slots:
-            sizes[members.release_in_order][group_id] = min(share, free_slots)
+            sizes["release in order"][group_id] = min(share, free_slots)
         else:
-            sizes[moves[str(action)]][group_id] = share
-    return {pk: count for move, own in sizes.items() for pk, count in move(own).items()}
+            sizes[str(action)][group_id] = share
+    return {pk: count for move, own in sizes.items() for pk, count in moves[move](own).items()}
 
 
 def _end(group_ids: list[int], settlement: Settlement) -> None:

@@ -32,7 +32,7 @@ class Settler:
             self._isolator.suspect(batch)
         is_whole_lap = not self._settled_up_to and len(group_ids) < GROUPS_IN_ROUND
         self._settled_up_to = group_ids[-1] if len(group_ids) == GROUPS_IN_ROUND else 0
-        self.is_contended = bool(settlement.contended)
+        self.is_contended = bool(settlement.contended) and not self._held.set_aside
         waiting = len(settlement.contended) + len(self._isolator.set_aside)
         is_going_well = waiting < len(group_ids)
         if settlement.unfinished or self._settled_up_to or (is_going_well and not is_whole_lap):
@@ -57,11 +57,10 @@ class Settler:
             with database.after_the_fact(f"Could not look at group {group_id}"):
                 settling.follow_others(group_id)
                 self._held.suspect(members.next_held(group_id))
-        for job_id, _ in self._held.search(members.try_releasing):
-            del self._held.set_aside[job_id]
-            with database.after_the_fact(f"Could not put off job {job_id} either"):
-                members.put_off(job_id)
-                isolator.retry_soon()
+        known = set(self._held.set_aside)
+        if any(job_id not in known for job_id, _ in self._held.search(members.try_releasing)):
+            isolator.retry_soon()
+            return 0
         if isolator.set_aside:
             swept = self._sweeper.sweep_chunk(members.DISCARD_SINGLY, ids=array(isolator.set_aside))
             if swept.count and not swept.has_more:
@@ -71,7 +70,7 @@ class Settler:
         return 0 if settled or isolator.is_searching() or self._held.is_searching() else NEVER
 
     def _settle(self, group_ids: set[int]) -> settling.Settlement:
-        settlement = settle(group_ids)
+        settlement = settle(group_ids, refused_jobs=self._held.set_aside)
         if settlement.released:
             self._on_new_jobs()
         return settlement

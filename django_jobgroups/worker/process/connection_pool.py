@@ -70,6 +70,8 @@ class ConnectionPool:
 
     def give_back(self, pooled: Pooled) -> None:
         if (renew := pooled.renew) and self._reset(pooled):
+            while pooled.connection.pgconn.notifies():  # libpq keeps those that nobody has read.
+                pass
             renew()
             pooled.idle_since = time.monotonic()
             self._idle.append(pooled)

@@ -26,7 +26,7 @@ from django_jobgroups.context import running_job
 from django_jobgroups.exceptions import Stopping
 from django_jobgroups.execution.connections import Connections, Loss
 from django_jobgroups.store import database
-from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.store.errors import comes_of_connection_error
 from django_jobgroups.store.local_settings import answer_seconds
 from django_jobgroups.store.types import Claim
 from django_jobgroups.worker.connections import cut, socket_of
@@ -72,7 +72,7 @@ class PooledConnections(Connections):
         return self._opened
 
     def loss_behind(self, error: BaseException) -> Loss | None:
-        return self.loss() if is_connection_error(error) else None
+        return self.loss() if comes_of_connection_error(error) else None
 
     def loss(self) -> Loss | None:
         # Django forgets a connection that breaks inside a transaction, so ask the driver.

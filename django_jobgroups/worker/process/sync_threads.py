@@ -15,7 +15,7 @@ from django_jobgroups.compat.worker import forget_running_loop
 from django_jobgroups.execution.connections import Connections, Depths, Loss
 from django_jobgroups.execution.event_loop import Call
 from django_jobgroups.execution.thread_state import ThreadState
-from django_jobgroups.store.errors import is_connection_error
+from django_jobgroups.store.errors import comes_of_connection_error
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.kept_sessions import WatchedConnections
@@ -120,7 +120,7 @@ class SyncCalls(Connections):
         return False
 
     def loss_behind(self, error: BaseException) -> Loss | None:
-        if not is_connection_error(error):
+        if not comes_of_connection_error(error):
             return None
         # In this order, as the thread notes a loss before it lets go.
         borrowed = self.borrowed
