@@ -54,6 +54,11 @@ class Codec:
             return msgspec.json.Decoder(stored, dec_hook=_load_custom)
         except (TypeError, NameError) as error:
             raise InvalidArguments(f"{self.label} has an unusable annotation: {error}") from error
+        except RecursionError:
+            raise InvalidArguments(
+                f"{self.label} has a type alias that contains itself. That works only by way of a "
+                "class, such as a dataclass with a field of that type, or in a pydantic model."
+            ) from None
 
     @cached_property
     def may_query(self) -> bool:

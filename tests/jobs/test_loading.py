@@ -3,7 +3,7 @@
 import pickle
 import sys
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict, Union
 
 import msgspec
 import pydantic
@@ -14,6 +14,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from django_jobgroups import InvalidArguments, Job
+from django_jobgroups.definition.codec import Codec
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.models import note, notes
@@ -88,9 +89,28 @@ class Partial(TypedDict):
 
 
 if sys.version_info >= (3, 12):
-    exec("type Tree = Line | list[Tree]")  # Python 3.11 could not even parse it.
+    # Python 3.11 could not even parse these.
+    exec("type Tree = Branch | list[Branch] | None; type Nested = int | list[Nested]")
 else:
-    Tree = list[Line]
+    Tree, Nested = Union["Branch", list["Branch"], None], int
+
+
+@dataclass
+class Branch:
+    rest: Tree
+
+
+class Nest(pydantic.BaseModel):
+    nested: Nested
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="It needs the type statement.")
+def test_an_alias_that_contains_itself_needs_a_class_around_it():
+    nest = Nest(nested=[1, [2, [[3]]]])
+    assert Codec("nest", Nest).load(Codec("nest", Nest).dump(nest)) == nest
+    with pytest.raises(InvalidArguments, match="type alias that contains itself"):
+        Codec("nested", Nested).dump([1])
+
 
 NUMBERS, WORDS = st.integers(-9, 9), st.text("ab$.", max_size=2)
 LINES = st.builds(Line, NUMBERS)
@@ -117,9 +137,9 @@ VALUES = {
     "pair": st.builds(Pair, NUMBERS, LINES),
     "partial": st.fixed_dictionaries({}, optional={"line": LINES}),
     "by_rate": st.dictionaries(NUMBERS | st.sampled_from([0.5, 1.5]), LINES),
-    "tree": st.recursive(LINES, st.lists, max_leaves=4)
-    if sys.version_info >= (3, 12)
-    else st.lists(LINES),
+    "tree": st.recursive(
+        st.none(), lambda rest: (one := st.builds(Branch, rest)) | st.lists(one), max_leaves=4
+    ),
     "anything": st.dictionaries(WORDS, st.dictionaries(WORDS, NUMBERS)),
 }
 
