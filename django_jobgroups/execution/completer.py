@@ -116,11 +116,11 @@ class Completer:
         return self._refusals[claim.id, claim.token] % 2 == 1
 
     def _note_written(self, rows: list[database.Row]) -> None:
-        [(count, locked)], batch = rows, self._batches.popleft()
+        [(count, writable)], batch = rows, self._batches.popleft()
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
-        if count < locked:
+        if count < writable:
             self._isolate(batch, "a trigger has skipped its row")
         elif count < len(batch):
             self._unconfirmed += batch

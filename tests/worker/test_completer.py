@@ -8,13 +8,15 @@ from django.db import OperationalError, connection
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Retry, Snoozed
 from django_jobgroups.models import JobRecord
+from django_jobgroups.store import database
 from tests.groups.shortcuts import FAILED, OOPS, claim_members, counts, filled
 from tests.resilience.servers import query
-from tests.support.transactions import Session
+from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.testapp.jobs import Noop
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
+GATE = "(SELECT pg_advisory_xact_lock(7)) IS NOT NULL"
 OUTCOMES = [SUCCEEDED, FAILED, Retry(OOPS, timedelta(1)), Snoozed(timedelta(1)), UNSTARTED]
 
 
@@ -80,3 +82,19 @@ def test_trouble_with_the_whole_database_fails_no_job(trouble):
     connection.close()
     completer.flush()
     assert counts(group) == (2, 2, 0, 0, 0)
+
+
+@pytest.mark.parametrize("outcome", [SUCCEEDED, FAILED], ids=lambda outcome: outcome.in_words)
+def test_a_row_that_changes_under_the_statement_is_not_taken_for_a_refused_one(outcome):
+    [claim] = claim_members(filled(Noop()))
+    completer = completer_for([claim], [outcome])
+    sql, values = completer._next_statement()
+    # It waits here with its snapshot taken, and before it has locked the row.
+    late = sql.replace("FROM jobgroups_job WHERE", f"FROM jobgroups_job WHERE {GATE} AND", 1)
+    with Session() as app, Session() as worker:
+        app.run(query, "SELECT pg_advisory_lock(7)")
+        writing = worker.start(lambda: database.execute(late, **values))
+        wait_until_someone_waits_for_a_lock()
+        JobRecord.objects.filter(pk=claim.id).update(priority=1)
+        app.run(query, "SELECT pg_advisory_unlock(7)")
+        assert writing.result() == [(0, 0)]

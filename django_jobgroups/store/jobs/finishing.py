@@ -20,6 +20,14 @@ KEPT_COLUMNS = """
     errors, worker_id, metadata
 """
 
+# With the number of rows that were written, how many could have been. A row that another
+# transaction has changed since the statement began is locked, but is not among those.
+COUNTS = """
+    SELECT written, CASE WHEN written = (SELECT count(*) FROM locked) THEN written ELSE (
+        SELECT count(*) FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked))
+    ) END
+"""
+
 SUCCEED = f"""
     WITH locked AS MATERIALIZED (
         SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
@@ -30,7 +38,7 @@ SUCCEED = f"""
     ),
     counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
     {recording.of_successes("done")} {{keep}}
-    SELECT count(*), (SELECT count(*) FROM locked) FROM done
+    {COUNTS} FROM (SELECT count(*) AS written FROM done) AS total
 """
 
 KEEP_RESULTS = f"""
@@ -127,7 +135,9 @@ APPLY_TRANSITIONS = Prepared(f"""
         )) IS TRUE
     ),
     {recording.of_others("ended")}
-    SELECT (SELECT count(*) FROM changed) + (SELECT count(*) FROM cancelled), count(*) FROM locked
+    {COUNTS} FROM (
+        SELECT count(*) + (SELECT count(*) FROM cancelled) AS written FROM changed
+    ) AS total
 """)
 
 
@@ -136,8 +146,7 @@ def success_of(
 ) -> Statement:
     """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
-    Here and in the next, a second count is of the rows that were locked for it, and the claims
-    are in order of id.
+    Here and in the next, the row is that of ``COUNTS``, and the claims are in order of id.
     """
     sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
     given = {
