@@ -6,6 +6,7 @@ from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.waiting_keys import WaitingKeys
 from django_jobgroups.conf import conf
 from django_jobgroups.limits import RateLimit
+from django_jobgroups.store.groups import members
 from django_jobgroups.store.jobs import expiring, lanes, parking
 from django_jobgroups.store.types import Lane, LaneId, TrackKey
 from django_jobgroups.utils.logs import Warnings
@@ -59,6 +60,7 @@ class Surveyor:
         """Until the next survey, since the database has refused its claim."""
         if expiring.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}; the others go on: {error}")
+            members.give_up_slot(lane.next_id)
             lane.next_id += 1
         else:
             self.fairness.remove(lane)

@@ -116,13 +116,11 @@ class Completer:
         return self._refusals[claim.id, claim.token] % 2 == 1
 
     def _note_written(self, rows: list[database.Row]) -> None:
-        [(count, writable)], batch = rows, self._batches.popleft()
+        [(count,)], batch = rows, self._batches.popleft()
         self.written += count
         if count and type(batch[0][1]) is Transition:
             self._has_freed_jobs = True
-        if count < writable:
-            self._isolate(batch, "a trigger has skipped its row")
-        elif count < len(batch):
+        if count < len(batch):
             self._unconfirmed += batch
         elif self._goes_unrecorded(claim := batch[0][0]):
             logger.warning("The database refused to add job %d's attempt to the history.", claim.id)

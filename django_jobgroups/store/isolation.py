@@ -22,6 +22,24 @@ FIRST_RETRY_SECONDS = 1.0
 LAST_RETRY_SECONDS = 60.0
 
 
+def count_of(changed: str, *, locked: str = "locked", table: str = "jobgroups_job") -> str:
+    """SQL for the number of changed rows. It raises if a trigger has skipped one by returning NULL.
+
+    So a silent refusal takes the same path as any other. ``locked`` has the ``ctid`` of each row
+    that was to change. One that another transaction changed since the statement began is locked
+    too, but the statement cannot see it, and it is not expected.
+    """
+    # Plain SQL has no RAISE, hence the cast.
+    return f"""(
+        SELECT CASE WHEN count(*) = (SELECT count(*) FROM {locked}) THEN count(*)
+                    WHEN count(*) = (SELECT count(*) FROM {table}
+                                     WHERE ctid = ANY (ARRAY (SELECT ctid FROM {locked})))
+                    THEN count(*)
+                    ELSE ('A trigger skipped a row, and let ' || count(*) || ' pass')::bigint END
+        FROM {changed}
+    )"""
+
+
 def may_be_one_rows_fault(error: Exception) -> bool:
     return isinstance(error, db.Error) and (
         errors.blames_the_data(error) or errors.is_lock_timeout(error)

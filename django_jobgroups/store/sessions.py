@@ -64,11 +64,11 @@ def borrowing(access: Access) -> dict[str, str]:
 
 def name_if_direct(connection: psycopg.Connection, name: str) -> bool:
     statement = NAME_IF_DIRECT.format(name, connection.info.backend_pid)
+    usual, connection.autocommit = connection.autocommit, True
     with psycopg.Cursor(connection) as cursor:
-        if connection.autocommit:
-            return bool(cursor.execute(statement, prepare=False).rowcount)
-        with connection.transaction():
-            return bool(cursor.execute(statement, prepare=False).rowcount)
+        is_direct = bool(cursor.execute(statement, prepare=False).rowcount)
+    connection.autocommit = usual
+    return is_direct
 
 
 def name_transaction(connection: psycopg.Connection, name: str) -> None:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from django import db
 
 from django_jobgroups.store import database, errors
-from django_jobgroups.store.binding import Query, bind
-from django_jobgroups.store.isolation import Isolator, may_be_one_rows_fault
+from django_jobgroups.store.binding import Query
+from django_jobgroups.store.isolation import Isolator, count_of, may_be_one_rows_fault
 from django_jobgroups.store.local_settings import bounded
 
 ALL = Query("true")
+IN_CHUNK = "ctid = ANY (ARRAY (SELECT ctid FROM locked))"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,21 +26,19 @@ class Sweep:
     order: str
     key: str = "id"
     size: int = 5000
-    # It changes the rows that match ``%(in_chunk)s``, and returns their number. By default it
-    # deletes them.
-    statement: str = ""
+    # The queries of a WITH, of which "changed" returns each row ``IN_CHUNK``. Empty: delete them.
+    changes: str = ""
     on_refusal: Callable[[Any, db.Error], None] | None = None
 
     def apply(self, choice: Query = ALL, /, **values: object) -> int:
         """Change one chunk of the rows that also match the choice, and return their number."""
-        rows = f"SELECT ctid {self._chunk()} FOR UPDATE SKIP LOCKED"
-        in_chunk = bind(f"ctid = ANY (ARRAY ({rows}))", {**values, "choice": choice})
-        deletion = f"""
-            WITH deleted AS (DELETE FROM {self.table} WHERE %(in_chunk)s RETURNING 1)
-            SELECT count(*) FROM deleted
+        deletion = f"changed AS (DELETE FROM {self.table} WHERE {IN_CHUNK} RETURNING 1)"
+        statement = f"""
+            WITH locked AS MATERIALIZED (SELECT ctid {self._chunk()} FOR UPDATE SKIP LOCKED),
+            {self.changes or deletion}
+            SELECT {count_of("changed", table=self.table)}
         """
-        statement = self.statement or deletion
-        return int(database.execute(statement, bounded(), **values, in_chunk=in_chunk)[0][0])
+        return int(database.execute(statement, bounded(), **values, choice=choice)[0][0])
 
     def keys(self, choice: Query, /, **values: object) -> list[Any]:
         """Those of the next chunk's rows."""

@@ -3,6 +3,7 @@
 import time
 from enum import StrEnum
 from functools import partial
+from threading import Event
 
 import msgspec
 import psycopg
@@ -55,17 +56,22 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
         _send(Wakeup(topic, lane))
 
 
-def hears_notifications(listener: BaseDatabaseWrapper) -> bool:
+def hears_notifications(listener: BaseDatabaseWrapper, stopping: Event) -> bool:
     """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
     session = _session_that_runs(listener, f"LISTEN {PROBE_CHANNEL}")
-    database.execute(f"NOTIFY {PROBE_CHANNEL}")
-    has_heard = bool(list(listener.connection.notifies(timeout=PROBE_SECONDS, stop_after=1)))
-    # Such a pooler picks any of its sessions. The statement changes nothing in the others.
-    for _ in range(UNLISTEN_TRIES):
-        if _session_that_runs(listener, f"UNLISTEN {PROBE_CHANNEL}") == session:
-            break
-        time.sleep(0.01)
-    return has_heard
+    try:
+        database.execute(f"NOTIFY {PROBE_CHANNEL}")
+        give_up_at = time.monotonic() + PROBE_SECONDS
+        while time.monotonic() < give_up_at and not stopping.is_set():
+            if list(listener.connection.notifies(timeout=0.05, stop_after=1)):
+                return True
+        return False
+    finally:
+        # Such a pooler picks any of its sessions. The statement changes nothing in the others.
+        for _ in range(UNLISTEN_TRIES):
+            if _session_that_runs(listener, f"UNLISTEN {PROBE_CHANNEL}") == session:
+                break
+            time.sleep(0.01)
 
 
 def _session_that_runs(listener: BaseDatabaseWrapper, command: str) -> int:

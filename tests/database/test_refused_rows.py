@@ -30,6 +30,14 @@ def meddle(transactional_db):
     query("DROP SCHEMA meddling CASCADE")
 
 
+@pytest.fixture(params=["RAISE 'No.'", "RETURN NULL"])
+def loudly_or_not(meddle, request):
+    query(
+        f"""CREATE OR REPLACE FUNCTION meddling.refuse() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN {request.param}; END $$"""
+    )
+
+
 def refer_to(table, *ids, key="INITIALLY DEFERRED"):
     query(f"CREATE TABLE meddling.{table} (id bigint REFERENCES jobgroups_{table} {key})")
     query(f"INSERT INTO meddling.{table} SELECT unnest(%s)", list(ids))
@@ -84,8 +92,8 @@ def test_so_does_one_that_settling_itself_cancels(meddle, jobworker):
     assert (later.state, later.failures().get().pk) == ("cancelled", ids[1])
 
 
-def test_a_group_that_cannot_end_holds_up_no_other_and_ends_once_it_can(meddle, jobworker):
-    groups = [JobGroup.objects.create() for _ in range(20)]
+def test_a_group_that_cannot_end_holds_up_no_other_and_ends_once_it_can(loudly_or_not, jobworker):
+    groups = [JobGroup.objects.create(on_completion_job=Note(label="end")) for _ in range(20)]
     refuse("UPDATE OF finished_at", "group", f"NEW.id = {groups[7].pk}")
     JobGroup.objects.update(queueing_complete=True)
 
@@ -94,7 +102,7 @@ def test_a_group_that_cannot_end_holds_up_no_other_and_ends_once_it_can(meddle, 
     all_else_goes_on()
     eventually(lambda: list(JobGroup.objects.filter(finished_at=None)) == [groups[7]])
     query("DROP TRIGGER refuse ON jobgroups_group")
-    assert groups[7].wait(40)
+    eventually(lambda: len(notes("end")) == 20)
 
 
 def test_nor_does_one_whose_member_waits_for_a_locked_row(meddle, jobworker):
@@ -128,7 +136,9 @@ def test_expired_jobs_go_but_for_one_that_cannot(meddle, jobworker):
     ],
     ids=["promote", "claim", "resume"],
 )
-def test_a_job_that_cannot_be_updated_holds_up_none_behind_it(meddle, jobworker, change, options):
+def test_a_job_that_cannot_be_updated_holds_up_none_behind_it(
+    loudly_or_not, jobworker, change, options
+):
     enqueue_many([Note(label=f"job {number}") for number in range(30)], **options)
     JobRecord.objects.update(parked="parked" in change)
     refuse("UPDATE", "job", f"""{change} AND NEW.arguments ~ '"job (0|17)"'""")
@@ -139,11 +149,11 @@ def test_a_job_that_cannot_be_updated_holds_up_none_behind_it(meddle, jobworker,
     eventually(lambda: len(notes("job")) == 30)
 
 
-@pytest.mark.parametrize("refused", [{}, {"limit": Limit("key", concurrency=2)}], ids=str)
-def test_nor_any_in_another_kind_of_lane(meddle, jobworker, refused):
+@pytest.mark.parametrize("refused", [{}, {"limit": Limit("key", concurrency=1)}], ids=str)
+def test_nor_any_in_another_kind_of_lane(loudly_or_not, jobworker, refused):
     Note(label="refused").enqueue(**refused)
     refuse("UPDATE", "job", "NEW.arguments ~ 'refused'")
-    for options in ({}, {"limit": Limit("key", concurrency=2)}, {"limit": Limit("other")}):
+    for options in ({}, {"limit": Limit("key", concurrency=1)}, {"limit": Limit("other")}):
         enqueue_many([Note(label="job")] * 10, **options)
     jobworker()
     all_else_goes_on()
@@ -163,7 +173,7 @@ def test_a_job_ends_although_its_history_is_refused(meddle, jobworker, table):
 
 
 @pytest.mark.parametrize("options", [{"blocked": True}, {"max_concurrency": 2}], ids=str)
-def test_a_member_that_cannot_be_released_holds_up_no_other(meddle, jobworker, options):
+def test_a_member_that_cannot_be_released_holds_up_no_other(loudly_or_not, jobworker, options):
     group = JobGroup.objects.create(**options)
     group.enqueue_many([Note(label=f"job {number}") for number in range(20)])
     refuse("UPDATE", "job", """NEW.arguments ~ '"job (5|6)"'""")
@@ -175,12 +185,18 @@ def test_a_member_that_cannot_be_released_holds_up_no_other(meddle, jobworker, o
     eventually(lambda: len(notes("job")) == 20)
 
 
-@pytest.mark.parametrize("action", ["RAISE 'No.'", "RETURN NULL"])
-def test_a_job_whose_row_stays_fails_each_time(meddle, jobworker, action):
-    query(
-        f"""CREATE OR REPLACE FUNCTION meddling.refuse() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN {action}; END $$"""
-    )
+def test_a_member_that_cannot_be_claimed_gives_up_its_slot(loudly_or_not, jobworker):
+    group = JobGroup.objects.create(max_concurrency=1)
+    group.enqueue_many([Note(label=f"job {number}") for number in range(10)])
+    refuse("UPDATE", "job", """NEW.state = 'running' AND NEW.arguments ~ '"job (0|6)"'""")
+    worker = jobworker()
+    eventually(lambda: len(notes("job")) == 8)
+    assert "Could not claim job" in worker.output
+    query("DROP TRIGGER refuse ON jobgroups_job")
+    eventually(lambda: len(notes("job")) == 10)
+
+
+def test_a_job_whose_row_stays_fails_each_time(loudly_or_not, jobworker):
     refuse("DELETE", "job", "OLD.arguments ~ 'stays'")
     record = Note(label="stays").enqueue()
     enqueue_many([Note(label="goes")] * 10)

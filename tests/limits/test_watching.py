@@ -145,10 +145,10 @@ def test_a_snoozed_key_is_listed_and_can_be_resumed(visit):
 
 
 def test_the_command_does_the_same():
-    said = jobgroups("pause", "--key", HOSTILE, "--seconds", "60", "--reason", "Why")
+    said = jobgroups("pause", "--key", HOSTILE, "--seconds", "36000", "--reason", "Why")
     said += jobgroups("set-limit", "--queue", "mail", "--rate", "5/m")
     said += jobgroups("limits") + jobgroups("stats")
-    assert said.count("is paused for another 60 s") == 2
+    assert said.count("is paused for another 10 h") == 2
     assert "Limited the queue “mail” to 5/m." in said
     assert "\x1b" not in said
     assert "(manage.py)" in json.loads(jobgroups("limits", "--json"))["pauses"][0]["set_by"]

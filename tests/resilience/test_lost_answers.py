@@ -1,15 +1,14 @@
 """A connection that breaks after a statement was sent leaves it open whether it took effect."""
 
+import re
 import select
 import socket
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingUnixStreamServer
 
-import psycopg
 import pytest
-from django import db
 from django.db import connection, transaction
 
 from django_jobgroups.models import JobGroup, JobRecord
@@ -17,6 +16,7 @@ from tests.resilience.jobs import Payment, Watched
 from tests.resilience.marks import mark, marks
 from tests.resilience.servers import query
 from tests.support.processes import database_settings
+from tests.support.waiting import eventually
 from tests.testapp.models import notes
 
 
@@ -55,29 +55,35 @@ class Cut(BaseRequestHandler):
                 peers[source].sendall(data)
 
 
+@contextmanager
+def relayed(handler, **attributes):
+    """Give the relay, and an entry for DATABASES that leads through it."""
+    connection.ensure_connection()
+    info = connection.connection.info
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        ThreadingUnixStreamServer(f"{folder}/.s.PGSQL.5432", handler) as relay,
+    ):
+        vars(relay).update(attributes, daemon_threads=True)
+        relay.family, relay.upstream = (
+            (socket.AF_UNIX, f"{info.host}/.s.PGSQL.{info.port}")
+            if info.host.startswith("/")
+            else (socket.AF_INET, (info.host, info.port))
+        )
+        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
+        try:
+            yield relay, database_settings(HOST=folder, PORT=5432, OPTIONS={})
+        finally:
+            relay.shutdown()
+
+
 @pytest.fixture
 def burst_with_cut(jobworker):
     def run(*cues, delivers=True):
-        connection.ensure_connection()
-        info = connection.connection.info
-        with (
-            tempfile.TemporaryDirectory(dir="/tmp") as folder,
-            ThreadingUnixStreamServer(f"{folder}/.s.PGSQL.5432", Cut) as relay,
-        ):
-            relay.cues, relay.delivers, relay.has_cut = cues, delivers, threading.Lock()
-            relay.daemon_threads = True
-            relay.family, relay.upstream = (
-                (socket.AF_UNIX, f"{info.host}/.s.PGSQL.{info.port}")
-                if info.host.startswith("/")
-                else (socket.AF_INET, (info.host, info.port))
-            )
-            threading.Thread(target=relay.serve_forever, args=[0.01]).start()
-            try:
-                database = database_settings(HOST=folder, PORT=5432, OPTIONS={})
-                assert jobworker("--burst", database=database).wait() == 0
-            finally:
-                relay.shutdown()
-            assert relay.has_cut.locked()
+        has_cut = threading.Lock()
+        with relayed(Cut, cues=cues, delivers=delivers, has_cut=has_cut) as (_, database):
+            assert jobworker("--burst", database=database).wait() == 0
+        assert has_cut.locked()
         assert not JobRecord.objects.exists()
 
     return run
@@ -111,18 +117,39 @@ def test_an_atomic_job_writes_once_though_its_commit_is_cut(burst_with_cut, deli
     assert (len(marks("transfer")), len(marks("callback")), marks("error")) == (starts, 1, [])
 
 
-class LoseServerAfterBegin(Watched):
-    """PgBouncer can answer a BEGIN and, in the same breath, report that the server is gone."""
+class LoseServer(BaseRequestHandler):
+    """PgBouncer can answer a query and, in the same breath, report that the server is gone.
 
-    def work(self):
-        if len(marks(self.label)) == 1:
-            with suppress(db.Error):
-                query("SELECT pg_terminate_backend(pg_backend_pid())")
-            with connection.wrap_database_errors:
-                raise psycopg.InternalError("received 2 results from command 'BEGIN'")
+    Each connection gets as many answers as the relay's `lifetimes` say.
+    """
+
+    READY = re.compile(rb"Z\x00{3}\x05[ITE]\Z")
+    PID = re.compile(rb"K\x00{3}\x0c....", re.DOTALL)
+    FIELDS = b"SFATAL\0C08P01\0Mserver conn crashed?\0\0"
+    LAST_WORDS = b"E" + (4 + len(FIELDS)).to_bytes(4) + FIELDS
+
+    def handle(self):
+        relay, answers = self.server, -1  # The first is to logging in.
+        lifetime = next(relay.lifetimes, None)
+        with socket.socket(relay.family) as upstream, suppress(OSError):
+            upstream.connect(relay.upstream)
+            peers = {self.request: upstream, upstream: self.request}
+            while data := (source := select.select(peers, [], [])[0][0]).recv(65536):
+                if answers < 0:  # A pooler invents the process id, so each job connects anew.
+                    data = self.PID.sub(lambda _: b"K\0\0\0\x0c\0\0\0\1", data)
+                answers += source is upstream and bool(self.READY.search(data))
+                if answers == lifetime:
+                    self.request.sendall(data[:-6] + self.LAST_WORDS)
+                    return
+                peers[source].sendall(data)
 
 
-def test_a_loss_that_the_driver_calls_its_own_error_uses_no_attempt(jobworker):
-    LoseServerAfterBegin(label="lost").enqueue()
-    assert jobworker("--burst").wait() == 0
-    assert (notes(), len(marks("lost"))) == (["done lost"], 2)
+def test_a_loss_right_after_any_answer_uses_no_attempt(jobworker):
+    with relayed(LoseServer, lifetimes=iter(())) as (relay, database):
+        worker = jobworker(database=database, LISTEN_DATABASE=None)
+        for lifetime in range(8):
+            relay.lifetimes = iter([lifetime] * bool(lifetime))
+            Transfer(label="transfer").enqueue()
+            eventually(lambda: marks("error") or not JobRecord.objects.exists())
+        assert (notes(), marks("error")) == (["done transfer"] * 8, [])
+        assert "lost its database connection" in worker.output

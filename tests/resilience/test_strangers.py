@@ -47,7 +47,8 @@ class WritesOnce(ReadsItsPath):
         atomic = True
 
 
-def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker):
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker, stops_early):
     state = """
         SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements
         UNION SELECT pg_listening_channels(), ''
@@ -63,7 +64,8 @@ def test_behind_pgbouncer_no_other_client_sees_a_change(jobworker):
         enqueue_many([ReadsItsPath(label="plain"), WritesOnce(label="atomic")] * 10)
         worker = jobworker(database=pooled)
         wait_until_none_is_left()
-        worker.wait_for_output("delivers no notifications")
+        if not stops_early:  # Otherwise it is still trying whether it hears any.
+            worker.wait_for_output("delivers no notifications")
         assert worker.stop() == 0
         # Django sets the time zone, for a request too.
         assert {name for name, _ in seen_by_the_web() ^ before} <= {"TimeZone"}

@@ -97,4 +97,4 @@ def test_a_row_that_changes_under_the_statement_is_not_taken_for_a_refused_one(o
         wait_until_someone_waits_for_a_lock()
         JobRecord.objects.filter(pk=claim.id).update(priority=1)
         app.run(query, "SELECT pg_advisory_unlock(7)")
-        assert writing.result() == [(0, 0)]
+        assert writing.result() == [(0,)]

@@ -10,13 +10,16 @@ from django.db import transaction
 
 from django_jobgroups.store import database
 from django_jobgroups.store.binding import array
+from django_jobgroups.store.database import NOW
 from django_jobgroups.store.eligibility import oldest_of_key
 from django_jobgroups.store.groups.ledger import entries_for
+from django_jobgroups.store.isolation import count_of
 from django_jobgroups.store.jobs import undeletable
 from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.prepared import Prepared
-from django_jobgroups.store.sweeps import Sweep
+from django_jobgroups.store.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.store.types import WAITING_STATES
+from django_jobgroups.store.wakeups import Topic, wake
 
 Counts = Mapping[int, int]
 
@@ -50,12 +53,17 @@ def in_state(state: str, group_id: str, order: str = LAST_TO_RUN, condition: str
     """
 
 
-def _chunks(members: str) -> str:
-    """A condition for the first rows that a query for the members of ``given.id`` finds."""
-    return f"""ctid = ANY (ARRAY (
-        SELECT chunk.ctid FROM unnest(%(ids)s::bigint[], %(sizes)s::integer[]) AS given (id, size),
-             LATERAL ({members} LIMIT given.size) AS chunk
-    ))"""
+def _changing(members: str, changes: str) -> Prepared:
+    """Change the first rows that a query for the members of ``given.id`` locks."""
+    return Prepared(f"""
+        WITH locked AS MATERIALIZED (
+            SELECT chunk.ctid
+            FROM unnest(%(ids)s::bigint[], %(sizes)s::integer[]) AS given (id, size),
+                 LATERAL ({members} LIMIT given.size) AS chunk
+        ),
+        {changes}
+        SELECT group_id, count(*) FROM changed WHERE {count_of("changed")} > 0 GROUP BY group_id
+    """)
 
 
 def _locked(state: str, order: str, condition: str = "") -> str:
@@ -64,12 +72,8 @@ def _locked(state: str, order: str, condition: str = "") -> str:
 
 
 def _moving(members: str, state: str) -> Prepared:
-    return Prepared(f"""
-        WITH moved AS (
-            UPDATE jobgroups_job SET state = '{state}' WHERE {_chunks(members)} RETURNING group_id
-        )
-        SELECT group_id, count(*) FROM moved GROUP BY group_id
-    """)
+    update = f"UPDATE jobgroups_job SET state = '{state}' WHERE {IN_CHUNK} RETURNING group_id"
+    return _changing(members, f"changed AS ({update})")
 
 
 HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
@@ -107,19 +111,13 @@ TAKE_BACK = _moving(
 
 _WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
 
+# Only a nested group's counts have further to go.
+_DISCARDING = f"""
+    changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING group_id, root_id),
+    counted AS ({entries_for("changed", cancelled="count(*)", settled="root_id IS NULL")})
+"""
 
-def _discarding(condition: str, result: str) -> str:
-    # Only a nested group's counts have further to go.
-    return f"""
-        WITH moved AS (DELETE FROM jobgroups_job WHERE {condition} RETURNING group_id, root_id),
-        counted AS ({entries_for("moved", cancelled="count(*)", settled="root_id IS NULL")})
-        {result}
-    """
-
-
-DISCARD = Prepared(
-    _discarding(_chunks(_WAITING), "SELECT group_id, count(*) FROM moved GROUP BY group_id")
-)
+DISCARD = _changing(_WAITING, _DISCARDING)
 
 # The same row by row, for groups that cannot be settled because a member cannot be deleted.
 DISCARD_SINGLY = Sweep(
@@ -132,7 +130,7 @@ DISCARD_SINGLY = Sweep(
         ))
     """,
     order="state, group_id",
-    statement=_discarding("%(in_chunk)s", "SELECT count(*) FROM moved"),
+    changes=_DISCARDING,
     on_refusal=partial(undeletable.fail, "was cancelled with its group"),
 )
 
@@ -140,10 +138,24 @@ DISCARD_SINGLY = Sweep(
 NEXT_HELD = f"""
     SELECT id {in_state("held", "%(group_id)s", FIRST_TO_RUN)} LIMIT {LOOK_PAST}
 """
-RELEASE_THESE = """
-    UPDATE jobgroups_job SET state = 'ready' WHERE id = ANY (ARRAY (
-        SELECT id FROM jobgroups_job WHERE id = ANY (%(ids)s::bigint[]) FOR UPDATE SKIP LOCKED
-    )) AND (state = 'held') IS TRUE
+RELEASE_THESE = f"""
+    WITH locked AS MATERIALIZED (
+        SELECT ctid FROM jobgroups_job
+        WHERE id = ANY (%(ids)s::bigint[]) AND (state = 'held') IS TRUE FOR UPDATE SKIP LOCKED
+    ),
+    changed AS (UPDATE jobgroups_job SET state = 'ready' WHERE {IN_CHUNK} RETURNING 1)
+    SELECT {count_of("changed")}
+"""
+
+# Only where it keeps another member waiting.
+POSTPONE = f"""
+    WITH changed AS (
+        UPDATE jobgroups_job SET state = 'scheduled', run_after = {NOW} + interval '5 seconds'
+        WHERE id = %(id)s AND (state = 'ready') IS TRUE
+          AND (SELECT max_concurrency FROM jobgroups_group WHERE id = group_id) IS NOT NULL
+        RETURNING group_id, root_id
+    )
+    {entries_for("changed")} RETURNING 1
 """
 
 
@@ -157,6 +169,13 @@ def try_releasing(job_ids: list[int]) -> None:
         statements = ["SET CONSTRAINTS ALL IMMEDIATE", RELEASE_THESE]
         database.execute_all(statements, bounded(), ids=array(job_ids))
         transaction.set_rollback(True, alias)
+
+
+def give_up_slot(job_id: int) -> None:
+    """A member that cannot be claimed makes way under ``max_concurrency``, and is tried later."""
+    with database.after_the_fact(f"Could not postpone job {job_id} either"):
+        if database.execute(POSTPONE, bounded(), id=job_id):
+            wake(Topic.MAINTENANCE)
 
 
 def hold(sizes: Counts) -> Counts:

@@ -26,6 +26,7 @@ from django_jobgroups.store.groups import ledger, members, nesting, stages
 from django_jobgroups.store.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.store.groups.nesting import THESE
 from django_jobgroups.store.groups.paths import root_above
+from django_jobgroups.store.isolation import count_of
 from django_jobgroups.store.jobs.inserting import LIMIT_COLUMNS
 from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.prepared import Prepared
@@ -89,7 +90,8 @@ NEXT_STEPS = Prepared(f"""
 
 # A child's callback job is a member of its parent from the moment the child ends.
 END = Prepared(f"""
-    WITH ended AS (
+    WITH locked AS (SELECT ctid FROM jobgroups_group WHERE {THESE}),
+    ended AS (
         UPDATE jobgroups_group
         SET state = CASE state WHEN 'active' THEN 'completed' ELSE 'cancelled' END,
             finished_at = clock_timestamp()
@@ -122,6 +124,7 @@ END = Prepared(f"""
         RETURNING group_id
     )
     SELECT *, ARRAY (SELECT group_id FROM affected) AS affected_ids FROM ended
+    WHERE {count_of("ended", table="jobgroups_group")} > 0
 """)
 
 

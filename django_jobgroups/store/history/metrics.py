@@ -13,7 +13,7 @@ import msgspec
 from django_jobgroups.store import database
 from django_jobgroups.store.database import NOW
 from django_jobgroups.store.local_settings import INDEXES_ONLY
-from django_jobgroups.store.sweeps import Sweep
+from django_jobgroups.store.sweeps import IN_CHUNK, Sweep
 
 KEEP = timedelta(days=30)
 
@@ -44,16 +44,15 @@ _FIGURES = """
 """
 
 _ADD_UP = f"""
-    WITH taken AS (DELETE FROM jobgroups_tally WHERE %(in_chunk)s RETURNING *),
+    changed AS (DELETE FROM jobgroups_tally WHERE {IN_CHUNK} RETURNING *),
     added AS (
         INSERT INTO jobgroups_metric AS metric (span, start, name, queue, figures)
-        {_FIGURES.format(tallies="taken", spans=f"ARRAY {list(SPANS)}")}
+        {_FIGURES.format(tallies="changed", spans=f"ARRAY {list(SPANS)}")}
         ON CONFLICT (span, start, name, queue) DO UPDATE SET figures = metric.figures || (
             SELECT jsonb_object_agg(key, value::float + coalesce((metric.figures -> key)::float, 0))
             FROM jsonb_each(excluded.figures)
         )
     )
-    SELECT count(*) FROM taken
 """
 
 FOLD = Sweep(
@@ -62,7 +61,7 @@ FOLD = Sweep(
     # One worker at a time, since two could deadlock on the rows that they add to.
     condition="(SELECT pg_try_advisory_xact_lock(1785684586, 0))",
     order="id",
-    statement=_ADD_UP,
+    changes=_ADD_UP,
 )
 
 DROP_OLD = [

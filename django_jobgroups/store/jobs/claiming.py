@@ -16,6 +16,7 @@ from django_jobgroups.store.eligibility import (
     queue_is_paused,
 )
 from django_jobgroups.store.groups.paths import has_children
+from django_jobgroups.store.isolation import count_of
 from django_jobgroups.store.jobs import keys
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, LOOK_PAST, Portion, as_json, jobs_in
 from django_jobgroups.store.local_settings import durable
@@ -148,7 +149,8 @@ def _statements(
         WITH picked AS MATERIALIZED ({picks} AND {WORKER_IS_ALIVE})
         {f", spent_by_keys AS ({keys.SPEND})" if has_key else ""}
         {f", spent_by_queue AS ({SPEND_TOKENS})" if has_queue_rate else ""}
-        {TAKE_PICKED}
+        , taken AS ({TAKE_PICKED})
+        SELECT * FROM taken WHERE {count_of("taken", locked="picked")} > 0
     """)
     return (keys.LOCK, claim) if has_key else (claim,)
 

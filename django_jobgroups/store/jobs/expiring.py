@@ -10,7 +10,7 @@ from django_jobgroups.store.history import recording
 from django_jobgroups.store.jobs import undeletable
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
 from django_jobgroups.store.local_settings import bounded
-from django_jobgroups.store.sweeps import Sweep
+from django_jobgroups.store.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.store.types import AttemptOutcome, Lane, LaneKind
 
 CHUNK = 2000
@@ -22,11 +22,10 @@ EXPIRE = Sweep(
     condition=f"expires_at <= {NOW} AND state <> 'running'",
     order="expires_at",
     size=CHUNK,
-    statement=f"""
-        WITH expired AS (DELETE FROM jobgroups_job WHERE %(in_chunk)s RETURNING *),
-        counted AS ({entries_for("expired", cancelled="count(*)")}),
-        {recording.of_unstarted("expired", AttemptOutcome.EXPIRED)}
-        SELECT count(*) FROM expired
+    changes=f"""
+        changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING *),
+        counted AS ({entries_for("changed", cancelled="count(*)")}),
+        {recording.of_unstarted("changed", AttemptOutcome.EXPIRED)}
     """,
     on_refusal=partial(undeletable.fail, "has expired"),
 )

@@ -9,6 +9,7 @@ from django_jobgroups.store.database import NOW, Statement
 from django_jobgroups.store.eligibility import DUE_STATE
 from django_jobgroups.store.groups.ledger import entries_for
 from django_jobgroups.store.history import recording
+from django_jobgroups.store.isolation import count_of
 from django_jobgroups.store.jobs.running import CLAIMED, pairs
 from django_jobgroups.store.prepared import Prepared
 from django_jobgroups.store.types import Claim, Interruption, Scope, Transition
@@ -18,14 +19,6 @@ ERRORS_KEPT = 20
 KEPT_COLUMNS = """
     id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,
     errors, worker_id, metadata
-"""
-
-# With the number of rows that were written, how many could have been. A row that another
-# transaction has changed since the statement began is locked, but is not among those.
-COUNTS = """
-    SELECT written, CASE WHEN written = (SELECT count(*) FROM locked) THEN written ELSE (
-        SELECT count(*) FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked))
-    ) END
 """
 
 SUCCEED = f"""
@@ -38,7 +31,7 @@ SUCCEED = f"""
     ),
     counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
     {recording.of_successes("done")} {{keep}}
-    {COUNTS} FROM (SELECT count(*) AS written FROM done) AS total
+    SELECT {count_of("done")}
 """
 
 KEEP_RESULTS = f"""
@@ -134,10 +127,9 @@ APPLY_TRANSITIONS = Prepared(f"""
             given.outcome IS NOT NULL AND id IN (SELECT id FROM changed WHERE interruption = '')
         )) IS TRUE
     ),
-    {recording.of_others("ended")}
-    {COUNTS} FROM (
-        SELECT count(*) + (SELECT count(*) FROM cancelled) AS written FROM changed
-    ) AS total
+    {recording.of_others("ended")},
+    written AS (SELECT FROM changed UNION ALL SELECT FROM cancelled)
+    SELECT {count_of("written")}
 """)
 
 
@@ -146,7 +138,7 @@ def success_of(
 ) -> Statement:
     """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
-    Here and in the next, the row is that of ``COUNTS``, and the claims are in order of id.
+    Here and in the next, the claims are in order of id.
     """
     sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
     given = {

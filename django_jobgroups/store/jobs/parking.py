@@ -10,7 +10,7 @@ from django_jobgroups.store import database
 from django_jobgroups.store.eligibility import name_is_paused
 from django_jobgroups.store.jobs.lanes import GIVEN_LANES, as_json, jobs_in
 from django_jobgroups.store.local_settings import bounded
-from django_jobgroups.store.sweeps import Sweep
+from django_jobgroups.store.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.store.types import Lane, LaneKind
 
 CHUNK = 5000
@@ -49,10 +49,7 @@ UNPARK = Sweep(
     condition=f"parked AND name = ANY ({RESUMED_NAMES})",
     order="name, id",
     size=CHUNK,
-    statement="""
-        WITH moved AS (UPDATE jobgroups_job SET parked = false WHERE %(in_chunk)s RETURNING 1)
-        SELECT count(*) FROM moved
-    """,
+    changes=f"changed AS (UPDATE jobgroups_job SET parked = false WHERE {IN_CHUNK} RETURNING 1)",
 )
 
 

@@ -15,7 +15,7 @@ from django_jobgroups.store.jobs.expiring import EXPIRE
 from django_jobgroups.store.jobs.parking import UNPARK
 from django_jobgroups.store.local_settings import bounded
 from django_jobgroups.store.prepared import Prepared
-from django_jobgroups.store.sweeps import Sweep
+from django_jobgroups.store.sweeps import IN_CHUNK, Sweep
 
 PROMOTE = Sweep(
     purpose="promote job",
@@ -23,13 +23,12 @@ PROMOTE = Sweep(
     condition=IS_DUE,
     order="run_after",
     size=2000,
-    statement=f"""
-        WITH promoted AS (
-            UPDATE jobgroups_job AS job SET state = {DUE_STATE} WHERE %(in_chunk)s
+    changes=f"""
+        changed AS (
+            UPDATE jobgroups_job AS job SET state = {DUE_STATE} WHERE {IN_CHUNK}
             RETURNING group_id, root_id
         ),
-        counted AS ({entries_for("promoted")})
-        SELECT count(*) FROM promoted
+        counted AS ({entries_for("changed")})
     """,
 )
 

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from threading import Event
 
 from django_jobgroups import signals
 from django_jobgroups.claiming.claimer import Claimer
@@ -20,7 +19,7 @@ from django_jobgroups.worker.connections import OwnConnection
 from django_jobgroups.worker.maintenance.loop import Maintenance
 from django_jobgroups.worker.process.burst import Burst
 from django_jobgroups.worker.process.connection_pool import ConnectionPool
-from django_jobgroups.worker.process.listener import start_listener
+from django_jobgroups.worker.process.listener import Listener
 from django_jobgroups.worker.process.long_jobs import LongJobs
 from django_jobgroups.worker.process.pools import Pools
 from django_jobgroups.worker.process.recycling import Recycling
@@ -62,7 +61,7 @@ class Dispatcher:
         self._recycling = Recycling(config)
         self._summary = Summary()
         self._long_jobs = LongJobs()
-        self._listening = Event()
+        self._listener = Listener(self._wake)
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
         self._settling_is_due = self._is_behind = False
@@ -87,6 +86,7 @@ class Dispatcher:
                         self._look_after_long_jobs,
                         self._leave_if_done,
                     )
+        self._listener.stop()
         self._summary.log()
         signals.worker_stopped.notify(Dispatcher, worker=self)
 
@@ -95,8 +95,7 @@ class Dispatcher:
         self._measure_latency()
         self.pools.start(access, self._long_jobs.reporting)
         self._maintenance.start()
-        if alias := conf().listen_database:
-            start_listener(alias, self._wake, self._listening)
+        self._listener.start()
         self._shared.status.phase = Phase.WORKING
 
     def _wake(self, wakeup: Wakeup) -> None:
@@ -185,7 +184,7 @@ class Dispatcher:
 
     def _follow_up_on_finishes(self) -> None:
         """They may have enqueued jobs, freed a group's or a key's slots, or ended a group."""
-        may_be_unannounced = self._has_freed_keys or not self._listening.is_set()
+        may_be_unannounced = self._has_freed_keys or not self._listener.is_listening
         if may_be_unannounced and not self._surveyor.knows_of_jobs():
             self._has_freed_keys = False
             self._surveyor.look_again()

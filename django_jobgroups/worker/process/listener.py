@@ -4,7 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
-from threading import Event
+from functools import partial
+from threading import Event, Lock
 
 import psycopg
 from django import db
@@ -19,6 +20,7 @@ from django_jobgroups.worker.connections import close_connections
 
 RECONNECT_AFTER_SECONDS = 1
 PROBE_AGAIN_AFTER_SECONDS = 600
+CLEAN_UP_SECONDS = 2
 
 DEAF = (
     "The database %r delivers no notifications, as behind a pooler in transaction mode, so new "
@@ -26,37 +28,50 @@ DEAF = (
 )
 
 
-def start_listener(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None:
-    start_essential_thread("listener", lambda: _run(alias, handle, listening))
+class Listener:
+    def __init__(self, handle: Callable[[Wakeup], None]) -> None:
+        self.is_listening = False
+        self._handle = handle
+        self._stopping = Event()
+        self._probing = Lock()
 
+    def start(self) -> None:
+        if alias := conf().listen_database:
+            start_essential_thread("listener", partial(self._run, alias))
 
-def _run(alias: str, handle: Callable[[Wakeup], None], listening: Event) -> None:
-    warnings = Warnings()
-    while True:
+    def stop(self) -> None:
+        """Let a probe clean up, or its subscription would stay on one of a pooler's sessions."""
+        self._stopping.set()
+        self._probing.acquire(timeout=CLEAN_UP_SECONDS)
+
+    def _run(self, alias: str) -> None:
+        warnings = Warnings()
+        while True:
+            try:
+                with closing(db.connections.create_connection(alias)) as wrapper:
+                    # A pooler would pass what a deaf listener subscribes to on to other clients.
+                    if self._can_hear(wrapper):
+                        wakeups.listen(wrapper)
+                        warnings.forget()
+                        self.is_listening = True
+                        _relay(wrapper.connection, self._handle)
+                if not self._stopping.is_set():
+                    logger.warning(DEAF, alias)
+                time.sleep(PROBE_AGAIN_AFTER_SECONDS)
+            except (db.Error, psycopg.Error) as error:
+                self.is_listening = False
+                warnings.warn(f"Not listening for new jobs, only polling: {error}")
+                time.sleep(RECONNECT_AFTER_SECONDS)
+
+    def _can_hear(self, listener: BaseDatabaseWrapper) -> bool:
+        listener.ensure_connection()
+        if prepared.is_direct(listener.connection) and listener.alias == conf().database:
+            return True
         try:
-            with closing(db.connections.create_connection(alias)) as wrapper:
-                # A pooler would pass what a deaf listener subscribes to on to its other clients.
-                if _can_hear(wrapper):
-                    wakeups.listen(wrapper)
-                    warnings.forget()
-                    listening.set()
-                    _relay(wrapper.connection, handle)
-            logger.warning(DEAF, alias)
-            time.sleep(PROBE_AGAIN_AFTER_SECONDS)
-        except (db.Error, psycopg.Error) as error:
-            listening.clear()
-            warnings.warn(f"Not listening for new jobs, only polling: {error}")
-            time.sleep(RECONNECT_AFTER_SECONDS)
-
-
-def _can_hear(listener: BaseDatabaseWrapper) -> bool:
-    listener.ensure_connection()
-    if prepared.is_direct(listener.connection) and listener.alias == conf().database:
-        return True
-    try:
-        return wakeups.hears_notifications(listener)
-    finally:
-        close_connections()  # This thread has no further use for the one that sent the probe.
+            with self._probing:
+                return wakeups.hears_notifications(listener, self._stopping)
+        finally:
+            close_connections()  # This thread has no further use for the one that sent the probe.
 
 
 def _relay(connection: psycopg.Connection, handle: Callable[[Wakeup], None]) -> None:
