@@ -1,9 +1,7 @@
 """Background jobs for Django on PostgreSQL, with job groups and lifecycle hooks."""
 
 from django_jobgroups import controls, hooks, signals
-from django_jobgroups.context import JobContext, current_job
-from django_jobgroups.definition.custom_types import register_type
-from django_jobgroups.enqueueing import aenqueue_many, enqueue_many
+from django_jobgroups.arguments.custom_types import register_type
 from django_jobgroups.exceptions import (
     GroupClosed,
     InvalidArguments,
@@ -15,9 +13,11 @@ from django_jobgroups.exceptions import (
     UnknownJob,
     WorkerCrashed,
 )
-from django_jobgroups.job import Job
-from django_jobgroups.limits import Limit
-from django_jobgroups.monitoring.queues import stats
+from django_jobgroups.job.base import Job
+from django_jobgroups.job.context import JobContext, current_job
+from django_jobgroups.job.enqueueing import aenqueue_many, enqueue_many
+from django_jobgroups.limits.limit import Limit
+from django_jobgroups.reports.queues import stats
 
 __all__ = [
     "GroupClosed",

@@ -3,12 +3,12 @@ from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string
 from django.utils.translation import gettext_lazy as _
 
-from django_jobgroups.reporting import log_records
-from django_jobgroups.worker import launch
+from django_jobgroups.reports import log_records
+from django_jobgroups.worker import config
 
 # Before any app's models load, since a project's log format may rely on the attributes.
 log_records.install()
-launch.before_apps_load()
+config.before_apps_load()
 
 
 class JobGroupsConfig(AppConfig):

@@ -12,10 +12,10 @@ from django.db import DEFAULT_DB_ALIAS, connections, router
 from psycopg import IsolationLevel
 
 from django_jobgroups.conf import conf
-from django_jobgroups.definition import registry
 from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.job import registry
 from django_jobgroups.models import JobRecord
-from django_jobgroups.recurrence.entries import Entry
+from django_jobgroups.schedule.entries import Entry
 
 PSYCOPG2_LEVELS = {
     1: "READ_COMMITTED",

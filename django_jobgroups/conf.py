@@ -11,8 +11,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from django_jobgroups.limits import RateLimit
-from django_jobgroups.utils.validation import check_delay, check_integer, check_period, check_queue
+from django_jobgroups.utils.validation import (
+    check_delay,
+    check_integer,
+    check_period,
+    check_queue,
+    check_rate,
+)
 
 DEFAULTS: dict[str, Any] = {
     "DATABASE": "default",
@@ -36,7 +41,7 @@ class Conf:
     keep_finished: timedelta
     keep_history: timedelta
     history_limit: int
-    rate_limits: Mapping[str, RateLimit]
+    rate_limits: Mapping[str, str]
     schedule: Mapping[str, Any]
 
 
@@ -74,9 +79,9 @@ def _parse(given: dict[str, Any]) -> Conf:
     check_integer("HISTORY_LIMIT", values["HISTORY_LIMIT"], 1)
     _check_mapping("SCHEDULE", values["SCHEDULE"])
     _check_mapping("RATE_LIMITS", values["RATE_LIMITS"])
-    values["RATE_LIMITS"] = {
-        queue: _parse_rate(queue, rate) for queue, rate in values["RATE_LIMITS"].items()
-    }
+    for queue, rate in values["RATE_LIMITS"].items():
+        check_queue("A queue in RATE_LIMITS", queue)
+        check_rate(f"RATE_LIMITS[{queue!r}]", rate)
     return Conf(**{name.lower(): value for name, value in values.items()})
 
 
@@ -88,8 +93,3 @@ def _check_mapping(what: str, value: object) -> None:
 def _check_alias(what: str, alias: object) -> None:
     if alias not in list(settings.DATABASES):
         raise ValueError(f"{what} is {alias!r}, which is not in DATABASES.")
-
-
-def _parse_rate(queue: str, rate: object) -> RateLimit:
-    check_queue("A queue in RATE_LIMITS", queue)
-    return RateLimit.parse(f"RATE_LIMITS[{queue!r}]", rate)

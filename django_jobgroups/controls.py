@@ -3,11 +3,10 @@
 from datetime import timedelta
 from typing import Any
 
-from django_jobgroups.definition import registry
-from django_jobgroups.limits import Limit
-from django_jobgroups.store import controls as stored
-from django_jobgroups.store import encoding
-from django_jobgroups.store.types import Scope
+from django_jobgroups.db import encoding
+from django_jobgroups.job import registry
+from django_jobgroups.limits import pauses
+from django_jobgroups.limits.limit import Limit, Scope
 from django_jobgroups.utils import validation
 
 __all__ = ["clear_limit", "pause", "resume", "set_limit"]
@@ -28,12 +27,12 @@ def pause(
     scope, targets = _targets(queue=queue, key=key, job=job)
     if duration is not None:
         validation.check_period("duration", duration)
-    stored.pause(scope, targets, duration, _note("reason", reason), _note("by", by))
+    pauses.pause(scope, targets, duration, _note("reason", reason), _note("by", by))
 
 
 def resume(*, queue: str | None = None, key: str | None = None, job: Any = None) -> bool:
     """Return whether it was paused. For a key, this also ends a snooze's pause."""
-    return stored.resume(*_targets(queue=queue, key=key, job=job))
+    return pauses.resume(*_targets(queue=queue, key=key, job=job))
 
 
 def set_limit(
@@ -52,13 +51,13 @@ def set_limit(
         raise ValueError("A queue has no concurrency to set: give it a rate, or use a key.")
     if concurrency is None and rate is None:
         raise ValueError("Give a concurrency or a rate to set.")
-    stored.override(scope, target, concurrency, rate, _note("reason", reason), _note("by", by))
+    pauses.override(scope, target, concurrency, rate, _note("reason", reason), _note("by", by))
 
 
 def clear_limit(*, queue: str | None = None, key: str | None = None) -> bool:
     """Go back to the code's and the settings' numbers. Return whether there was an override."""
     scope, [target] = _targets(queue=queue, key=key)
-    return stored.clear_override(scope, target)
+    return pauses.clear_override(scope, target)
 
 
 def _targets(**choices: Any) -> tuple[Scope, list[str]]:

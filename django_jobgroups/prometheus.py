@@ -12,11 +12,11 @@ from prometheus_client.core import (
     Metric,
 )
 
-from django_jobgroups.definition import registry
-from django_jobgroups.monitoring.queues import FIGURES, QueueStats, stats
-from django_jobgroups.store import database
-from django_jobgroups.store.history import metrics
-from django_jobgroups.store.types import AttemptOutcome
+from django_jobgroups.db import database
+from django_jobgroups.history import metrics
+from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.job import registry
+from django_jobgroups.reports.queues import FIGURES, QueueStats, stats
 
 __all__ = ["Collector"]
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from django.dispatch import Signal
 
 from django_jobgroups import compat
+from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment, TransactionLost
 from django_jobgroups.utils.awaiting import resolve
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
 from django_jobgroups.utils.wrapping import Wrapper, Wrappers, within
 
 Receiver = TypeVar("Receiver", bound=Callable[..., Any])

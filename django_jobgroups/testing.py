@@ -9,22 +9,24 @@ from django import db
 from django.db.models.functions import Now
 from django.test import TestCase
 
-from django_jobgroups import compat, origin
+from django_jobgroups import compat
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.claiming.fairness import Fairness
-from django_jobgroups.definition import registry
+from django_jobgroups.db import sessions
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.lifecycle import Ending
 from django_jobgroups.execution.outcomes import Failed, Postponed, Retry, Snoozed
 from django_jobgroups.execution.runner import ThreadRunner
-from django_jobgroups.job import Job
+from django_jobgroups.groups import ledger
+from django_jobgroups.groups.settler import settle_fully
+from django_jobgroups.job import origin, registry, waiting
+from django_jobgroups.job.base import Job
+from django_jobgroups.job.eligibility import WAITING_STATES
+from django_jobgroups.job.rows import Claim
+from django_jobgroups.limits import pauses
 from django_jobgroups.models import JobRecord, Result
-from django_jobgroups.models.settling import settle_fully
-from django_jobgroups.store import controls, sessions
-from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import claiming, lanes, promoting
-from django_jobgroups.store.types import WAITING_STATES, Claim
 from django_jobgroups.utils.validation import MAX_DELAY
 
 if TYPE_CHECKING:
@@ -77,9 +79,9 @@ def enqueued(job_class: Any) -> list[Any]:
     names = [
         n for n, known in registry.definitions.items() if issubclass(known.job_class, job_class)
     ]
-    waiting = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
-    waiting = waiting.exclude(expires_at__lte=Now())
-    rows = waiting.order_by("pk").values_list("name", "arguments", "metadata")
+    jobs = JobRecord.objects.filter(name__in=names, state__in=WAITING_STATES)
+    jobs = jobs.exclude(expires_at__lte=Now())
+    rows = jobs.order_by("pk").values_list("name", "arguments", "metadata")
     return [origin.load_job(*row) for row in rows]
 
 
@@ -89,10 +91,10 @@ def run(job: Job) -> Any:
     Return the result of a ``keep_result`` job. The job does not stay in the queue.
     """
     record = job.enqueue()
-    outcome, error = _run_claim(claiming.claim_regardless(record.pk))
+    outcome, error = _run_claim(statements.claim_regardless(record.pk))
     record.delete()
     if isinstance(outcome, Snoozed) and outcome.whole_key:
-        controls.end_snoozes()
+        pauses.end_snoozes()
     # Returning from a snooze would pass for a success.
     if error is not None and isinstance(outcome, (*ERRORS, Snoozed)):
         raise error
@@ -102,20 +104,20 @@ def run(job: Job) -> Any:
 
 def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
     while True:
-        promoting.catch_up()
+        waiting.catch_up()
         _settle_all()
         for quarantined in (False, True):
             fairness.replace(lanes.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
-                claims = claiming.claim(
+                claims = statements.claim(
                     [(lane, 1)], None, quarantined=quarantined, heeds_rates=False
                 )
                 fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
-        if not (include_scheduled and promoting.promote_next(within=2 * MAX_DELAY)):
+        if not (include_scheduled and waiting.promote_next(within=2 * MAX_DELAY)):
             return None
-        controls.end_snoozes()
+        pauses.end_snoozes()
 
 
 def _run_claim(claim: Claim) -> Ending:

@@ -7,8 +7,8 @@ from opentelemetry import context as otel_context
 from opentelemetry import propagate, trace
 
 from django_jobgroups import JobContext, Snooze, signals
-from django_jobgroups.context import current_secrets
 from django_jobgroups.exceptions import Stopping
+from django_jobgroups.job.context import current_secrets
 from django_jobgroups.masking.errors import masked_error
 
 __all__ = ["instrument", "uninstrument"]

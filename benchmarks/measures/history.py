@@ -8,8 +8,8 @@ from benchmarks.measure import Figure, Readings, at_least, at_most, measure
 from benchmarks.measures.scale import drain_new_jobs
 from benchmarks.trial import Trial, TrialFailed
 from django_jobgroups.conf import conf
+from django_jobgroups.history import metrics
 from django_jobgroups.models import JobGroup
-from django_jobgroups.store.history import metrics
 
 OFF = "history off"
 SIZE = """

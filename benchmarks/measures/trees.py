@@ -11,8 +11,8 @@ from benchmarks.measure import Figure, Readings, at_least, at_most, measure
 from benchmarks.measures.pipelines import STOP_FIGURES, stop_while_running
 from benchmarks.measures.scale import cpu_seconds
 from benchmarks.trial import Trial, TrialFailed
+from django_jobgroups.groups.tables import Callback, LedgerEntry
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.models.tables import Callback, LedgerEntry
 
 # Three members, then the completion job.
 JOBS_A_GROUP = 4

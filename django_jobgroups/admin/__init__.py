@@ -2,10 +2,10 @@
 
 from django.contrib import admin
 
-from django_jobgroups.admin.controls import ControlsAdmin
 from django_jobgroups.admin.groups import JobGroupAdmin
 from django_jobgroups.admin.history import HistoryAdmin
 from django_jobgroups.admin.jobs import JobRecordAdmin
+from django_jobgroups.admin.limits import ControlsAdmin
 from django_jobgroups.admin.overview import OverviewAdmin
 from django_jobgroups.admin.schedules import ScheduleAdmin
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Pause, Schedule, Worker

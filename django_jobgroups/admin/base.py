@@ -18,8 +18,8 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
+from django_jobgroups.db import encoding
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
-from django_jobgroups.store import encoding
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]

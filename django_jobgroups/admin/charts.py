@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from django.utils import timezone
 from django.utils.formats import date_format
 
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.utils import formatting
 
 # In percent of the plot's width and height, so that it stretches while its text does not.
 FULL = 100

@@ -12,10 +12,15 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.consequences import Question
-from django_jobgroups.admin.evidence import Evidence
+from django_jobgroups.admin.evidence import (
+    Evidence,
+    lock_jobs,
+    try_lock_groups,
+    unseen_transactions,
+    written_since,
+)
+from django_jobgroups.db import database
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import database
-from django_jobgroups.store.reports import rechecking
 
 SELECTION_FIELDS = (ACTION_CHECKBOX_NAME, "select_across", "error_type")
 
@@ -46,7 +51,7 @@ class Confirmation:
     def _ask(self, notice: str = "") -> dict[str, Any]:
         # Both come before the counting, so that whatever they let through has been counted.
         newest_id = self.chosen.model.objects.order_by("pk").values_list("pk", flat=True).last()
-        unseen = rechecking.unseen_transactions()
+        unseen = unseen_transactions()
         question = self.describe(self.chosen)
         evidence = Evidence(
             extent=question.extent,
@@ -68,7 +73,7 @@ class Confirmation:
         """Lock, look again and act. Return why not, if the question must be repeated."""
         is_waived = shown.offers_waiver and "waive" in self.request.POST
         ending = shown.extent.ending_groups
-        if ending and not is_waived and not rechecking.try_lock_groups(ending):
+        if ending and not is_waived and not try_lock_groups(ending):
             return _("Nothing was done: these groups are being changed right now.")
 
         chosen = self.chosen.filter(pk__lte=shown.newest_id)
@@ -78,10 +83,9 @@ class Confirmation:
             shown_ids = ids & shown.extent.chosen_groups
             chosen = JobGroup.objects.filter(pk__in=shown_ids if is_waived else ids)
 
-        written_since = rechecking.written_since(shown.unseen_transactions)
-        changed = Q(RawSQL(*written_since, BooleanField()))
+        changed = Q(RawSQL(*written_since(shown.unseen_transactions), BooleanField()))
         now = self.describe(chosen)
-        rechecking.lock_jobs(now.deleted_jobs.exclude(changed).as_id_query())
+        lock_jobs(now.deleted_jobs.exclude(changed).as_id_query())
         if now.refusals or (not is_waived and _has_grown(shown, now, changed)):
             return _("Nothing was done: this has changed since you were asked. Check it again.")
         self.act(chosen, ~changed)

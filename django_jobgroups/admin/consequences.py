@@ -13,11 +13,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.admin.evidence import Extent
+from django_jobgroups.groups.queryset import JobGroupQuerySet
+from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Result
-from django_jobgroups.models.group_manager import JobGroupQuerySet
-from django_jobgroups.models.job import JobRecordQuerySet
-from django_jobgroups.monitoring import formatting
-from django_jobgroups.monitoring.pipeline import loss_by_cancelling
+from django_jobgroups.reports.relatives import loss_by_cancelling
+from django_jobgroups.utils import formatting
 
 RELATED_ROWS_LISTED = 200
 

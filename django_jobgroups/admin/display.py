@@ -1,17 +1,21 @@
-"""Small pieces of HTML that lists and pages share."""
+"""Small pieces of HTML, and the tables, that lists and pages share."""
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
+from django.db.models import F, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 from django.utils.formats import localize
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
-from django_jobgroups.models import JobProgress, Progress
-from django_jobgroups.monitoring import formatting
-from django_jobgroups.monitoring.status import Snapshot
+from django_jobgroups.models import JobProgress, JobRecord, Progress
+from django_jobgroups.reports.members import progress_of
+from django_jobgroups.reports.status import Snapshot
+from django_jobgroups.utils import formatting
 
 # In percent. One failure in a million must still be seen.
 MIN_WIDTH = 1.5
@@ -108,3 +112,19 @@ class GroupDisplay:
     def time_left(self) -> str:
         seconds = self.snapshot.seconds_left
         return "" if seconds is None else formatting.duration(seconds)
+
+
+def running_jobs(among: QuerySet[JobRecord], limit: int) -> dict[str, Any]:
+    """Template context: the jobs that have run longest, and how many more there are."""
+    running = among.filter(state=JobRecord.State.RUNNING)
+    columns = ("pk", "name", "queue", "attempts", "worker_id", "group_id", "is_cancelled")
+    jobs = list(
+        running.order_by("started_at").values(*columns, age=Now() - F("started_at"))[:limit]
+    )
+    reports = progress_of([job["pk"] for job in jobs])
+    for job in jobs:
+        job["age"] = formatting.duration(job["age"].total_seconds())
+        job["progress"] = report = reports.get(job["pk"])
+        job["bar"] = job_bar(report) if report else ""
+    more = running.count() - len(jobs)
+    return {"running": jobs, "more_running": formatting.jobs(more) if more > 0 else ""}

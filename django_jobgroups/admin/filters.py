@@ -10,12 +10,12 @@ from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.db import encoding
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting, limits, tree
-from django_jobgroups.monitoring.formatting import is_id
-from django_jobgroups.monitoring.status import Status, having_failures, having_status
-from django_jobgroups.store import encoding
-from django_jobgroups.store.reports import queue_counts
+from django_jobgroups.reports import limits, queue_counts, relatives
+from django_jobgroups.reports.status import Status, having_failures, having_status
+from django_jobgroups.utils import formatting
+from django_jobgroups.utils.formatting import is_id
 
 Choices = Iterable[tuple[str, Any]]
 
@@ -191,4 +191,4 @@ class GroupFilter(admin.SimpleListFilter):
             # Naming the states lets the query use the index of members.
             return queryset.filter(group=None, state__in=JobRecord.State.values)
         group = JobGroup.objects.filter(pk=value).first()
-        return tree.jobs_inside(group, queryset) if group else queryset.none()
+        return relatives.jobs_inside(group, queryset) if group else queryset.none()

@@ -15,10 +15,11 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
 from django_jobgroups.admin.operating import OperatorAdmin, object_id_in
+from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup
-from django_jobgroups.models.group_manager import JobGroupQuerySet
-from django_jobgroups.monitoring import formatting, group_actions
-from django_jobgroups.monitoring.group_actions import ActionResult
+from django_jobgroups.reports import orders
+from django_jobgroups.reports.orders import ActionResult
+from django_jobgroups.utils import formatting
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
@@ -52,18 +53,18 @@ class GroupActions(OperatorAdmin):
 
     @admin.action(permissions=["block"], description=gettext_lazy("Block selected groups"))
     def block(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), group_actions.block)
+        self._apply(request, self._chosen(request, queryset), orders.block)
 
     @admin.action(permissions=["unblock"], description=gettext_lazy("Unblock selected groups"))
     def unblock(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), group_actions.unblock)
+        self._apply(request, self._chosen(request, queryset), orders.unblock)
 
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
         reason = request.POST.get("reason", "").strip()[:MAX_REASON_LENGTH]
         reason = reason or _("By %s, in the admin.") % request.user.get_username()
-        order = partial(group_actions.cancel, reason=reason)
+        order = partial(orders.cancel, reason=reason)
         if not groups.filter(state=JobGroup.State.ACTIVE).exists():
             # Only to say that they are over.
             self._apply(request, groups.exclude(state=JobGroup.State.ACTIVE), order)
@@ -83,14 +84,14 @@ class GroupActions(OperatorAdmin):
         permissions=["cancel"], description=gettext_lazy("Interrupt selected cancelling groups")
     )
     def interrupt(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), group_actions.interrupt)
+        self._apply(request, self._chosen(request, queryset), orders.interrupt)
 
     @admin.action(
         permissions=["retry_failed"],
         description=gettext_lazy("Retry failed jobs of selected groups"),
     )
     def retry_failed(self, request: HttpRequest, queryset: Any) -> None:
-        retry = partial(group_actions.retry_failed, error_type=_error_type(request))
+        retry = partial(orders.retry_failed, error_type=_error_type(request))
         self._apply(request, self._chosen(request, queryset), retry)
 
     @admin.action(
@@ -101,7 +102,7 @@ class GroupActions(OperatorAdmin):
         groups, error_type = self._chosen(request, queryset), _error_type(request)
 
         def discard(shown: JobGroupQuerySet, jobs: Q) -> None:
-            order = partial(group_actions.discard_failed, error_type=error_type, only=jobs)
+            order = partial(orders.discard_failed, error_type=error_type, only=jobs)
             self._apply(request, shown, order)
 
         describe = partial(consequences.of_discarding, error_type=error_type)

@@ -5,24 +5,24 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
+from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.admin.base import SteadyList
-from django_jobgroups.admin.children import children_of
-from django_jobgroups.admin.display import GroupDisplay, badge, live, relative
+from django_jobgroups.admin.display import GroupDisplay, badge, live, relative, running_jobs
 from django_jobgroups.admin.filters import LevelFilter, StatusFilter
 from django_jobgroups.admin.group_actions import GroupActions
-from django_jobgroups.admin.running import running_jobs
+from django_jobgroups.groups.searching import search_groups
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting, tree
-from django_jobgroups.monitoring.explanation import explain
-from django_jobgroups.monitoring.failures import failures_by_kind, retries_by_kind
-from django_jobgroups.monitoring.pipeline import pipeline_of
-from django_jobgroups.monitoring.searching import search_groups
-from django_jobgroups.monitoring.status import Snapshot, snapshots
+from django_jobgroups.reports import relatives
+from django_jobgroups.reports.explanation import explain
+from django_jobgroups.reports.members import failures_by_kind, retries_by_kind
+from django_jobgroups.reports.relatives import pipeline_of
+from django_jobgroups.reports.status import Snapshot, snapshots
+from django_jobgroups.utils import formatting
 
 RUNNING_SHOWN = 20
 
@@ -110,10 +110,10 @@ class JobGroupAdmin(GroupActions):
             "retries": [(kind, formatting.number(kind.jobs)) for kind in retries_by_kind(obj)],
             "predecessors": _labelled(JobGroup.objects.filter(pk=obj.predecessor_id or 0)),
             "successors": _labelled(JobGroup.objects.filter(predecessor=obj).order_by("pk")[:20]),
-            "ancestors": _labelled(tree.ancestors_of(obj)),
+            "ancestors": _labelled(relatives.ancestors_of(obj)),
             **self.job_permissions(request),
             **children_of(request, obj),
-            **running_jobs(tree.jobs_inside(obj, JobRecord.objects.all()), RUNNING_SHOWN),
+            **running_jobs(relatives.jobs_inside(obj, JobRecord.objects.all()), RUNNING_SHOWN),
             **_callbacks(obj),
         }
 
@@ -143,4 +143,31 @@ def _callbacks(group: JobGroup) -> dict[str, Any]:
     return {
         "callbacks": list(group.callbacks.order_by("-event").values("event", "name", "queue")),
         "callback_jobs": [(job, badge(job.state, job.get_state_display())) for job in enqueued],
+    }
+
+
+CHILDREN_A_PAGE = 20
+
+
+def children_of(request: HttpRequest, group: JobGroup) -> dict[str, Any]:
+    """Template context. The address chooses the state and the page."""
+    if not (counts := relatives.children_by_state(group)):
+        return {}
+    chosen = request.GET.get("children", "")
+    chosen = chosen if chosen in JobGroup.State.values else ""
+    children = group.children().filter(state=chosen) if chosen else group.children()
+    pages = Paginator(children.values_list("pk", flat=True), CHILDREN_A_PAGE)
+    vars(pages)["count"] = counts.get(chosen, 0) if chosen else sum(counts.values())
+    page = pages.get_page(request.GET.get("page"))
+    shown = snapshots(JobGroup.objects.filter(pk__in=list(page)).order_by("pk"))
+    labels = {"": _("all"), **dict(JobGroup.State.choices)}
+    return {
+        "child_states": [
+            (state, labels[state], formatting.number(count))
+            for state, count in {"": sum(counts.values()), **counts}.items()
+        ],
+        "child_state": chosen,
+        "child_page": page,
+        "children": [(snapshot.group, GroupDisplay(snapshot)) for snapshot in shown],
+        "refresh_query": f"?children={chosen}&page={page.number}",
     }

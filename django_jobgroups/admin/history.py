@@ -12,9 +12,11 @@ from django.utils.translation import gettext_lazy as _
 from django_jobgroups.admin.base import PageAdmin
 from django_jobgroups.admin.display import badge
 from django_jobgroups.conf import conf
-from django_jobgroups.definition import registry
+from django_jobgroups.groups import searching
+from django_jobgroups.history import search
+from django_jobgroups.job import registry
 from django_jobgroups.models import JobAttempt, JobGroup
-from django_jobgroups.monitoring import formatting, history, searching
+from django_jobgroups.utils import formatting
 
 PAGE_SIZE = 50
 PREVIEW_LENGTH = 120
@@ -50,14 +52,14 @@ class HistoryForm(forms.Form):
             raise forms.ValidationError(_("Give a group's id, such as 12."))
         return group_id
 
-    def search(self) -> history.Search:
+    def search(self) -> search.Search:
         values = dict(self.cleaned_data)
-        return history.Search(word=values.pop("q"), group_id=values.pop("group"), **values)
+        return search.Search(word=values.pop("q"), group_id=values.pop("group"), **values)
 
 
 @dataclass(frozen=True)
 class AttemptDisplay:
-    shown: history.Shown
+    shown: search.Shown
 
     @property
     def attempt(self) -> JobAttempt:
@@ -91,9 +93,7 @@ class HistoryAdmin(PageAdmin):
 
     def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
         form = HistoryForm(request.GET)
-        page = (
-            history.find(form.search(), PAGE_SIZE) if form.is_valid() else history.Found([], None)
-        )
+        page = search.find(form.search(), PAGE_SIZE) if form.is_valid() else search.Found([], None)
         groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in page.attempts})
         older = request.GET.copy()
         older["before"] = str(page.next_before or "")
@@ -125,7 +125,7 @@ def timeline_of(job_id: int) -> dict[str, Any]:
     attempts = JobAttempt.objects.filter(job_id=job_id)
     latest = sorted(attempts.values_list("pk", flat=True))
     shown = attempts.filter(pk__in=latest[-TIMELINE_LENGTH:]).order_by("pk")
-    timeline = [AttemptDisplay(history.Shown.of(attempt, indent=2)) for attempt in shown]
+    timeline = [AttemptDisplay(search.Shown.of(attempt, indent=2)) for attempt in shown]
     return {
         "timeline": timeline,
         "last_recorded": timeline[-1].shown.traceback if timeline else "",

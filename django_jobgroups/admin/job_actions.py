@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups.admin import consequences
 from django_jobgroups.admin.operating import OperatorAdmin
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting
+from django_jobgroups.utils import formatting
 
 
 class JobActions(OperatorAdmin):

@@ -18,15 +18,15 @@ from django_jobgroups.admin.base import SteadyList
 from django_jobgroups.admin.display import badge, breakable, job_bar, relative
 from django_jobgroups.admin.history import timeline_of
 from django_jobgroups.admin.job_actions import JobActions
-from django_jobgroups.definition import registry
+from django_jobgroups.db import encoding, listing
+from django_jobgroups.groups import searching
+from django_jobgroups.job import registry
+from django_jobgroups.job.masking import Masker
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import formatting, limits, searching, tree
-from django_jobgroups.monitoring.failures import if_small
-from django_jobgroups.monitoring.formatting import is_id
-from django_jobgroups.monitoring.job_progress import progress_of
-from django_jobgroups.monitoring.masking import Masker
-from django_jobgroups.store import encoding
-from django_jobgroups.store.reports import listing
+from django_jobgroups.reports import limits, relatives
+from django_jobgroups.reports.members import if_small, progress_of
+from django_jobgroups.utils import formatting
+from django_jobgroups.utils.formatting import is_id
 
 MAX_LISTED = 5000
 MAX_PREVIEW_BYTES = 1000
@@ -94,7 +94,7 @@ class JobRecordAdmin(JobActions):
         if not (term := encoding.escaped(searching.cleaned(search_term))):
             return queryset, False
         if group := searching.labelled_group(term):
-            return tree.jobs_inside(group, queryset), False
+            return relatives.jobs_inside(group, queryset), False
         if job_id := searching.id_in(term):
             return queryset.filter(pk=job_id), False
         if kinds := [

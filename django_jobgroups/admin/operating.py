@@ -20,7 +20,7 @@ from django_jobgroups.admin.base import (
     keep_messages_from_refresh,
 )
 from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
-from django_jobgroups.monitoring.formatting import is_id
+from django_jobgroups.utils.formatting import is_id
 
 
 def object_id_in(request: HttpRequest) -> str | None:

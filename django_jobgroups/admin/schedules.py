@@ -16,15 +16,15 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin.base import BaseAdmin, SkinnedActionForm, SteadyList
 from django_jobgroups.admin.display import badge, breakable
+from django_jobgroups.db import encoding
+from django_jobgroups.db.transactions import Containment
 from django_jobgroups.exceptions import PermanentError
+from django_jobgroups.job.masking import Masker
 from django_jobgroups.models import Schedule
-from django_jobgroups.models.schedule import EDITABLE, Firing
-from django_jobgroups.monitoring import formatting
-from django_jobgroups.monitoring.masking import Masker
-from django_jobgroups.recurrence.entries import Entry
-from django_jobgroups.schedule import firing, listing
-from django_jobgroups.store import encoding
-from django_jobgroups.utils.transactions import Containment
+from django_jobgroups.schedule import operating
+from django_jobgroups.schedule.entries import Entry
+from django_jobgroups.schedule.models import EDITABLE, Firing
+from django_jobgroups.utils import formatting
 
 RUNS_SHOWN = 5
 MAX_RUN_AT_ONCE = 1000
@@ -82,7 +82,7 @@ class ScheduleAdmin(BaseAdmin):
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        entries = {entry.name: (entry, slot) for entry, slot in listing.in_settings()}
+        entries = {entry.name: (entry, slot) for entry, slot in operating.in_settings()}
         if request.method == "POST" and (name := unquote(request.POST.get("entry", ""))) in entries:
             self._act_on_setting(request, entries[name][0], request.POST.get("order", ""))
             return HttpResponseRedirect(request.get_full_path())
@@ -106,7 +106,7 @@ class ScheduleAdmin(BaseAdmin):
         super().save_model(request, obj, form, change)
         obj.refresh_from_db()
         if obj.enabled:
-            runs = listing.next_runs(obj.entry(), obj, 3)
+            runs = operating.next_runs(obj.entry(), obj, 3)
             self.message_user(
                 request, _("It runs next at %s.") % ", ".join(map(formatting.moment, runs))
             )
@@ -171,7 +171,7 @@ class ScheduleAdmin(BaseAdmin):
         count = 0
         for pk, name, entry in entries:
             try:
-                job_id = firing.run_now(entry())
+                job_id = operating.run_now(entry())
             except (TypeError, ValueError, PermanentError) as error:
                 words = {"name": name, "error": Masker("").error(str(error))}
                 self.message_user(
@@ -190,7 +190,7 @@ class ScheduleAdmin(BaseAdmin):
             message = (
                 _("Switched on “%s”.") if order == "on" else _("Switched off “%s”.")
             ) % entry.name
-            if firing.switch(entry, order == "on"):
+            if operating.switch(entry, order == "on"):
                 self.write_history(request, [(None, entry.name, message)], CHANGE)
             self.message_user(request, message, messages.SUCCESS)
         else:
@@ -226,5 +226,5 @@ def _status(state: Firing, problem: str = "") -> str:
 
 def _runs(entry: Entry | None, state: Firing, count: int) -> str:
     is_live = state.enabled and not state.error
-    runs = listing.next_runs(entry, state, count) if entry and is_live else []
+    runs = operating.next_runs(entry, state, count) if entry and is_live else []
     return format_html_join("", "<div>{}</div>", ((formatting.moment(run),) for run in runs))

@@ -10,19 +10,17 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import constant_time_compare
 
-from django_jobgroups import enqueueing
-from django_jobgroups.backend import api, result_ids
+from django_jobgroups.backend import api, results
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
 from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
 from django_jobgroups.backend.results import altered, result_from
-from django_jobgroups.definition import registry
-from django_jobgroups.definition.options import Options
-from django_jobgroups.job import Job
-from django_jobgroups.limits import Limit
-from django_jobgroups.store.reports import task_state
+from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment, TransactionLost
+from django_jobgroups.job import enqueueing, registry
+from django_jobgroups.job.base import Job
+from django_jobgroups.job.options import Options
+from django_jobgroups.limits.limit import Limit
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment, TransactionLost
 
 __all__ = ["JobGroupsBackend", "as_job"]
 
@@ -114,7 +112,7 @@ class JobGroupsBackend(api.BaseTaskBackend):
         )
         result = api.TaskResult(
             task=task,
-            id=result_ids.encode(row["id"], job.token),
+            id=results.result_id_of(row["id"], job.token),
             status=api.TaskResultStatus.READY,
             enqueued_at=row["enqueued_at"],
             started_at=None,
@@ -138,7 +136,7 @@ class JobGroupsBackend(api.BaseTaskBackend):
         # Outcomes are written in batches, so a task_finished receiver is ahead of the database.
         if (running := running_result.get()) and running.id == str(result_id):
             return running
-        for found in task_state.fetch([result_ids.job_id_in(str(result_id)) or 0]):
+        for found in results.fetch([results.job_id_in(str(result_id)) or 0]):
             definition = registry.find(found.name)
             if definition and issubclass(definition.job_class, TaskJob):
                 result = result_from(found, definition.job_class.task)

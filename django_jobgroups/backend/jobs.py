@@ -10,18 +10,17 @@ from typing import Any, ClassVar, Self
 
 from django.utils import timezone
 
-from django_jobgroups.backend import api, result_ids
+from django_jobgroups.arguments.round_trip import SCALARS
+from django_jobgroups.backend import api, results
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
-from django_jobgroups.context import current_job
-from django_jobgroups.definition import registry
-from django_jobgroups.definition.round_trip import SCALARS
+from django_jobgroups.db import database
 from django_jobgroups.exceptions import InvalidArguments, InvalidResult
 from django_jobgroups.execution.outcomes import ErrorReport
-from django_jobgroups.job import Job
-from django_jobgroups.limits import Limit
-from django_jobgroups.store import database
-from django_jobgroups.store.reports import task_state
+from django_jobgroups.job import registry
+from django_jobgroups.job.base import Job
+from django_jobgroups.job.context import current_job
+from django_jobgroups.limits.limit import Limit
 from django_jobgroups.utils.annotations import signature
 
 # Each attempt has its own context, so this never outlives it.
@@ -55,7 +54,7 @@ class TaskJob(Job):
         return function(*self.args, **self.kwargs) if function else None
 
     def on_enqueue(self) -> None:
-        self.token = result_ids.new_token()
+        self.token = results.new_token()
 
     def on_before(self) -> None:
         self._send("task_started", self._result())
@@ -96,7 +95,7 @@ class TaskJob(Job):
         context = current_job()
         if not context._claim.has_errors:
             result = first_result(context._claim, self.task, self.token)
-        elif found := context._host.ask(task_state.of_running, context._claim):
+        elif found := context._host.ask(results.of_running, context._claim):
             result = result_from(found, self.task)
         else:
             raise api.TaskResultDoesNotExist(context.id)  # This worker was presumed dead.

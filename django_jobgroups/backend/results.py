@@ -1,17 +1,101 @@
-"""A job's stored state, told as a ``TaskResult``."""
+"""A task's result: its id, and its job's stored state told as a ``TaskResult``."""
 
 import json
+import re
+import secrets
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
-from django_jobgroups.backend import result_ids
 from django_jobgroups.backend.api import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
-from django_jobgroups.store.reports.task_state import SUCCEEDED, TaskState
-from django_jobgroups.store.types import Claim, JobState
-from django_jobgroups.utils.moments import as_django_gives, from_epoch
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import LocalSettings, bounded
+from django_jobgroups.db.sql import array, as_django_gives, from_epoch, loadable
+from django_jobgroups.job.eligibility import JobState
+from django_jobgroups.job.rows import Claim
+
+
+def new_token() -> str:
+    version, variant = 0x8 << 76, 0b10 << 62
+    return f"{secrets.randbits(76) & ~(0b11 << 62) | version | variant:020x}"
+
+
+def result_id_of(job_id: int, token: str | None) -> str:
+    """A task that version 0.1.0 stored has no token, and is known by its job's id."""
+    if not token:
+        return str(job_id)
+    digits = f"{job_id:012x}"
+    return f"{digits[:8]}-{digits[8:]}-{token[:4]}-{token[4:8]}-{token[8:]}"
+
+
+def job_id_in(result_id: str) -> int | None:
+    if re.fullmatch(r"[0-9]{1,18}", result_id):
+        return int(result_id)
+    match = re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-", result_id)
+    return int(match[1] + match[2], 16) if match else None
+
+
+SUCCEEDED = "succeeded"  # The state of a kept result.
+
+
+class ErroredAttempt(msgspec.Struct):
+    type: str
+    traceback: str
+    worker_id: int | None
+    started_at: datetime
+
+
+class TaskState(msgspec.Struct):
+    id: int
+    name: str
+    queue: str
+    priority: int
+    arguments: str
+    run_after: datetime
+    enqueued_at: datetime
+    started_at: datetime | None
+    attempts: int
+    worker_id: int | None
+    errors: list[ErroredAttempt]
+    state: str
+    finished_at: datetime | None
+    error_type: str
+    last_error: str
+    value: str | None
+
+
+SHARED = f"""
+    id, name, queue, priority, arguments, enqueued_at, started_at, attempts, worker_id,
+    {loadable("run_after")} AS run_after, coalesce(errors, '[]') AS errors
+"""
+
+# One statement, so that a job which succeeds meanwhile is seen in one table or the other.
+FETCH = f"""
+    SELECT to_json(history)::text FROM (
+        SELECT {SHARED}, state, failed_at AS finished_at, error_type, last_error, NULL AS value
+        FROM jobgroups_job WHERE id = ANY (%(ids)s::bigint[])
+        UNION ALL
+        SELECT {SHARED}, '{SUCCEEDED}', finished_at, '', '', value
+        FROM jobgroups_result WHERE id = ANY (%(ids)s::bigint[])
+    ) AS history
+"""
+
+
+def fetch(job_ids: Iterable[int], settings: LocalSettings | None = None) -> list[TaskState]:
+    """At most one for each id, unless the ids were reset by hand."""
+    rows = database.execute(FETCH, settings, ids=array(job_ids))
+    return [msgspec.json.decode(row, type=TaskState) for (row,) in rows]
+
+
+def of_running(claims: Sequence[Claim]) -> dict[int, TaskState | None]:
+    found = {
+        s.id: s for s in fetch([claim.id for claim in claims], bounded()) if s.state != SUCCEEDED
+    }
+    return {claim.id: found.get(claim.id) for claim in claims}
+
 
 T = TypeVar("T")
 
@@ -42,7 +126,7 @@ def result_from(stored: TaskState, task: AnyTask) -> AnyResult:
             priority=stored.priority,
             run_after=_as_django_gives(stored.run_after if is_deferred else None),
         ),
-        id=result_ids.encode(stored.id, arguments.get("token")),
+        id=result_id_of(stored.id, arguments.get("token")),
         status=STATUS_BY_STATE.get(stored.state, TaskResultStatus.READY),
         enqueued_at=_as_django_gives(stored.enqueued_at),
         started_at=_as_django_gives(attempts[0][1] if attempts else None),
@@ -69,7 +153,7 @@ def first_result(claim: Claim, task: AnyTask, token: str) -> AnyResult:
     started_at = from_epoch(claim.started_at)
     return TaskResult(
         task=task,
-        id=result_ids.encode(claim.id, token),
+        id=result_id_of(claim.id, token),
         status=TaskResultStatus.RUNNING,
         enqueued_at=from_epoch(claim.enqueued_at),
         started_at=started_at,

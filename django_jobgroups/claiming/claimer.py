@@ -6,20 +6,19 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
+from typing import Protocol
 
 from django import db
 
-from django_jobgroups.claiming.capacity import Capacity
-from django_jobgroups.claiming.giving_way import GivingWay
-from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
+from django_jobgroups.claiming import statements
+from django_jobgroups.claiming.lanes import UNGROUPED, Lane, Portion
+from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
+from django_jobgroups.claiming.statements import Execute
 from django_jobgroups.claiming.surveyor import Surveyor
-from django_jobgroups.execution.completer import Completer
-from django_jobgroups.limits import RateLimit
-from django_jobgroups.store import database, errors
-from django_jobgroups.store.jobs import claiming
-from django_jobgroups.store.jobs.claiming import Execute
-from django_jobgroups.store.jobs.lanes import Portion
-from django_jobgroups.store.types import UNGROUPED, Claim, Lane
+from django_jobgroups.db import database, errors
+from django_jobgroups.job.rows import Claim
+from django_jobgroups.limits.limit import RateLimit
+from django_jobgroups.limits.waiting_keys import GivingWay
 
 LANES_AT_ONCE = 250
 
@@ -33,6 +32,17 @@ START_WITHIN_SECONDS = 0.2
 # When one kind of slot is full, jobs of the other kind are sought this far into so many lanes.
 OVERTAKE_IDS = 10_000
 OVERTAKE_LANES = 8
+
+
+class PendingOutcomes(Protocol):
+    """The outcomes that a worker has yet to write. They can share a claim's round trip."""
+
+    @property
+    def execute_behind_batch(self) -> Execute: ...
+
+    def frees_keys(self) -> bool: ...
+
+    def flush(self) -> None: ...
 
 
 class Claimer:
@@ -68,7 +78,7 @@ class Claimer:
         throttles = (until for until, _ in self._throttled_until.values())
         return min([self.surveyor.next_refresh(), *throttles, *self._giving_way.until.values()])
 
-    def claim(self, at_most: int, completer: Completer | None = None) -> list[Claim]:
+    def claim(self, at_most: int, completer: PendingOutcomes | None = None) -> list[Claim]:
         """The completer's outcomes are written first, in the claim's round trip if that is next."""
         if self.surveyor.next_refresh() <= self._clock():
             # Otherwise the survey would learn nothing from them that this claim needs.
@@ -109,7 +119,7 @@ class Claimer:
         if portions[0][0].queue in self.surveyor.queue_rates:
             claims, portions = self._claim_limited(portions[0], execute)
         else:
-            claims = claiming.claim(
+            claims = statements.claim(
                 portions, self._worker_id, quarantined=self._quarantined, execute=execute
             )
         return self._advance(portions, claims)
@@ -156,7 +166,7 @@ class Claimer:
         """Return the claims, and the portion as far as the queue's tokens covered it."""
         lane, size = portion
         limit = self.surveyor.queue_rates[lane.queue]
-        claims, tokens = claiming.claim_within(
+        claims, tokens = statements.claim_within(
             limit, portion, self._worker_id, quarantined=self._quarantined, execute=execute
         )
         if (tokens_left := tokens - len(claims)) < 1:
@@ -198,7 +208,7 @@ class Claimer:
         portions = [(lane, max(1, room // len(waiting))) for lane in waiting[:room]]
         # An error must not bring the same claim back at once.
         earlier, self._overtaken_in_survey = self._overtaken_in_survey, self.surveyor.surveys
-        claims = claiming.claim_by_name(
+        claims = statements.claim_by_name(
             portions,
             self._worker_id,
             quarantined=self._quarantined,

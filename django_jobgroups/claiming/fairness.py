@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
-from django_jobgroups.store.types import Lane, LaneId, LaneKind, TrackKey
+from django_jobgroups.claiming.lanes import Lane, LaneId, LaneKind, TrackKey
 
 PAGE_SIZE = 1000
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from django_jobgroups.claiming import lanes
 from django_jobgroups.claiming.fairness import Fairness
-from django_jobgroups.claiming.waiting_keys import WaitingKeys
+from django_jobgroups.claiming.lanes import Lane, LaneId, TrackKey
 from django_jobgroups.conf import conf
-from django_jobgroups.limits import RateLimit
-from django_jobgroups.store.groups import members
-from django_jobgroups.store.jobs import expiring, lanes, parking
-from django_jobgroups.store.types import Lane, LaneId, TrackKey
+from django_jobgroups.groups import members
+from django_jobgroups.limits import pauses
+from django_jobgroups.limits.limit import RateLimit
+from django_jobgroups.limits.waiting_keys import WaitingKeys
 from django_jobgroups.utils.logs import Warnings
 
 EXPIRED_LANES_AT_ONCE = 4
@@ -19,7 +20,7 @@ class Surveyor:
         self, queues: Sequence[str], quarantined: bool, clock: Callable[[], float]
     ) -> None:
         self.fairness = Fairness()
-        self.queue_rates: Mapping[str, RateLimit] = conf().rate_limits
+        self.queue_rates: Mapping[str, RateLimit] = {}
         self.surveys = 0
         self._queues = queues
         self._quarantined = quarantined
@@ -58,7 +59,7 @@ class Surveyor:
 
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
         """Until the next survey, since the database has refused its claim."""
-        if expiring.skip_expired(lane, quarantined=self._quarantined):
+        if lanes.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}; the others go on: {error}")
             members.give_up_slot(lane.next_id)
             lane.next_id += 1
@@ -113,8 +114,8 @@ class Surveyor:
         found = [lane for lane in found if lane.track not in in_laps] if in_laps else found
         fairness.replace(found, lanes.last_ids() if len(found) >= fairness.page_size else None)
         self._paused_names = set(paused_names)
-        overrides = {queue: RateLimit.parse("rate", rate) for queue, rate in rates.items()}
-        self.queue_rates = {**conf().rate_limits, **overrides}
+        rates = {**conf().rate_limits, **rates}
+        self.queue_rates = {queue: RateLimit.parse(rate) for queue, rate in rates.items()}
         self._waiting.forget()
         self._skip_expired(found)
         self._remove_waiting(found)
@@ -134,7 +135,7 @@ class Surveyor:
         known, self._expired_up_to = self._expired_up_to, {}
         for lane in [lane for lane in found if lane.has_expired][:EXPIRED_LANES_AT_ONCE]:
             lane.next_id = max(lane.next_id, known.get((lane.track, lane.id), 0))
-            if expiring.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
+            if lanes.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
                 self._survey_wanted = True
             self._expired_up_to[lane.track, lane.id] = lane.next_id
 
@@ -150,7 +151,7 @@ class Surveyor:
     def _park(self, found: list[Lane]) -> None:
         """A lane that is headed by a paused job is left alone until that is out of its way."""
         paused = [lane for lane in found if lane.job_name in self._paused_names]
-        if paused and parking.park(paused, quarantined=self._quarantined):
+        if paused and pauses.park(paused, quarantined=self._quarantined):
             self._survey_wanted = True
             for lane in paused:
                 self.fairness.remove(lane)

@@ -3,19 +3,17 @@
 import time
 from contextvars import Context
 
-from django_jobgroups.context import JobContext, current_secrets
-from django_jobgroups.definition import registry
-from django_jobgroups.definition.registry import Definition
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
-from django_jobgroups.execution import retry_policy
-from django_jobgroups.execution.lifecycle import Ending, Lifecycle
+from django_jobgroups.execution import queries, retry_policy
+from django_jobgroups.execution.lifecycle import Ending, Lifecycle, postpone
 from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Committed, Lost, Outcome
-from django_jobgroups.execution.postponing import postpone
 from django_jobgroups.execution.runner import Runner, ThreadRunner
-from django_jobgroups.job import Job
-from django_jobgroups.store.history.recording import MAX_ARGUMENT_BYTES
-from django_jobgroups.store.jobs import running
-from django_jobgroups.store.types import Claim, Interruption
+from django_jobgroups.history.recording import MAX_ARGUMENT_BYTES
+from django_jobgroups.job import registry
+from django_jobgroups.job.base import Job
+from django_jobgroups.job.context import JobContext, current_secrets
+from django_jobgroups.job.registry import Definition
+from django_jobgroups.job.rows import Claim, Interruption
 from django_jobgroups.utils.awaiting import run_to_end
 
 
@@ -43,11 +41,11 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
         return Cancelled(), None
     details = None
     if claim.arguments is None or claim.interruption:
-        if not (details := await runner.ask(running.details, claim)):
+        if not (details := await runner.ask(queries.details, claim)):
             return Lost(), None
         claim.arguments, claim.metadata = details.arguments, details.metadata
     # Since an old claim was made, its group may have been blocked or its worker reaped.
-    if time.monotonic() >= claim.start_by and not await runner.ask(running.may_still_start, claim):
+    if time.monotonic() >= claim.start_by and not await runner.ask(queries.may_still_start, claim):
         return UNSTARTED, None
     try:
         job = _load_if_plain(claim, definition)
@@ -56,7 +54,7 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
         return await postpone(context, runner, sender, error), error
     assert definition
     is_first_start = definition.options.at_most_once and not claim.interruption
-    if is_first_start and not await runner.ask(running.mark_started, claim):
+    if is_first_start and not await runner.ask(queries.mark_started, claim):
         return UNSTARTED, None
 
     pending_error = retry_policy.pending_error(claim, details.last_error) if details else None

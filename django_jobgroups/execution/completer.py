@@ -7,13 +7,14 @@ from typing import Any
 
 from django import db
 
+from django_jobgroups.claiming.wakeups import Topic, wake
+from django_jobgroups.db import database, errors
+from django_jobgroups.db.local_settings import LocalSettings, bounded
+from django_jobgroups.db.refusals import halves
+from django_jobgroups.execution import finishing, queries
+from django_jobgroups.execution.finishing import Transition
 from django_jobgroups.execution.outcomes import Committed, ErrorReport, Failed, Report, Succeeded
-from django_jobgroups.store import database, errors
-from django_jobgroups.store.isolation import halves
-from django_jobgroups.store.jobs import finishing, running
-from django_jobgroups.store.local_settings import LocalSettings, bounded
-from django_jobgroups.store.types import Claim, Transition
-from django_jobgroups.store.wakeups import Topic, wake
+from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import logger
 
 CHARACTERS_AT_ONCE = 4_000_000
@@ -78,7 +79,7 @@ class Completer:
             else:
                 self._note_written(rows)
         if self._unconfirmed:
-            is_claimed = running.is_still_claimed([claim for claim, _ in self._unconfirmed])
+            is_claimed = queries.is_still_claimed([claim for claim, _ in self._unconfirmed])
             self._postponed += [write for write in self._unconfirmed if is_claimed[write[0].id]]
             self._unconfirmed = []
         if self._has_freed_jobs:

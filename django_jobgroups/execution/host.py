@@ -1,17 +1,81 @@
-"""What an attempt needs from the place where it runs. These defaults are the test helpers'."""
+"""What an attempt needs from the place where it runs: a timer, connections, and answers.
+
+The classes here serve the test helpers, and a worker's slots refine them.
+"""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import partial
 from typing import Any, TypeVar
 
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+from django_jobgroups import compat
+from django_jobgroups.db import sessions
+from django_jobgroups.db.transactions import is_broken, status
+from django_jobgroups.execution import queries
 from django_jobgroups.execution.bridge import Bridge
-from django_jobgroups.execution.connections import Connections
 from django_jobgroups.execution.event_loop import THREAD_NAME
-from django_jobgroups.store import sessions
-from django_jobgroups.store.jobs import long_jobs, running
-from django_jobgroups.store.jobs.running import Query
-from django_jobgroups.store.types import Claim
+from django_jobgroups.execution.queries import ClaimQuery
+from django_jobgroups.job import progress
+from django_jobgroups.job.rows import Claim
+
+# How many atomic blocks are open on each connection that has any.
+Depths = dict[BaseDatabaseWrapper, int]
+
+AT_REST = (None, TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
+
+
+class Loss(Enum):
+    BROKEN = "A connection that the worker had is gone."
+    REFUSED = "The jobs' database gives the worker no connection."
+
+
+class Connections:
+    # False spares a job that makes no query the checks on its transactions.
+    may_be_in_use = True
+
+    def __init__(self) -> None:
+        self.baseline = self.depths()  # Empty, except inside a test's transaction.
+
+    def wrappers(self) -> Sequence[BaseDatabaseWrapper]:
+        """Those that may be open."""
+        return db.connections.all(initialized_only=True)
+
+    def depths(self) -> Depths:
+        return {w: depth for w in self.wrappers() if (depth := compat.transaction_depth(w))}
+
+    def any_is_broken(self) -> bool:
+        """Whether a transaction can only be rolled back."""
+        return any(map(is_broken, self.wrappers()))
+
+    def are_in_transaction(self) -> bool:
+        return any(w.connection is not None and not w.autocommit for w in self.wrappers())
+
+    def loss_behind(self, error: BaseException) -> Loss | None:
+        """None unless the error is about one of these, and not about one that the job opened."""
+        return None
+
+    def roll_back_to(self, depths: Depths) -> bool:
+        """Roll back the transactions opened since ``depths()``, and say whether there were any."""
+        found = False
+        for wrapper in self.wrappers():
+            depth = depths.get(wrapper, 0)
+            while compat.transaction_depth(wrapper) > depth:
+                found = True
+                compat.roll_back_innermost_block(wrapper)
+            if not depth and wrapper.connection is not None and _is_in_transaction(wrapper):
+                found = True
+                compat.close_with_its_blocks(wrapper)
+        return found
+
+
+def _is_in_transaction(wrapper: BaseDatabaseWrapper) -> bool:
+    return not wrapper.autocommit or status(wrapper) not in AT_REST
+
 
 T = TypeVar("T")
 
@@ -49,21 +113,21 @@ class Host:
         """Whether another worker could have taken this one's jobs."""
         return False
 
-    def ask(self, query: Query[T], claim: Claim) -> T:
+    def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         """Run one of the worker's own queries, and wait for its answer about this job."""
         return self._with_access(lambda: query([claim])[claim.id])
 
-    async def ask_without_blocking(self, query: Query[T], claim: Claim) -> T:
+    async def ask_without_blocking(self, query: ClaimQuery[T], claim: Claim) -> T:
         return self.ask(query, claim)
 
     def group_row(self, claim: Claim) -> dict[str, Any] | None:
-        return self.ask(running.group_row, claim)
+        return self.ask(queries.group_row, claim)
 
     def is_cancelled(self, claim: Claim) -> bool:
-        return self.ask(running.is_cancelled, claim)
+        return self.ask(queries.is_cancelled, claim)
 
     def note_progress(self, claim: Claim) -> None:
-        self._with_access(lambda: long_jobs.write_progress([claim]))
+        self._with_access(lambda: progress.write_progress([claim]))
 
     def _with_access(self, function: Callable[[], T]) -> T:
         if self.timer.bridge and threading.current_thread().name == THREAD_NAME:

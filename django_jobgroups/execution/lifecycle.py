@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from django.db.transaction import TransactionManagementError
 
 from django_jobgroups import compat, signals
-from django_jobgroups.context import JobContext
-from django_jobgroups.definition.registry import Definition
+from django_jobgroups.db.transactions import CAUGHT_ERROR
 from django_jobgroups.exceptions import (
     ClaimLost,
     InvalidArguments,
@@ -20,7 +19,7 @@ from django_jobgroups.exceptions import (
     MissingInstance,
     Stopping,
 )
-from django_jobgroups.execution import retry_policy
+from django_jobgroups.execution import queries, retry_policy
 from django_jobgroups.execution.host import TimeIsUp
 from django_jobgroups.execution.outcomes import (
     SUCCEEDED,
@@ -33,16 +32,17 @@ from django_jobgroups.execution.outcomes import (
     Retry,
     Succeeded,
 )
-from django_jobgroups.execution.postponing import needs_other_code, postpone
+from django_jobgroups.execution.retry_policy import needs_other_code
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
-from django_jobgroups.job import Job, default_retry_delay
-from django_jobgroups.store.jobs import receipts
-from django_jobgroups.store.types import Claim
+from django_jobgroups.job import receipts
+from django_jobgroups.job.base import Job, default_retry_delay
+from django_jobgroups.job.context import JobContext
+from django_jobgroups.job.registry import Definition
+from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils import wrapping
 from django_jobgroups.utils.awaiting import as_raised
 from django_jobgroups.utils.logs import exc_info, logger
-from django_jobgroups.utils.transactions import CAUGHT_ERROR
 from django_jobgroups.utils.validation import check_delay
 
 # The outcome, and the exception behind it. That is what around hooks and receivers get to see.
@@ -331,3 +331,17 @@ def _has_yet_to_run(value: object) -> bool:
         value.close()
         return True
     return inspect.isgenerator(value) or inspect.isasyncgen(value)
+
+
+async def postpone(
+    context: JobContext, runner: Runner, sender: type, error: BaseException
+) -> Outcome:
+    claim = context._claim
+    if not (details := await runner.ask(queries.details, claim)):
+        return Lost()
+    outcome = retry_policy.when_unknown(error, claim, details.unknown_for)
+    if isinstance(outcome, Failed):
+        for signal in (signals.job_errored, signals.job_failed):
+            # There is no job, and so no hooks to wrap.
+            await runner.call(signal.wrap_nothing, sender, job=None, context=context, error=error)
+    return outcome

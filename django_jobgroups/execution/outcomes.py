@@ -7,7 +7,9 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from django_jobgroups.store.types import AttemptOutcome, Claim, Interruption, Transition
+from django_jobgroups.execution.finishing import Transition
+from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.job.rows import Claim, Interruption
 from django_jobgroups.utils.validation import storable
 
 MAX_TRACEBACK_LENGTH = 20_000

@@ -9,17 +9,20 @@ import random
 from datetime import timedelta
 
 from django_jobgroups.conf import conf
-from django_jobgroups.definition.options import Options
+from django_jobgroups.db import errors
 from django_jobgroups.exceptions import (
     ClaimLost,
+    InvalidArguments,
     JobInterrupted,
     JobTimeout,
+    MissingInstance,
     PermanentError,
     Snooze,
     Stopping,
+    UnknownJob,
     WorkerCrashed,
 )
-from django_jobgroups.execution.connections import Loss
+from django_jobgroups.execution.host import Loss
 from django_jobgroups.execution.outcomes import (
     ErrorReport,
     Failed,
@@ -29,8 +32,8 @@ from django_jobgroups.execution.outcomes import (
     Released,
     Snoozed,
 )
-from django_jobgroups.store import errors
-from django_jobgroups.store.types import Claim, Interruption
+from django_jobgroups.job.options import Options
+from django_jobgroups.job.rows import Claim, Interruption
 from django_jobgroups.utils.logs import exc_info, logger
 
 UNKNOWN_FOR_AT_MOST = timedelta(days=1)
@@ -175,3 +178,9 @@ def _fail_without_hooks(claim: Claim, error: ErrorReport) -> Failed:
     """Even the attempt that was only to run the error hooks did not come back."""
     logger.error("Job %d %r failed in its hooks. %s", claim.id, claim.name, error.traceback)
     return Failed(error)
+
+
+def needs_other_code(error: BaseException) -> bool:
+    """Of an error that loading a job's arguments has raised."""
+    is_unloadable = isinstance(error, InvalidArguments | UnknownJob)
+    return is_unloadable and not isinstance(error, MissingInstance)

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 
+from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment
 from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.host import Host
-from django_jobgroups.store.jobs.running import Query
-from django_jobgroups.store.types import Claim
+from django_jobgroups.execution.queries import ClaimQuery
+from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.awaiting import capture_call, release
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
 
 T = TypeVar("T")
 Step = Callable[..., Any]
@@ -36,7 +36,7 @@ class Runner(ABC):
         """Call code that must run where the attempt does: what wraps it, or prepares for it."""
 
     @abstractmethod
-    async def ask(self, query: Query[T], claim: Claim) -> T:
+    async def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         """Run one of the worker's own queries."""
 
     def containing(self, call: Step) -> Step:
@@ -57,7 +57,7 @@ class ThreadRunner(Runner):
 
     call_inline = call
 
-    async def ask(self, query: Query[T], claim: Claim) -> T:
+    async def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         return self.host.ask(query, claim)
 
     def containing(self, call: Step) -> Step:
@@ -86,7 +86,7 @@ class LoopRunner(Runner):
         value = step(*args, **kwargs)
         return await value if inspect.isawaitable(value) else value
 
-    async def ask(self, query: Query[T], claim: Claim) -> T:
+    async def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         return await self.host.ask_without_blocking(query, claim)
 
 

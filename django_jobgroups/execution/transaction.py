@@ -6,14 +6,14 @@ from typing import Any, Self
 from django import db
 from django.db.transaction import TransactionManagementError
 
+from django_jobgroups.db import database
+from django_jobgroups.db.errors import is_connection_error
+from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment
 from django_jobgroups.exceptions import ClaimLost
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
-from django_jobgroups.store import database
-from django_jobgroups.store.errors import is_connection_error
-from django_jobgroups.store.jobs import receipts
-from django_jobgroups.store.types import Claim
-from django_jobgroups.utils.transactions import CAUGHT_ERROR, Containment
+from django_jobgroups.job import receipts
+from django_jobgroups.job.rows import Claim
 
 LEFT_OPEN = "left a transaction open; it was rolled back."
 

@@ -13,10 +13,10 @@ from urllib.parse import quote, quote_plus, unquote
 import msgspec
 
 from django_jobgroups.compat import unwrap
+from django_jobgroups.db.encoding import CODECS, within
 from django_jobgroups.masking.contents import Items, items_of, keys_of, read_stored
 from django_jobgroups.masking.names import holds_secret, is_description
 from django_jobgroups.masking.patterns import Span, find_secrets
-from django_jobgroups.utils.encodings import CODECS, within
 
 MASK = "********"
 MAX_TEXT_LENGTH = 100_000

@@ -2,7 +2,7 @@
 
 Its workers still finish the jobs that they have, and its web processes still enqueue. A release
 that stores something which the one before would mishandle raises ``FORMAT``, here and in
-``store/local_settings.py``.
+``db/local_settings.py``.
 """
 
 from typing import Any

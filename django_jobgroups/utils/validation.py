@@ -1,5 +1,6 @@
 """Checks for the values that settings, ``Meta`` and enqueue options have in common."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 MAX_LABEL_LENGTH = 255
@@ -38,6 +39,13 @@ def check_integer(what: str, value: object, lowest: int, highest: int = 2**31 - 
 
 def check_priority(what: str, value: object) -> None:
     check_integer(what, value, -100, 100)
+
+
+def check_rate(what: str, value: object) -> None:
+    if not (isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,8}/[smhd]", value)):
+        raise ValueError(
+            f"{what} is {value!r}; write a rate such as '50/s', '10/m', '1/h' or '500/d'."
+        )
 
 
 def check_delay(what: str, value: object) -> None:

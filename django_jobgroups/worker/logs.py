@@ -1,14 +1,18 @@
-"""A worker's output: what the project's LOGGING leaves open is filled in, and nothing lingers."""
+"""A worker's output: what the project's LOGGING leaves open, and the summary of finished jobs."""
 
 import io
 import logging
 import re
 import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
 
 from django_jobgroups.compat.checking import require
-from django_jobgroups.definition import registry
-from django_jobgroups.reporting import sentry
+from django_jobgroups.job import registry
+from django_jobgroups.reports import sentry
 from django_jobgroups.utils.logs import logger
+from django_jobgroups.worker.slots.base import Finished
 
 LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG]
 
@@ -41,3 +45,29 @@ def configure_logging(verbosity: int) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+
+
+SUMMARY_EVERY_SECONDS = 60
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._since = time.monotonic()
+
+    def add(self, finished: Sequence[Finished]) -> None:
+        self._counts.update([outcome.in_words for _, outcome, _ in finished])
+        if logger.isEnabledFor(logging.DEBUG):
+            for claim, outcome, seconds in finished:
+                words = outcome.in_words
+                logger.debug("Job %d %r %s after %.3f s.", claim.id, claim.name, words, seconds)
+        if time.monotonic() > self._since + SUMMARY_EVERY_SECONDS:
+            self.log()
+
+    def log(self) -> None:
+        now = time.monotonic()
+        if self._counts:
+            counts = ", ".join(f"{count} {words}" for words, count in self._counts.most_common())
+            logger.info("Jobs in the last %.0f s: %s.", now - self._since, counts)
+        self._counts.clear()
+        self._since = now

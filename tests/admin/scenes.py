@@ -6,8 +6,8 @@ from typing import Any
 from django.db.models.functions import Now
 
 from django_jobgroups import Job
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.models import JobGroup, JobRecord, Worker
-from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain
 from tests.testapp.jobs import Noop
 from tests.testapp.models import notes
@@ -61,4 +61,4 @@ def register_worker(*queues, host="host-a", alive=True):
 
 def start_jobs(count, worker_id, queue="default"):
     lane = lanes.survey([queue], quarantined=False)[0]
-    return claiming.claim([(lane, count)], worker_id, quarantined=False)
+    return statements.claim([(lane, count)], worker_id, quarantined=False)

@@ -5,8 +5,8 @@ from django.db import connection, models
 from django.test import Client
 
 from django_jobgroups import enqueue_many
+from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Result
-from django_jobgroups.models.job import JobRecordQuerySet
 from django_jobgroups.testing import drain
 from tests.admin.pages import GROUPS, JOBS, Page, history, url_of
 from tests.admin.questions import (

@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from django_jobgroups.models import JobGroup
-from django_jobgroups.monitoring.explanation import explain
-from django_jobgroups.monitoring.status import snapshots
-from django_jobgroups.store.reports import inspection
+from django_jobgroups.reports import inspection
+from django_jobgroups.reports.explanation import explain
+from django_jobgroups.reports.status import snapshots
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
 from tests.testapp.jobs import Noop
 

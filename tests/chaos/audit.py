@@ -7,7 +7,7 @@ from typing import Any
 from django.db import connection
 
 from django_jobgroups.conf import conf
-from django_jobgroups.store.groups import ledger
+from django_jobgroups.groups import ledger
 from tests.chaos import (
     audit_history,
     audit_limits,
@@ -179,7 +179,7 @@ VIOLATIONS = {
             SELECT claimed_at, count(*) OVER (ORDER BY claimed_at RANGE '2 s' PRECEDING) AS claims
             FROM chaos_effect WHERE queue = 'limited' AND claimed_at IS NOT NULL
         ) AS windows
-        WHERE claims > 2 * 1.1 * {conf().rate_limits["limited"].count}
+        WHERE claims > 2 * 1.1 * {conf().rate_limits["limited"].removesuffix("/s")}
     """,
     "runnable work waited long beside a live worker": f"""
         SELECT text, seconds FROM chaos_note

@@ -1,6 +1,6 @@
 """The history and the metrics, against the run's own record."""
 
-from django_jobgroups.store.history.metrics import ALL_TIME
+from django_jobgroups.history.metrics import ALL_TIME
 
 
 def _mismatches(recorded: str, happened: str) -> str:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db import transaction
 
 from django_jobgroups.models import Schedule
-from django_jobgroups.schedule import firing, listing
+from django_jobgroups.schedule import operating
 from tests.chaos.jobs import Debounced, Once
 from tests.chaos.models import Mark
 
@@ -27,8 +27,8 @@ def start_schedules() -> None:
 
 def stop_schedules() -> None:
     Schedule.objects.update(enabled=False)
-    for entry, _ in listing.in_settings():
-        firing.switch(entry, enabled=False)
+    for entry, _ in operating.in_settings():
+        operating.switch(entry, enabled=False)
 
 
 def add(number: int) -> None:

@@ -8,8 +8,8 @@ from django.db.models.functions import Now
 
 from django_jobgroups import enqueue_many, stats
 from django_jobgroups.models import JobRecord
-from django_jobgroups.monitoring.queues import FIGURES
-from django_jobgroups.store.reports import queue_counts
+from django_jobgroups.reports import queue_counts
+from django_jobgroups.reports.queues import FIGURES
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Gate, Noop, wait_at_gate

@@ -11,9 +11,9 @@ from django.core.management import call_command
 from django.db import connection
 
 from django_jobgroups import Job, Limit, controls, current_job, enqueue_many
+from django_jobgroups.db.encoding import CODECS, has
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Pause, Schedule
 from django_jobgroups.testing import drain
-from django_jobgroups.utils.encodings import CODECS, has
 from tests.database.entries import TOMORROW, AtomicEcho, Echo, use_every_entry
 from tests.resilience.servers import query
 from tests.testapp.jobs import Flaky, Noop

@@ -1,7 +1,7 @@
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import SUCCEEDED, ErrorReport, Failed, Released
 from django_jobgroups.models import JobGroup
-from django_jobgroups.store.jobs import claiming, lanes
 from tests.testapp.jobs import Note
 
 
@@ -32,7 +32,7 @@ def counts(group):
 def claim_members(group, size=100):
     """Claim as a worker does, for tests that must choose the moment of each finish."""
     own = [lane for lane in lanes.survey(None, quarantined=False) if lane.group_id == group.pk]
-    return claiming.claim([(lane, size) for lane in own], None, quarantined=False)
+    return statements.claim([(lane, size) for lane in own], None, quarantined=False)
 
 
 OOPS = ErrorReport("Oops", "")

@@ -2,9 +2,9 @@
 
 from django_jobgroups import Job, current_job
 from django_jobgroups.execution.outcomes import Cancelled
+from django_jobgroups.groups import nesting
+from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import nesting
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import FAILED, claim_members, filled, finish, state
 from tests.support.transactions import Session

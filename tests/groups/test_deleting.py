@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from django.db.models import ProtectedError
 
+from django_jobgroups.groups import changes
+from django_jobgroups.groups.pruning import prune_groups
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Result
-from django_jobgroups.store.groups import changes
 from django_jobgroups.testing import drain
-from django_jobgroups.worker.maintenance.pruning import prune_groups
 from tests.groups.shortcuts import claim_members, counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop

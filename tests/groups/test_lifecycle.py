@@ -5,9 +5,9 @@ from django.db import transaction
 from django.template import Context, Template
 
 from django_jobgroups import GroupClosed, InvalidArguments, Job, current_job
+from django_jobgroups.execution import finishing
 from django_jobgroups.execution.outcomes import Succeeded
 from django_jobgroups.models import Callback, JobGroup, JobRecord
-from django_jobgroups.store.jobs import finishing
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import callbacks, claim_members, counts, filled, finish, state
 from tests.support.waiting import eventually

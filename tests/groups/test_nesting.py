@@ -9,12 +9,12 @@ from django.db.models import ProtectedError
 from django.test.utils import CaptureQueriesContext
 
 from django_jobgroups import GroupClosed, Job, current_job
+from django_jobgroups.claiming import lanes
+from django_jobgroups.groups import ledger
+from django_jobgroups.groups.pruning import prune_groups
+from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Stage
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import lanes
 from django_jobgroups.testing import drain
-from django_jobgroups.worker.maintenance.pruning import prune_groups
 from tests.groups.shortcuts import callbacks, claim_members, counts, filled, finish, state
 from tests.testapp.jobs import Fail, Noop, Note
 from tests.testapp.models import Upload, note, notes

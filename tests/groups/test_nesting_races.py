@@ -5,9 +5,9 @@
 import pytest
 
 from django_jobgroups import GroupClosed
+from django_jobgroups.groups import settling
+from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import settling
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import FAILED, claim_members, counts, filled, finish, state
 from tests.groups.test_nesting import opened

@@ -7,12 +7,15 @@ import pytest
 from django.db import connection
 
 from django_jobgroups import Limit, enqueue_many
+from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming.statements import claim
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import INDEXES_ONLY
+from django_jobgroups.execution import finishing
+from django_jobgroups.execution.finishing import Transition
+from django_jobgroups.groups import members, settling
+from django_jobgroups.limits import keys
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry
-from django_jobgroups.store import database
-from django_jobgroups.store.groups import members, settling
-from django_jobgroups.store.jobs import claiming, finishing, keys, lanes
-from django_jobgroups.store.local_settings import INDEXES_ONLY
-from django_jobgroups.store.types import Transition
 from tests.testapp.jobs import Noop
 
 
@@ -82,16 +85,16 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         pytest.approx(6, abs=2),
     )
     portions = [(lanes.survey(None, quarantined=False)[1], 10)]
-    assert reads(claiming.claim, portions, None, quarantined=False) == (
+    assert reads(claim, portions, None, quarantined=False) == (
         {"jobgroups_job_lanes", "Tid Scan"},
         20,
     )
-    claims = claiming.claim(portions, None, quarantined=False)
+    claims = claim(portions, None, quarantined=False)
     assert reads(database.execute_all, [finishing.success_of(claims, {})]) == (
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )
-    claims = claiming.claim(portions, None, quarantined=False)
+    claims = claim(portions, None, quarantined=False)
     transitions = {claim.id: Transition() for claim in claims}
     assert reads(database.execute_all, [finishing.transitions_of(claims, transitions)]) == (
         {"jobgroups_job_pkey", "Tid Scan"},
@@ -106,7 +109,7 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
     indexes, rows = reads(keys.heads, [lane for lane, _ in keyed], quarantined=False)
     assert indexes == {f"jobgroups_job_key_{name}" for name in ("lanes", "order", "running")}
     assert rows < 10
-    assert len(claiming.claim(keyed, None, quarantined=False)) == 11
+    assert len(claim(keyed, None, quarantined=False)) == 11
 
 
 def test_progress_beside_a_wide_tree_is_not_compiled(db):

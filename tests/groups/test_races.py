@@ -7,9 +7,9 @@ from django.db import OperationalError, connection
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.execution.outcomes import Retry
+from django_jobgroups.groups import settling
+from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import settling
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import (
     FAILED,

@@ -7,9 +7,9 @@ from django.db import connection
 from django.db.models import F
 
 from django_jobgroups import Job, enqueue_many
-from django_jobgroups.limits import RateLimit
+from django_jobgroups.claiming import lanes, statements
+from django_jobgroups.limits.limit import RateLimit
 from django_jobgroups.models import Bucket, JobGroup, JobRecord
-from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, filled
 from tests.support.waiting import eventually
@@ -110,7 +110,7 @@ class TestRateLimits:
 
     def claim(self, size):
         [lane] = lanes.survey(["mail"], quarantined=False)
-        return len(claiming.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
+        return len(statements.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
 
     def pass_time(self, **duration):
         Bucket.objects.update(filled_at=F("filled_at") - timedelta(**duration))

@@ -4,9 +4,9 @@ from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 
 from django_jobgroups import GroupClosed
+from django_jobgroups.groups import ledger
+from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import ledger
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import counts, filled, state
 from tests.groups.test_lifecycle import FanOut

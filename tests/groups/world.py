@@ -11,15 +11,16 @@ import pytest
 from django.db import connection, transaction
 
 from django_jobgroups import GroupClosed
-from django_jobgroups.context import JobContext
-from django_jobgroups.enqueueing import enqueuing_job
 from django_jobgroups.exceptions import ClaimLost
+from django_jobgroups.execution import queries
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Cancelled, Committed, Retry
+from django_jobgroups.groups import ledger
+from django_jobgroups.groups.settler import settle_fully
+from django_jobgroups.job import receipts, waiting
+from django_jobgroups.job.context import JobContext
+from django_jobgroups.job.enqueueing import enqueuing_job
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.models.settling import settle_fully
-from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import promoting, receipts, running
 from tests.groups import model
 from tests.groups.model import PENDING, WAITING
 from tests.groups.shortcuts import FAILED, OOPS, RELEASED, claim_members, counts, finish
@@ -327,7 +328,7 @@ class World:
         self.settle()
 
     def settle(self):
-        promoting.catch_up()
+        waiting.catch_up()
         assert settle_fully(ledger.unsettled())
         model.settle(self.groups)
         for group, real in self.check_counts().items():
@@ -356,9 +357,9 @@ class World:
         if not (claims := [*self.claims.values()]):
             return
         for question, fact in [
-            (running.is_cancelled, "is_unwanted"),
-            (running.is_to_be_interrupted, "is_interrupted"),
-            (running.may_still_start, "may_start"),
+            (queries.is_cancelled, "is_unwanted"),
+            (queries.is_to_be_interrupted, "is_interrupted"),
+            (queries.may_still_start, "may_start"),
         ]:
             expected = {claim.id: getattr(job, fact) for job, claim in self.claims.items()}
             assert question(claims) == expected, fact

@@ -14,8 +14,8 @@ from django.db.models.functions import Now
 
 from django_jobgroups import Job, Snooze, current_job, enqueue_many
 from django_jobgroups.conf import conf
+from django_jobgroups.history import metrics, pruning
 from django_jobgroups.models import JobAttempt, JobRecord, Metric, Tally
-from django_jobgroups.store.history import metrics, pruning
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import filled
 from tests.resilience.marks import mark, marks, wait_for

@@ -9,7 +9,7 @@ from django.db import models
 from django.test.utils import isolate_apps
 
 from django_jobgroups import InvalidArguments, Job, UnknownJob, hooks
-from django_jobgroups.definition import registry
+from django_jobgroups.job import registry
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.jobs import Note

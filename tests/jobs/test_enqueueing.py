@@ -6,9 +6,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from django_jobgroups import InvalidArguments, Job, enqueue_many
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.execution.outcomes import Released
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import finish
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
@@ -197,7 +197,7 @@ class TestUniqueKey:
         first = Noop().enqueue(unique_key="a")
         [lane] = lanes.survey(None, quarantined=False)
         finish(
-            claiming.claim([(lane, 1)], None, quarantined=False),
+            statements.claim([(lane, 1)], None, quarantined=False),
             Released(has_started=not unstarted),
         )
         assert (Noop().enqueue(unique_key="a") == first) == unstarted

@@ -17,7 +17,7 @@ from django.db import models
 from django.utils.functional import SimpleLazyObject
 
 from django_jobgroups import InvalidArguments, Job, register_type
-from django_jobgroups.definition.codec import Codec
+from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.jobs import Flaky, Note

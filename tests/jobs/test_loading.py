@@ -14,7 +14,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from django_jobgroups import InvalidArguments, Job
-from django_jobgroups.definition.codec import Codec
+from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, enqueued
 from tests.testapp.models import note, notes

@@ -17,11 +17,10 @@ from django_jobgroups import (
     enqueue_many,
     signals,
 )
-from django_jobgroups.claiming.capacity import Capacity
 from django_jobgroups.claiming.claimer import Claimer
-from django_jobgroups.claiming.prefetch import Prefetch
+from django_jobgroups.claiming.prefetch import Capacity, Prefetch
+from django_jobgroups.job import progress
 from django_jobgroups.models import Checkpoint, JobGroup, JobProgress, JobRecord, ProgressReport
-from django_jobgroups.store.jobs import long_jobs
 from django_jobgroups.testing import drain, enqueued, run
 from tests.groups.shortcuts import counts, filled
 from tests.support.transactions import Session
@@ -54,8 +53,8 @@ def test_progress_is_there_while_the_job_is():
     assert (notes(), record.progress) == (["None"], JobProgress(3, 10, "a\\x00" + "x" * 498))
     record.delete()
     assert record.progress is None
-    long_jobs.DROP_PROGRESS.apply()
-    long_jobs.DROP_CHECKPOINTS.apply()
+    progress.DROP_PROGRESS.apply()
+    progress.DROP_CHECKPOINTS.apply()
     assert not ProgressReport.objects.exists()
 
 

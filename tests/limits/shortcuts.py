@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from django_jobgroups import Job, Limit, Snooze, current_job, enqueue_many
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.models import JobRecord
-from django_jobgroups.store.jobs import claiming, lanes
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes
 
@@ -18,7 +18,7 @@ def claim_all(size=100):
     return [
         claim
         for lane in lanes.survey(None, quarantined=False)
-        for claim in claiming.claim([(lane, size)], None, quarantined=False)
+        for claim in statements.claim([(lane, size)], None, quarantined=False)
     ]
 
 

@@ -6,12 +6,12 @@ import pytest
 from django.db.models import F
 
 from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, hooks, stats
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.execution.outcomes import Retry
-from django_jobgroups.limits import RateLimit
+from django_jobgroups.groups.settler import settle_fully
+from django_jobgroups.limits import pauses
+from django_jobgroups.limits.limit import RateLimit
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
-from django_jobgroups.models.settling import settle_fully
-from django_jobgroups.store import controls as stored
-from django_jobgroups.store.jobs import claiming, lanes
 from django_jobgroups.testing import drain, run
 from tests.groups.shortcuts import FAILED, OOPS, filled, finish, state
 from tests.limits.shortcuts import ORDERED, Throttled, add, claim_all, labels_of, states
@@ -34,8 +34,8 @@ class OfTenant(Note):
 
 
 def drop_expired():
-    stored.DROP_ENDED_PAUSES.apply()
-    stored.DROP_FULL_BUCKETS.apply()
+    pauses.DROP_ENDED_PAUSES.apply()
+    pauses.DROP_FULL_BUCKETS.apply()
 
 
 def keys():
@@ -162,7 +162,7 @@ class TestRate:
     def test_it_adds_to_the_queues(self):
         add(Limit("a", rate="100/d"), *range(20))
         [lane] = lanes.survey(None, quarantined=False)
-        claims, _ = claiming.claim_within(RateLimit(1, 3600), (lane, 20), None, quarantined=False)
+        claims, _ = statements.claim_within(RateLimit(1, 3600), (lane, 20), None, quarantined=False)
         assert (len(claims), len(claim_all())) == (1, 9)
 
     def test_nothing_is_kept_once_the_wait_is_over(self):

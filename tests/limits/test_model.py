@@ -11,11 +11,13 @@ from random import Random
 import pytest
 
 from django_jobgroups import Limit, controls
+from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.execution.outcomes import SUCCEEDED, Retry, Snoozed
+from django_jobgroups.groups import ledger
+from django_jobgroups.groups.settler import settle
+from django_jobgroups.job import waiting
+from django_jobgroups.limits import pauses
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
-from django_jobgroups.models.settling import settle
-from django_jobgroups.store.groups import ledger
-from django_jobgroups.store.jobs import claiming, lanes, parking, promoting
 from tests.groups.shortcuts import FAILED, OOPS, RELEASED, finish, state
 from tests.testapp.jobs import Noop, Note
 
@@ -134,13 +136,13 @@ class Model:
                     break
                 expected.append(job.id)
             portions = [(surveyed[place], size)] if place in surveyed else []
-            claims = claiming.claim(portions, None, quarantined=False)
+            claims = statements.claim(portions, None, quarantined=False)
             assert sorted(claim.id for claim in claims) == expected, place
             self.claims |= {claim.id: claim for claim in claims}
 
     def park(self):
         if found := lanes.survey(None, quarantined=False):
-            parking.park(found, quarantined=False)
+            pauses.park(found, quarantined=False)
 
     def _leave(self, outcome, target):
         if not (running := self._having(state="running")):
@@ -229,7 +231,7 @@ class Model:
         assert controls.clear_limit(key=key) == bool(self.overrides.pop(key, None))
 
     def check(self):
-        promoting.catch_up()
+        waiting.catch_up()
         while settle(ledger.unsettled()).unfinished:
             pass
         # One group's discards may end the wait of another's members, which a poll would find.

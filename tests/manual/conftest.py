@@ -9,7 +9,7 @@ import pytest
 from django.core.management import call_command
 
 from django_jobgroups import Job, signals
-from django_jobgroups.definition import registry
+from django_jobgroups.job import registry
 from tests.support.manual import sections
 from tests.tasks.framework import PACKAGE
 from tests.testapp.models import Account

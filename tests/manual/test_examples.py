@@ -14,11 +14,11 @@ from django.core import mail
 from django.utils import timezone, translation
 
 from django_jobgroups import current_job
+from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.backend import as_job
 from django_jobgroups.conf import conf
-from django_jobgroups.definition.codec import Codec
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Override, Pause, Schedule
-from django_jobgroups.schedule import firing, upcoming
+from django_jobgroups.schedule import operating, upcoming
 from django_jobgroups.testing import drain, enqueued, run
 from tests.manual.conftest import job_class
 from tests.support.manual import blocks
@@ -91,7 +91,7 @@ def test_groups(page, model, capsys):
 
     groups.run("Sharing workers")
     assert groups.group.members().filter(state="ready").count() <= 2
-    assert conf().rate_limits["mail"].count == 50
+    assert conf().rate_limits["mail"] == "50/s"
     groups.run("A group's life")
     assert (drain(), groups.group.progress().cancelled) == (0, 3)
 
@@ -210,7 +210,7 @@ def test_schedules(page, model):
     schedules.run("Schedules")
     schedules.run("In the database", feed=feed)
     assert {entry.name for entry in upcoming()} == {"nightly", f"sync {feed.pk}"}
-    firing.run_now(Schedule.objects.get().entry())
+    operating.run_now(Schedule.objects.get().entry())
     assert enqueued(sync) == [sync(feed=feed)]
 
 

@@ -3,9 +3,9 @@ import signal
 import psutil
 
 from django_jobgroups import current_job
+from django_jobgroups.claiming import workers
+from django_jobgroups.job import receipts
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import workers
-from django_jobgroups.store.jobs import receipts
 from tests.resilience.jobs import AtomicWait, CCall, Wait, wait_until_none_is_left
 from tests.resilience.marks import locked, mark, marks, wait_for
 from tests.resilience.servers import TIMEOUT, free_port, health, query, wait_for_heartbeats

@@ -5,9 +5,9 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection
 
-from django_jobgroups.store import database
-from django_jobgroups.store.errors import is_connection_error
-from django_jobgroups.worker.connections import socket_of
+from django_jobgroups.db import database
+from django_jobgroups.db.errors import is_connection_error
+from django_jobgroups.worker.connections.own import socket_of
 
 
 def test_a_commit_that_cannot_be_sent_counts_as_a_lost_connection(transactional_db):

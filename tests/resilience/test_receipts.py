@@ -8,11 +8,11 @@ import pytest
 from django.db import OperationalError, transaction
 
 from django_jobgroups import Job, enqueue_many, hooks
+from django_jobgroups.db import sessions
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Committed
+from django_jobgroups.job import receipts
 from django_jobgroups.models import JobRecord, Receipt
-from django_jobgroups.store import sessions
-from django_jobgroups.store.jobs import receipts
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, counts, filled
 from tests.resilience.jobs import Watched, wait_until_none_is_left

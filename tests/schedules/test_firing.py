@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from django_jobgroups import Job, hooks, signals
 from django_jobgroups.backend import as_job
+from django_jobgroups.db import database
 from django_jobgroups.models import JobRecord, ScheduleSlot
 from django_jobgroups.schedule import upcoming
-from django_jobgroups.store import database, schedules
+from django_jobgroups.schedule.firing import Scheduler
 from django_jobgroups.testing import enqueued
-from django_jobgroups.worker.maintenance.scheduler import Scheduler
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
 from tests.tasks import examples
@@ -167,7 +167,7 @@ def test_racing_workers_fire_a_slot_once(schedule):
 def test_slots_follow_the_databases_clock(schedule, monkeypatch):
     schedule(yearly=entry())
     Scheduler().fire_due()
-    monkeypatch.setattr(schedules, "CLOCK", f"{schedules.CLOCK} + 400 * 86400")
+    monkeypatch.setattr(database, "CLOCK", f"{database.CLOCK} + 400 * 86400")
     Scheduler().fire_due()
     assert len(enqueued(Note)) == 1
 

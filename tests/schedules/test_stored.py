@@ -9,8 +9,8 @@ from django.db.models.functions import Now
 from django_jobgroups import Job, signals
 from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
+from django_jobgroups.schedule.firing import Scheduler, StoredScheduler
 from django_jobgroups.testing import drain, enqueued
-from django_jobgroups.worker.maintenance.scheduler import Scheduler, StoredScheduler
 from tests.admin.conftest import log_in, operator, visit  # noqa: F401
 from tests.admin.pages import history, url_of
 from tests.support.waiting import eventually

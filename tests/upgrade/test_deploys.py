@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError
 
+from django_jobgroups.db import local_settings
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import local_settings
 from django_jobgroups.testing import drain
 from tests.resilience.servers import query
 from tests.support.waiting import eventually

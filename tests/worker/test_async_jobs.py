@@ -15,7 +15,7 @@ from django.db.models import F
 from django.dispatch import receiver
 
 from django_jobgroups import Job, current_job, enqueue_many, hooks
-from django_jobgroups.execution.placement import runs_on_the_loop
+from django_jobgroups.execution.routing import runs_on_the_loop
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.resilience.jobs import Wait, wait_until_none_is_left
 from tests.resilience.marks import mark, marks, wait_for

@@ -9,21 +9,22 @@ import pytest
 from django.db.models.functions import Now
 
 from django_jobgroups import Limit, enqueue_many
-from django_jobgroups.claiming.capacity import Capacity
+from django_jobgroups.claiming import workers
 from django_jobgroups.claiming.claimer import START_WITHIN_SECONDS, Claimer
 from django_jobgroups.claiming.fairness import Fairness
-from django_jobgroups.claiming.giving_way import GIVE_WAY_SECONDS
-from django_jobgroups.claiming.prefetch import MAX_BATCH, Prefetch
+from django_jobgroups.claiming.lanes import Lane
+from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
+from django_jobgroups.db import sessions
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
+from django_jobgroups.job.rows import Claim
+from django_jobgroups.limits.waiting_keys import GIVE_WAY_SECONDS
 from django_jobgroups.models import Bucket, JobGroup, Worker
-from django_jobgroups.store import sessions, workers
-from django_jobgroups.store.types import Claim, Lane
-from django_jobgroups.worker.process.connection_pool import ConnectionPool
-from django_jobgroups.worker.process.requests import Requests
-from django_jobgroups.worker.process.slot import Services
-from django_jobgroups.worker.process.thread_slot import ThreadSlot
+from django_jobgroups.worker.connections.pool import ConnectionPool
+from django_jobgroups.worker.process.serving import Requests
 from django_jobgroups.worker.shared_state import SharedState
-from django_jobgroups.worker.supervisor.heartbeat import Heartbeat
+from django_jobgroups.worker.slots.base import Services
+from django_jobgroups.worker.slots.threads import ThreadSlot
+from django_jobgroups.worker.supervisor.recovery import Heartbeat
 from tests.groups.shortcuts import finish
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
@@ -187,7 +188,7 @@ class TestHeartbeat:
 
     @pytest.fixture
     def dead(self):
-        worker_id = workers.register("other", 1, [], 1).id
+        worker_id = workers.register("other", 1, [], 1)[0]
         Worker.objects.update(expires_at=Now() - timedelta(seconds=1))
         return Worker.objects.filter(pk=worker_id)
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError, connection
 
+from django_jobgroups.db import database
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Retry, Snoozed
 from django_jobgroups.models import JobRecord
-from django_jobgroups.store import database
 from tests.groups.shortcuts import FAILED, OOPS, claim_members, counts, filled
 from tests.resilience.servers import query
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock

@@ -7,9 +7,9 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from django_jobgroups import Limit, enqueue_many
+from django_jobgroups.db import database, prepared
+from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.store import database, prepared
-from django_jobgroups.store.prepared import Prepared
 from tests.resilience.servers import pgbouncer, query
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes

@@ -9,16 +9,16 @@ from django.core.management.base import BaseCommand, CommandError
 from rich.console import Console, RenderableType
 
 from django_jobgroups import compat, stats
+from django_jobgroups.db import database, encoding
+from django_jobgroups.groups.searching import search_groups
 from django_jobgroups.management.commands.jobworker import positive, seconds
-from django_jobgroups.management.terminal import controls, documents, history, text, watch
+from django_jobgroups.management.terminal import groups, history, limits, text, watch
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.monitoring import group_actions, limits
-from django_jobgroups.monitoring.failures import failures_by_kind
-from django_jobgroups.monitoring.formatting import is_id
-from django_jobgroups.monitoring.pipeline import pipeline_of
-from django_jobgroups.monitoring.searching import search_groups
-from django_jobgroups.monitoring.status import Status, having_status, snapshots
-from django_jobgroups.store import database, encoding
+from django_jobgroups.reports import orders
+from django_jobgroups.reports.members import failures_by_kind
+from django_jobgroups.reports.relatives import pipeline_of
+from django_jobgroups.reports.status import Status, having_status, snapshots
+from django_jobgroups.utils.formatting import is_id
 
 # Outside a terminal, no row is wrapped.
 UNLIMITED_WIDTH = 10_000
@@ -87,7 +87,7 @@ class Command(BaseCommand):
 
         add = command("limits", "List pauses, overrides and the busiest keys.", json=True)
         add("--key", default="", help="Count this key, exactly, for the busiest.")
-        controls.add_orders(subcommand)
+        limits.add_orders(subcommand)
 
     def handle(self, command: str, **options: Any) -> None:
         is_terminal = self.stdout.isatty() or options["force_color"]
@@ -99,8 +99,8 @@ class Command(BaseCommand):
         )
         try:
             alias = database.connection().alias
-            if command in controls.ORDERS:
-                self._write_line(controls.give_order(command, options))
+            if command in limits.ORDERS:
+                self._write_line(limits.give_order(command, options))
             else:
                 getattr(self, f"handle_{command.replace('-', '_')}")(**options)
         except ImproperlyConfigured as error:
@@ -118,23 +118,23 @@ class Command(BaseCommand):
             raise CommandError("Interrupted.", returncode=130) from None
 
     def handle_list(self, limit: int, json: bool, **options: Any) -> None:
-        groups = JobGroup.objects.order_by("-pk")
+        matching = JobGroup.objects.order_by("-pk")
         if options["parent"]:
-            groups = groups.filter(parent=find_groups([options["parent"]])[0])
+            matching = matching.filter(parent=find_groups([options["parent"]])[0])
         elif not (options["all"] or options["search"] or options["key"] is not None):
-            groups = groups.filter(parent=None)
+            matching = matching.filter(parent=None)
         if options["before"]:
-            groups = groups.filter(pk__lt=options["before"])
+            matching = matching.filter(pk__lt=options["before"])
         if options["state"]:
-            groups = groups.filter(having_status(options["state"]))
+            matching = matching.filter(having_status(options["state"]))
         if options["key"] is not None:
-            groups = groups.filter(key=encoding.escaped(options["key"]))
-        groups = search_groups(groups, options["search"] or "")
-        found = snapshots(groups[: limit + 1])
+            matching = matching.filter(key=encoding.escaped(options["key"]))
+        matching = search_groups(matching, options["search"] or "")
+        found = snapshots(matching[: limit + 1])
         if json:
-            self._print_json([documents.summary(snapshot) for snapshot in found[:limit]])
+            self._print_json([groups.summary(snapshot) for snapshot in found[:limit]])
         else:
-            self._print([text.groups(found[:limit]) if found else "No groups."])
+            self._print([groups.groups_table(found[:limit]) if found else "No groups."])
         if len(found) > limit:
             self.stderr.write(
                 f"There are older groups too: add --before {found[limit - 1].group.pk}.", str
@@ -148,9 +148,9 @@ class Command(BaseCommand):
             raise unknown(group.pk)
         failures = failures_by_kind(group)
         if json:
-            self._print_json(documents.details(snapshot, failures))
+            self._print_json(groups.details(snapshot, failures))
         else:
-            self._print(text.group(snapshot, stages, failures))
+            self._print(groups.group_page(snapshot, stages, failures))
 
     def handle_watch(
         self, ids: list[str], timeout: float | None, json: bool, **options: Any
@@ -163,15 +163,13 @@ class Command(BaseCommand):
             watch.watch(group_ids, timeout, watch.log_lines(self._write_line, json))
 
     def handle_block(self, ids: list[str], **options: Any) -> None:
-        self._apply(ids, group_actions.block)
+        self._apply(ids, orders.block)
 
     def handle_unblock(self, ids: list[str], **options: Any) -> None:
-        self._apply(ids, group_actions.unblock)
+        self._apply(ids, orders.unblock)
 
     def handle_cancel(self, ids: list[str], reason: str, **options: Any) -> None:
-        self._apply(
-            ids, partial(group_actions.cancel, reason=reason, interrupt=options["interrupt"])
-        )
+        self._apply(ids, partial(orders.cancel, reason=reason, interrupt=options["interrupt"]))
 
     def handle_cancel_job(self, ids: list[str], **options: Any) -> None:
         jobs = JobRecord.objects.only("name").in_bulk([int(pk) for pk in ids if is_id(pk)])
@@ -183,7 +181,7 @@ class Command(BaseCommand):
             self._write_line(f"Cancelled job {job.pk}." if job.cancel() else why_not)
 
     def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
-        self._apply(ids, partial(group_actions.retry_failed, error_type=error_type))
+        self._apply(ids, partial(orders.retry_failed, error_type=error_type))
 
     def handle_history(self, json: bool, **options: Any) -> None:
         found = history.find(options)
@@ -201,18 +199,15 @@ class Command(BaseCommand):
         if json:
             self._print_json(current)
         else:
-            self._print([*controls.pause_warnings(), *text.queues_and_workers(current)])
+            self._print([*limits.pause_warnings(), *text.queues_and_workers(current)])
 
     def handle_limits(self, key: str, json: bool, **options: Any) -> None:
-        keys = limits.busiest_keys(key)
         if json:
-            self._print_json(controls.as_document(keys))
+            self._print_json(limits.as_document(key))
         else:
-            self._print(controls.as_text(keys))
+            self._print(limits.as_text(key))
 
-    def _apply(
-        self, ids: list[str], order: Callable[[JobGroup], group_actions.ActionResult]
-    ) -> None:
+    def _apply(self, ids: list[str], order: Callable[[JobGroup], orders.ActionResult]) -> None:
         for group in find_groups(ids):
             self._write_line(text.printable(order(group).message))
 
@@ -223,7 +218,7 @@ class Command(BaseCommand):
             self.console.print(part)
 
     def _print_json(self, document: object) -> None:
-        self._write_line(documents.encode(document))
+        self._write_line(text.encode(document))
 
     def _write_line(self, line: str) -> None:
         self.stdout.write(line)

@@ -13,12 +13,11 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db.migrations.executor import MigrationExecutor
 
 from django_jobgroups.compat import checking
-from django_jobgroups.management import reloading
+from django_jobgroups.db import database, encoding
 from django_jobgroups.models import JobRecord
-from django_jobgroups.store import database, encoding
-from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.connections import supervisor_connection
-from django_jobgroups.worker.launch import own_launch
+from django_jobgroups.worker import reloading
+from django_jobgroups.worker.config import WorkerConfig, own_launch
+from django_jobgroups.worker.connections.own import supervisor_connection
 from django_jobgroups.worker.logs import configure_logging
 from django_jobgroups.worker.process.main import run as run_process
 from django_jobgroups.worker.supervisor.health import serve_health

@@ -11,10 +11,11 @@ from django.utils.dateparse import parse_datetime
 from rich.console import RenderableType
 
 from django_jobgroups.conf import conf
+from django_jobgroups.history import search
 from django_jobgroups.management.commands.jobworker import positive
 from django_jobgroups.management.terminal.text import plain, table
 from django_jobgroups.models import JobAttempt
-from django_jobgroups.monitoring import formatting, history
+from django_jobgroups.utils import formatting
 
 SEARCH_OPTIONS = (
     "name",
@@ -56,20 +57,20 @@ def moment(text: str) -> datetime:
     return timezone.make_aware(parsed) if settings.USE_TZ and timezone.is_naive(parsed) else parsed
 
 
-def find(options: dict[str, Any]) -> history.Found:
+def find(options: dict[str, Any]) -> search.Found:
     """Unlike a page, this searches on until it has enough."""
-    attempts: list[history.Shown] = []
+    attempts: list[search.Shown] = []
     choices, before = {name: options[name] for name in SEARCH_OPTIONS}, options["before"]
     while True:
-        page = history.find(
-            history.Search(**choices, before=before), options["limit"] - len(attempts)
+        page = search.find(
+            search.Search(**choices, before=before), options["limit"] - len(attempts)
         )
         attempts, before = attempts + page.attempts, page.next_before
         if not before or len(attempts) >= options["limit"]:
-            return history.Found(attempts, before)
+            return search.Found(attempts, before)
 
 
-def as_document(found: history.Found) -> list[dict[str, Any]]:
+def as_document(found: search.Found) -> list[dict[str, Any]]:
     return [
         {
             **{name: getattr(each.attempt, name) for name in FIELDS},
@@ -80,7 +81,7 @@ def as_document(found: history.Found) -> list[dict[str, Any]]:
     ]
 
 
-def as_text(found: history.Found, with_tracebacks: bool) -> Iterator[RenderableType]:
+def as_text(found: search.Found, with_tracebacks: bool) -> Iterator[RenderableType]:
     rows = [
         [
             formatting.moment(each.attempt.finished_at),

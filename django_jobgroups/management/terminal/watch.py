@@ -9,11 +9,11 @@ from django.core.management.base import CommandError
 from rich.console import Console, Group
 from rich.live import Live
 
-from django_jobgroups.management.terminal import documents, text
+from django_jobgroups.management.terminal import groups, text
 from django_jobgroups.models import JobGroup
-from django_jobgroups.monitoring.explanation import explain, innermost_awaited
-from django_jobgroups.monitoring.status import Snapshot, Status, snapshots
-from django_jobgroups.store.reports import inspection
+from django_jobgroups.reports import inspection
+from django_jobgroups.reports.explanation import explain, innermost_awaited
+from django_jobgroups.reports.status import Snapshot, Status, snapshots
 
 EXIT_CANCELLED = 3
 EXIT_HELD = 4
@@ -66,7 +66,7 @@ def live_bars(console: Console) -> Iterator[Show]:
 
         def show(look: Look) -> None:
             reasons = [text.plain(_sentence(stage)) for stage in look.watched]
-            live.update(Group(text.bars(look.stages), "", *reasons), refresh=True)
+            live.update(Group(groups.bars(look.stages), "", *reasons), refresh=True)
 
         yield show
 
@@ -86,7 +86,7 @@ def log_lines(write: Callable[[str], object], as_json: bool) -> Show:
             ):
                 written[stage.group.pk] = stage, time.monotonic()
                 if as_json:
-                    write(documents.encode(documents.summary(stage)))
+                    write(text.encode(groups.summary(stage)))
                 else:
                     write(text.printable(f"{int(stage.progress.percent):3}% {_sentence(stage)}"))
 

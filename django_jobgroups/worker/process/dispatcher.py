@@ -5,26 +5,26 @@ from collections import deque
 from collections.abc import Callable
 
 from django_jobgroups import signals
+from django_jobgroups.claiming import workers
 from django_jobgroups.claiming.claimer import Claimer
 from django_jobgroups.claiming.prefetch import MAX_BATCH
+from django_jobgroups.claiming.wakeups import Topic, Wakeup, wake
 from django_jobgroups.conf import conf
+from django_jobgroups.db import sessions
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import UNSTARTED, Report
-from django_jobgroups.store import sessions, workers
-from django_jobgroups.store.types import Claim
-from django_jobgroups.store.wakeups import Topic, Wakeup, wake
+from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.connections import OwnConnection
-from django_jobgroups.worker.maintenance.loop import Maintenance
-from django_jobgroups.worker.process.burst import Burst
-from django_jobgroups.worker.process.connection_pool import ConnectionPool
+from django_jobgroups.worker.connections.own import OwnConnection
+from django_jobgroups.worker.connections.pool import ConnectionPool
+from django_jobgroups.worker.logs import Summary
+from django_jobgroups.worker.maintenance import Maintenance
+from django_jobgroups.worker.process.leaving import Burst, Recycling
 from django_jobgroups.worker.process.listener import Listener
-from django_jobgroups.worker.process.long_jobs import LongJobs
-from django_jobgroups.worker.process.pools import Pools
-from django_jobgroups.worker.process.recycling import Recycling
-from django_jobgroups.worker.process.summary import Summary
+from django_jobgroups.worker.process.serving import LongJobs
 from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
+from django_jobgroups.worker.slots.pools import Pools
 
 MAX_BACKLOG = 100
 LINGER_SECONDS = 0.004

@@ -11,12 +11,13 @@ import psycopg
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from django_jobgroups.claiming import wakeups
+from django_jobgroups.claiming.wakeups import Topic, Wakeup
 from django_jobgroups.conf import conf
-from django_jobgroups.store import prepared, wakeups
-from django_jobgroups.store.wakeups import Topic, Wakeup
+from django_jobgroups.db import prepared
+from django_jobgroups.db.database import close_connections
 from django_jobgroups.utils.logs import Warnings, logger
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections import close_connections
 
 RECONNECT_AFTER_SECONDS = 1
 PROBE_AGAIN_AFTER_SECONDS = 600

@@ -12,15 +12,15 @@ from django import db
 from django.conf import settings
 
 from django_jobgroups.compat import worker as compat
-from django_jobgroups.worker.connections import worker_settings
-from django_jobgroups.worker.launch import Launch
+from django_jobgroups.worker.config import Launch
+from django_jobgroups.worker.connections.own import worker_settings
+from django_jobgroups.worker.connections.ownership import Ownership
+from django_jobgroups.worker.connections.pool import ConnectionPool
 from django_jobgroups.worker.logs import configure_logging
-from django_jobgroups.worker.process.connection_pool import ConnectionPool
 from django_jobgroups.worker.process.dispatcher import Dispatcher
-from django_jobgroups.worker.process.ownership import Ownership
-from django_jobgroups.worker.process.slot import note_program
 from django_jobgroups.worker.process.watchdog import Watchdog, exit_at_once
 from django_jobgroups.worker.shared_state import Command, SharedState
+from django_jobgroups.worker.slots.base import note_program
 
 # Service managers signal every process of the service.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -16,13 +16,13 @@ import psutil
 from django_jobgroups.compat.worker import frame_of
 from django_jobgroups.conf import conf
 from django_jobgroups.execution import event_loop
-from django_jobgroups.store.types import Claim
+from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import REPEAT_WARNING_SECONDS
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS
+from django_jobgroups.worker.connections.own import WATCH_EVERY_SECONDS
 from django_jobgroups.worker.process.dispatcher import Dispatcher
-from django_jobgroups.worker.programs import kill_descendants
 from django_jobgroups.worker.shared_state import MAX_REPORT_BYTES, Command, Loop, SharedState
+from django_jobgroups.worker.subprocesses import kill_descendants
 
 THREAD_NAMES = {
     Loop.DISPATCHER: "MainThread",

@@ -11,10 +11,8 @@ import psutil
 from django import db
 
 from django_jobgroups.conf import conf
-from django_jobgroups.store.types import Identity
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.launch import Launch
+from django_jobgroups.worker.config import Identity, Launch, WorkerConfig
 from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
 from django_jobgroups.worker.supervisor.process_group import ProcessGroup
 

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from django import db
 
-from django_jobgroups.store import database
-from django_jobgroups.store.local_settings import NO_JIT, bounded
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import NO_JIT, bounded
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.connections import supervisor_connection
+from django_jobgroups.worker.connections.own import supervisor_connection
 from django_jobgroups.worker.supervisor.main import CannotStart
 
 

@@ -5,17 +5,16 @@ import socket
 import threading
 import time
 
-from django_jobgroups.store import workers
-from django_jobgroups.store.jobs import lanes
+from django_jobgroups.claiming import lanes, workers
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.connections import WATCH_EVERY_SECONDS, OwnConnection
+from django_jobgroups.worker.config import Identity, WorkerConfig
+from django_jobgroups.worker.connections.own import WATCH_EVERY_SECONDS, OwnConnection
 from django_jobgroups.worker.shared_state import Phase
 from django_jobgroups.worker.supervisor import recovery
 from django_jobgroups.worker.supervisor.child import Child
-from django_jobgroups.worker.supervisor.heartbeat import Heartbeat
 from django_jobgroups.worker.supervisor.process_group import reap_adopted
+from django_jobgroups.worker.supervisor.recovery import Heartbeat
 
 TICK_SECONDS = 0.1
 MAX_FAILED_STARTS = 3
@@ -208,5 +207,5 @@ class Supervisor:
 
     def _spawn(self, config: WorkerConfig) -> None:
         host, pid = socket.gethostname(), os.getpid()
-        identity = workers.register(host, pid, config.queues, config.threads)
+        identity = Identity(*workers.register(host, pid, config.queues, config.threads))
         self._children.append(Child(config, identity))

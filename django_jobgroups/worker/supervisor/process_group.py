@@ -9,7 +9,7 @@ from pathlib import Path
 
 from django.core.management import get_commands
 
-from django_jobgroups.worker.programs import kill_tree
+from django_jobgroups.worker.subprocesses import kill_tree
 
 # Leads the group, and kills it when the supervisor's end of the pipe closes, however that comes
 # about. Unlike a thread of the worker process, it can act while a job holds the GIL.

@@ -4,8 +4,8 @@ from datetime import timedelta
 from random import Random
 
 from django_jobgroups import Job, current_job
+from django_jobgroups.groups.creating import GroupOptions
 from django_jobgroups.models import JobGroup
-from django_jobgroups.models.group_creation import GroupOptions
 from tests.chaos import journal, pulse
 from tests.chaos.jobs.long import AsyncResume, Dawdle, Resume
 from tests.chaos.jobs.members import End, Work

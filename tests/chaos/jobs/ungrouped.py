@@ -9,7 +9,7 @@ from typing import Literal
 from django import db
 
 from django_jobgroups import Job, JobTimeout, current_job
-from django_jobgroups.worker.programs import kill_tree
+from django_jobgroups.worker.subprocesses import kill_tree
 from tests.chaos import journal
 from tests.chaos.jobs import programs, session_state
 

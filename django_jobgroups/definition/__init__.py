@@ -1,1 +1,0 @@
-"""What is worked out once for each job class: its options, hooks and codec."""

@@ -1,0 +1,208 @@
+"""The ways out of the running state. Each passes over a claim that is lost, and a locked row."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import msgspec
+
+from django_jobgroups.db import encoding
+from django_jobgroups.db.database import Statement
+from django_jobgroups.db.prepared import Prepared
+from django_jobgroups.db.refusals import count_of
+from django_jobgroups.db.sql import NOW, array, as_json
+from django_jobgroups.groups.ledger import entries_for
+from django_jobgroups.history import recording
+from django_jobgroups.job.eligibility import DUE_STATE
+from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
+from django_jobgroups.limits.limit import Scope
+
+
+class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
+    """How the row of a job that has not succeeded changes. None leaves a column as it is."""
+
+    fails: bool = False
+    cancels: bool = False
+    delay: float | None = None
+    error_type: str | None = None
+    traceback: str | None = None
+    uses_attempt: bool = False
+    is_unstarted: bool = False  # It keeps its unique key and its expiry.
+    pauses_key: bool = False
+    is_unknown: bool | None = None
+    crashes: int | None = None
+    free_retries: int | None = None
+    quarantined: bool | None = None
+    interruption: str | None = None
+    # What the history is to say, if anything.
+    outcome: str | None = None
+    worker: str | None = None
+    masked_traceback: str | None = None
+
+
+ERRORS_KEPT = 20
+
+KEPT_COLUMNS = """
+    id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,
+    errors, worker_id, metadata
+"""
+
+SUCCEED = f"""
+    WITH locked AS MATERIALIZED (
+        SELECT ctid FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
+    ),
+    done AS (
+        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked))
+        RETURNING {{columns}}
+    ),
+    counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
+    {recording.of_successes("done")} {{keep}}
+    SELECT {count_of("done")}
+"""
+
+KEEP_RESULTS = f"""
+    , kept AS (
+        INSERT INTO jobgroups_result ({KEPT_COLUMNS}, value)
+        SELECT {KEPT_COLUMNS}, %(results)s::jsonb ->> id::text
+        FROM done WHERE %(results)s::jsonb ? id::text
+    )
+"""
+
+REMOVE_RECEIPTS = f"""
+    , receipt AS (
+        DELETE FROM jobgroups_receipt
+        WHERE job_id = ANY (ARRAY (SELECT id FROM done)) AND voided_at IS NULL
+        RETURNING job_id, result
+    ),
+    kept_from_receipt AS (
+        INSERT INTO jobgroups_result ({KEPT_COLUMNS}, value)
+        SELECT {KEPT_COLUMNS}, result FROM receipt JOIN done ON id = job_id WHERE result IS NOT NULL
+    )
+"""
+
+GIVEN = "%(transitions)s::jsonb -> id::text"
+
+# A cancelled job goes, unless it is an at_most_once job that has failed and awaits a person.
+# The token rises on the way out too, so a matching token always means "running".
+# An attempt that leaves an error pending is recorded by the one that raises that error, so the
+# job keeps the time at which it was due.
+APPLY_TRANSITIONS = Prepared(f"""
+    WITH locked AS MATERIALIZED (
+        SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
+            is_cancelled AND NOT (interruption = '{Interruption.STARTED}' AND {GIVEN} ? 'fails')
+        ) AS goes
+        FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
+    ),
+    cancelled AS (
+        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE goes))
+        RETURNING *
+    ),
+    changed AS (
+        UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, is_cancelled = false, (
+            state, run_after, failed_at, unique_key, expires_at, unknown_since, crashes,
+            free_retries, quarantined, interruption, error_type, last_error, attempts, errors
+        ) = (
+            SELECT CASE WHEN fails THEN 'failed' WHEN delay > 0 THEN 'scheduled'
+                        ELSE {DUE_STATE} END,
+                   CASE WHEN delay > 0 OR coalesce(given.interruption, job.interruption) = ''
+                        THEN coalesce({NOW} + delay * interval '1 second', job.run_after)
+                        ELSE job.run_after END,
+                   CASE WHEN fails THEN {NOW} END,
+                   CASE WHEN is_unstarted THEN job.unique_key END,
+                   CASE WHEN is_unstarted THEN job.expires_at END,
+                   CASE WHEN is_unknown THEN coalesce(job.unknown_since, {NOW})
+                        WHEN is_unknown IS NULL THEN job.unknown_since END,
+                   coalesce(given.crashes, job.crashes),
+                   coalesce(given.free_retries, job.free_retries),
+                   coalesce(given.quarantined, job.quarantined),
+                   coalesce(given.interruption, job.interruption),
+                   coalesce(given.error_type, job.error_type),
+                   coalesce(traceback, job.last_error),
+                   job.attempts + (uses_attempt IS TRUE)::integer,
+                   CASE WHEN uses_attempt THEN jsonb_path_query_array(
+                       coalesce(job.errors, '[]') || jsonb_build_object(
+                           'type', given.error_type, 'traceback', traceback,
+                           'worker_id', job.worker_id, 'started_at', job.started_at
+                       ),
+                       '$[last - {ERRORS_KEPT - 1} to last]'
+                   ) ELSE job.errors END
+            FROM jsonb_to_record(%(transitions)s::jsonb -> job.id::text) AS given (
+                fails boolean, delay float, error_type text, traceback text, uses_attempt boolean,
+                is_unstarted boolean, is_unknown boolean, crashes smallint,
+                free_retries smallint, quarantined boolean, interruption text
+            )
+        )
+        WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT goes))
+        RETURNING id, group_id, root_id, state, limit_key, run_after, interruption
+    ),
+    paused AS (
+        INSERT INTO jobgroups_pause (scope, target, until)
+        SELECT '{Scope.SNOOZE}', limit_key, run_after FROM changed
+        WHERE limit_key IS NOT NULL AND state = 'scheduled' AND id = ANY (%(pausing)s::bigint[])
+    ),
+    counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),
+    counted_out AS ({entries_for("cancelled", cancelled="count(*)")}),
+    ended AS (
+        SELECT locked.*, CASE WHEN goes THEN 'cancelled' ELSE given.outcome END AS outcome, worker,
+               coalesce(error_type, '') AS recorded_error,
+               coalesce(masked_traceback, given.traceback, '') AS traceback
+        FROM locked, jsonb_to_record({GIVEN}) AS given (
+            outcome text, worker text, error_type text, traceback text, masked_traceback text
+        )
+        WHERE (id IN (SELECT id FROM cancelled) OR (
+            given.outcome IS NOT NULL AND id IN (SELECT id FROM changed WHERE interruption = '')
+        )) IS TRUE
+    ),
+    {recording.of_others("ended")},
+    written AS (SELECT FROM changed UNION ALL SELECT FROM cancelled)
+    SELECT {count_of("written")}
+""")
+
+
+def success_of(
+    claims: Sequence[Claim], results: Mapping[int, str], *, records: bool = True
+) -> Statement:
+    """The statement that deletes the jobs, keeps the results given by job id, and counts them.
+
+    Here and in the next, the claims are in order of id.
+    """
+    sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
+    given = {
+        "results": _as_json_of_documents(results),
+        "worker": claims[0].process or recording.process_name(),
+        "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
+        **recording.timings(claims),
+        **recording.keeping(records),
+    }
+    return Statement(sql, {**pairs(claims), **given})
+
+
+def transitions_of(
+    claims: Sequence[Claim], transitions: Mapping[int, Transition], *, records: bool = True
+) -> Statement:
+    """The statement that changes each job as the transition under its id says, and counts them."""
+    pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
+    for claim in claims:
+        change = transitions[claim.id]
+        change.worker = claim.process or recording.process_name()
+        change.error_type, change.traceback, change.masked_traceback = (
+            text and encoding.escaped(text)
+            for text in (change.error_type, change.traceback, claim.masked_traceback)
+        )
+    given = {
+        "transitions": as_json(transitions),
+        "pausing": pausing,
+        **recording.timings(claims),
+        **recording.keeping(records),
+    }
+    return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
+
+
+@cache
+def _succeeding(has_results: bool, has_receipts: bool) -> str:
+    keep = KEEP_RESULTS * has_results + REMOVE_RECEIPTS * has_receipts
+    columns = f"{KEPT_COLUMNS}, root_id" if keep else recording.JOB_COLUMNS
+    return Prepared(SUCCEED.format(columns=columns, keep=keep))
+
+
+def _as_json_of_documents(by_id: Mapping[int, str]) -> str:
+    return as_json({job_id: encoding.escaped_json(text) for job_id, text in by_id.items()})

@@ -1,0 +1,1 @@
+"""Job groups: their members, stages and trees, and the settling that ends them."""

@@ -1,0 +1,83 @@
+"""SQL conditions on a group's row: what its state means, and its place in its tree.
+
+A group's ``path`` lists its ancestors from the root down, as in ``7/12/``, and never changes. So
+its descendants are one range of an index. Each function takes the name of a group's row.
+"""
+
+from enum import StrEnum
+
+
+class GroupState(StrEnum):
+    ACTIVE = "active"
+    CANCELLING = "cancelling"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+
+
+LIVE_STATES = (GroupState.ACTIVE, GroupState.CANCELLING)
+
+
+# Conditions on a group's row.
+GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting AND NOT blocked_above)"
+# Once the others are discarded, a cancelled group runs its children's cancellation jobs.
+GROUP_RUNS_MEMBERS = f"({GROUP_IS_OPEN} OR (state = 'cancelling' AND NOT blocked_above))"
+
+
+def is_blocking(group: str) -> str:
+    """Whether a group, given the name of its row, keeps back all that is inside it."""
+    return f"({group}.state = 'active' AND ({group}.blocked OR {group}.waiting))"
+
+
+MAX_DEPTH = 32
+
+
+def ancestors_of(group: str) -> str:
+    return f"string_to_array(rtrim({group}.path, '/'), '/')::bigint[]"
+
+
+def root_above(group: str) -> str:
+    """NULL for a root."""
+    return f"nullif(split_part({group}.path, '/', 1), '')::bigint"
+
+
+def any_ancestor(group: str, condition: str) -> str:
+    """Whether a condition holds for one of them, whose row is named ``ancestor``."""
+    return f"""({group}.path <> '' AND (
+        SELECT true FROM jobgroups_group AS ancestor
+        WHERE ancestor.id = ANY ({ancestors_of(group)}) AND ({condition}) IS TRUE LIMIT 1
+    ) IS NOT NULL)"""
+
+
+def is_below(descendant: str, group: str) -> str:
+    own = f"{group}.path || {group}.id"
+    return f"""(
+        {descendant}.path <> '' AND {descendant}.path >= {own} || '/'
+        AND {descendant}.path < {own} || '0'
+    )"""
+
+
+def with_descendants(selection: str) -> str:
+    """From a query for groups' ids to one for those of their descendants too."""
+    return f"""
+        SELECT member.id FROM jobgroups_group AS top, LATERAL (
+            SELECT top.id UNION ALL
+            SELECT id FROM jobgroups_group AS below WHERE {is_below("below", "top")} OFFSET 0
+        ) AS member
+        WHERE top.id IN ({selection})
+    """
+
+
+def children_of(group: str, state: str, condition: str = "") -> str:
+    """The end of a query for the children in one state. Dead index entries gather at the start."""
+    return f"""
+        FROM jobgroups_group AS child
+        WHERE child.parent_id = {group}.id AND child.state = '{state}' {condition}
+        ORDER BY child.blocked_above DESC, child.id + 0 DESC
+    """
+
+
+def has_children(group: str) -> str:
+    return f"""((
+        SELECT true FROM jobgroups_group AS child WHERE child.parent_id = {group}.id
+        ORDER BY child.state DESC, child.blocked_above DESC, child.id + 0 DESC LIMIT 1
+    ) IS NOT NULL)"""

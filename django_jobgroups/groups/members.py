@@ -1,0 +1,202 @@
+"""Bringing groups' waiting members into line with the groups' rows, a chunk at a time.
+
+Each function takes the most members to move by group id, and returns how many it has moved.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from django.db import transaction
+
+from django_jobgroups.claiming.wakeups import Topic, wake
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import bounded
+from django_jobgroups.db.prepared import Prepared
+from django_jobgroups.db.refusals import count_of
+from django_jobgroups.db.sql import NOW, array
+from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
+from django_jobgroups.groups.ledger import entries_for
+from django_jobgroups.job import waiting
+from django_jobgroups.job.eligibility import WAITING_STATES, oldest_of_key
+
+Counts = Mapping[int, int]
+
+# Only the index of members has this order, so the planner cannot choose another.
+FIRST_TO_RUN = "priority DESC, id + 0"
+LAST_TO_RUN = "priority, id + 0 DESC"
+
+# How many held members that wait for their keys' order a release looks past.
+LOOK_PAST = 5000
+# How many of a key's oldest jobs are searched for an ordered one.
+LOOK_FOR_ORDER = 100
+
+# A member that is not ordered itself still waits, in its lane, behind one that is.
+FOLLOWS_AN_ORDER = f"""(member.limit_key IS NOT NULL AND (member.limit_ordered IS TRUE OR (
+    SELECT true FROM (
+        SELECT limit_ordered FROM jobgroups_job
+        WHERE limit_key BETWEEN member.limit_key AND member.limit_key AND id + 0 < member.id
+        ORDER BY limit_key, id + 0 LIMIT {LOOK_FOR_ORDER}
+    ) AS older WHERE limit_ordered LIMIT 1
+) IS NOT NULL))"""
+
+IS_DISCARDED = "AND NOT outlasts_cancel"
+IS_NOT_REFUSED = "AND id + 0 <> ALL (%(refused)s::bigint[])"
+
+
+def in_state(state: str, group_id: str, order: str = LAST_TO_RUN, condition: str = "") -> str:
+    """The end of a query for members. Dead index entries gather among the first to run."""
+    return f"""
+        FROM jobgroups_job WHERE state = '{state}' AND group_id = {group_id} {condition}
+        ORDER BY {order}
+    """
+
+
+def _changing(members: str, changes: str) -> Prepared:
+    """Change the first rows that a query for the members of ``given.id`` locks."""
+    return Prepared(f"""
+        WITH locked AS MATERIALIZED (
+            SELECT chunk.ctid
+            FROM unnest(%(ids)s::bigint[], %(sizes)s::integer[]) AS given (id, size),
+                 LATERAL ({members} LIMIT given.size) AS chunk
+        ),
+        {changes}
+        SELECT group_id, count(*) FROM changed WHERE {count_of("changed")} > 0 GROUP BY group_id
+    """)
+
+
+def _locked(state: str, order: str, condition: str = "") -> str:
+    members = in_state(state, "given.id", order, condition)
+    return f"SELECT * FROM (SELECT ctid {members} FOR UPDATE SKIP LOCKED) AS locked"
+
+
+def _moving(members: str, state: str) -> Prepared:
+    update = f"UPDATE jobgroups_job SET state = '{state}' WHERE {IN_CHUNK} RETURNING group_id"
+    return _changing(members, f"changed AS ({update})")
+
+
+HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
+RELEASE = _moving(_locked("held", FIRST_TO_RUN, IS_NOT_REFUSED), "ready")
+
+# Under max_concurrency, a member that waits for an older one of its key could take the very slot
+# that the older one needs. So each ordered member stands for the oldest job of its key.
+RELEASE_IN_ORDER = _moving(
+    f"""
+    SELECT chosen.ctid FROM (
+        SELECT id, limit_key, limit_ordered {in_state("held", "given.id", FIRST_TO_RUN)}
+        LIMIT given.size + {LOOK_PAST}
+    ) AS member, LATERAL (
+        SELECT ctid FROM jobgroups_job WHERE id = (SELECT CASE
+            WHEN {FOLLOWS_AN_ORDER} THEN {oldest_of_key("member.limit_key")} ELSE member.id END
+        ) AND (state = 'held' AND group_id = given.id {IS_NOT_REFUSED}) IS TRUE
+        FOR UPDATE SKIP LOCKED
+    ) AS chosen
+    """,
+    "ready",
+)
+
+# An older job of its key may have been committed after a member's release.
+TAKE_BACK = _moving(
+    f"""
+    SELECT locked.ctid
+    FROM (SELECT id, limit_key, limit_ordered {in_state("ready", "given.id")}) AS member, LATERAL (
+        SELECT ctid FROM jobgroups_job WHERE id = member.id AND (state = 'ready') IS TRUE
+        FOR UPDATE SKIP LOCKED
+    ) AS locked
+    WHERE {FOLLOWS_AN_ORDER} AND member.id <> {oldest_of_key("member.limit_key")}
+    """,
+    "held",
+)
+
+_WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
+
+# Only a nested group's counts have further to go.
+_DISCARDING = f"""
+    changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING group_id, root_id),
+    counted AS ({entries_for("changed", cancelled="count(*)", settled="root_id IS NULL")})
+"""
+
+DISCARD = _changing(_WAITING, _DISCARDING)
+
+# The same row by row, for groups that cannot be settled because a member cannot be deleted.
+DISCARD_SINGLY = Sweep(
+    purpose="discard job",
+    table="jobgroups_job",
+    condition=f"""
+        state IN ('ready', 'held', 'scheduled') {IS_DISCARDED} AND group_id = ANY (ARRAY (
+            SELECT id FROM jobgroups_group
+            WHERE id = ANY (%(ids)s::bigint[]) AND state = 'cancelling'
+        ))
+    """,
+    order="state, group_id",
+    changes=_DISCARDING,
+    on_refusal=partial(waiting.fail_undeletable, "was cancelled with its group"),
+)
+
+
+NEXT_HELD = f"""
+    SELECT id {in_state("held", "%(group_id)s", FIRST_TO_RUN)} LIMIT {LOOK_PAST}
+"""
+RELEASE_THESE = f"""
+    WITH locked AS MATERIALIZED (
+        SELECT ctid FROM jobgroups_job
+        WHERE id = ANY (%(ids)s::bigint[]) AND (state = 'held') IS TRUE FOR UPDATE SKIP LOCKED
+    ),
+    changed AS (UPDATE jobgroups_job SET state = 'ready' WHERE {IN_CHUNK} RETURNING 1)
+    SELECT {count_of("changed")}
+"""
+
+# Only where it keeps another member waiting.
+POSTPONE = f"""
+    WITH changed AS (
+        UPDATE jobgroups_job SET state = 'scheduled', run_after = {NOW} + interval '5 seconds'
+        WHERE id = %(id)s AND (state = 'ready') IS TRUE
+          AND (SELECT max_concurrency FROM jobgroups_group WHERE id = group_id) IS NOT NULL
+        RETURNING group_id, root_id
+    )
+    {entries_for("changed")} RETURNING 1
+"""
+
+
+def next_held(group_id: int) -> list[int]:
+    return [job_id for (job_id,) in database.execute(NEXT_HELD, bounded(), group_id=group_id)]
+
+
+def try_releasing(job_ids: list[int]) -> None:
+    """Change nothing, and raise if the database would refuse to release one of them."""
+    with transaction.atomic(alias := database.connection().alias):
+        statements = ["SET CONSTRAINTS ALL IMMEDIATE", RELEASE_THESE]
+        database.execute_all(statements, bounded(), ids=array(job_ids))
+        transaction.set_rollback(True, alias)
+
+
+def give_up_slot(job_id: int) -> None:
+    """A member that cannot be claimed makes way under ``max_concurrency``, and is tried later."""
+    with database.after_the_fact(f"Could not postpone job {job_id} either"):
+        if database.execute(POSTPONE, bounded(), id=job_id):
+            wake(Topic.MAINTENANCE)
+
+
+def hold(sizes: Counts) -> Counts:
+    return _move(HOLD, sizes)
+
+
+def release(sizes: Counts, refused: Iterable[int]) -> Counts:
+    return _move(RELEASE, sizes, refused=array(refused))
+
+
+def release_in_order(sizes: Counts, refused: Iterable[int]) -> Counts:
+    return _move(RELEASE_IN_ORDER, sizes, refused=array(refused))
+
+
+def take_back(sizes: Counts) -> Counts:
+    return _move(TAKE_BACK, sizes)
+
+
+def discard(sizes: Counts) -> Counts:
+    return _move(DISCARD, sizes)
+
+
+def _move(sql: str, sizes: Counts, **more: str) -> Counts:
+    if not sizes:
+        return {}
+    return dict(database.execute(sql, ids=array(sizes), sizes=array(sizes.values()), **more))

@@ -1,0 +1,146 @@
+"""The base class of all jobs."""
+
+import random
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, dataclass_transform
+
+from asgiref.sync import sync_to_async
+
+from django_jobgroups.job import enqueueing, registry
+from django_jobgroups.job.enqueueing import EnqueueOptions
+from django_jobgroups.limits.limit import Limit
+from django_jobgroups.masking.reprs import is_generated, job_repr
+from django_jobgroups.utils.annotations import annotated_names
+
+if TYPE_CHECKING:
+    from django_jobgroups.job.models import JobRecord
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DAY = 24 * 3600
+
+
+def default_retry_delay(attempt: int) -> timedelta:
+    # The jitter spreads out jobs that failed together.
+    return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
+
+
+def _unreserved(method: F) -> F:
+    """Let a field take the method's name. A dataclass would make a plain method its default."""
+
+    class OnlyOnInstances:
+        def __get__(self, job: object, owner: type) -> Any:
+            if job is None:
+                raise AttributeError(method.__name__)
+            return partial(method, job)
+
+    return cast(F, OnlyOnInstances())
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field, Field))
+class Job:
+    """Subclass it, annotate the arguments as fields, and write ``perform``."""
+
+    _definition: ClassVar[registry.Definition]
+    _is_job = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        try:
+            _refuse_what_would_be_lost(cls)
+            _keep_masked_repr(cls)
+            dataclass(cls, kw_only=True, repr=False)
+            cls._definition = registry.Definition(cls)
+            registry.register(cls._definition)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{cls.__name__}: {error}") from None
+
+    __repr__ = job_repr
+
+    @abstractmethod
+    def perform(self) -> Any:
+        """Do the work. May be ``async def``."""
+        raise NotImplementedError(f"{type(self).__name__} has no perform() method.")
+
+    def retry_delay(self, attempt: int) -> timedelta:
+        """How long to wait after the given attempt, counted from 1, has raised."""
+        return default_retry_delay(attempt)
+
+    @_unreserved
+    def limited_by(self) -> Limit | None:
+        """The job's limit, unless it is enqueued with one. Called after the enqueue hooks."""
+        return None
+
+    def enqueue(
+        self,
+        *,
+        unique_key: str | None = None,
+        replace: bool = False,
+        **options: Unpack[EnqueueOptions],
+    ) -> "JobRecord":
+        """Store the job, as part of the caller's transaction."""
+        from django_jobgroups.job.models import JobRecord  # This module loads before the apps do.
+
+        row = enqueueing.enqueue(self, unique_key=unique_key, replace=replace, **options)
+        return JobRecord.from_row(row)
+
+    async def aenqueue(
+        self,
+        *,
+        unique_key: str | None = None,
+        replace: bool = False,
+        **options: Unpack[EnqueueOptions],
+    ) -> "JobRecord":
+        return await sync_to_async(self.enqueue)(unique_key=unique_key, replace=replace, **options)
+
+    def on_enqueue(self) -> Any:
+        """Called before the job is stored."""
+
+    def on_before(self) -> Any:
+        """Called before each ``perform``."""
+
+    def on_success(self) -> Any:
+        """Called after ``perform`` has returned."""
+
+    def on_error(self, error: BaseException, /) -> Any:
+        """Called after each attempt that raised."""
+
+    def on_after(self) -> Any:
+        """Called after each attempt, however it went."""
+
+    def on_failure(self, error: BaseException, /) -> Any:
+        """Called when the job has failed for good."""
+
+
+RESERVED_NAMES = {
+    *("Meta", "_definition"),
+    *(name for name, value in vars(Job).items() if callable(value) and not name.startswith("_")),
+}
+
+
+def _keep_masked_repr(job_class: type[Job]) -> None:
+    """A dataclass mixin, or @dataclass on the job, would bring a repr that shows secrets."""
+    bases = job_class.__mro__[: job_class.__mro__.index(Job)]
+    methods = (vars(base).get("__repr__", job_repr) for base in bases)
+    written = (method for method in methods if method is not job_repr and not is_generated(method))
+    job_class.__repr__ = next(written, job_repr)  # type: ignore[method-assign, assignment]
+
+
+def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
+    annotated = annotated_names(job_class)
+    for name in annotated & RESERVED_NAMES:
+        raise TypeError(f"{name} cannot be a field: Job uses that name.")
+    if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
+        raise TypeError(
+            "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "
+            "Set fields in a classmethod or an @hooks.before_job_enqueue hook."
+        )
+    for base in filter(is_dataclass, job_class.__mro__[1:]):
+        for name in (inherited.name for inherited in fields(base)):
+            if name in vars(job_class) and name not in annotated:
+                raise TypeError(f"{name} is an inherited field: annotate it to give it a default.")

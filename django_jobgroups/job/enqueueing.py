@@ -1,0 +1,257 @@
+"""From a job object to its row: options, hooks, signals and serialisation."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.utils import timezone
+
+from django_jobgroups import signals
+from django_jobgroups.arguments.codec import MAX_BYTES, METADATA
+from django_jobgroups.db import database, encoding
+from django_jobgroups.exceptions import InvalidArguments
+from django_jobgroups.job import inserting
+from django_jobgroups.job.rows import Claim, Draft, Placement
+from django_jobgroups.limits.limit import Limit
+from django_jobgroups.utils import validation, wrapping
+from django_jobgroups.utils.awaiting import resolve
+
+if TYPE_CHECKING:
+    from django_jobgroups.job.base import Job
+
+
+T = TypeVar("T")
+
+CHUNK_JOBS = 2000
+CHUNK_CHARACTERS = 4_000_000
+# A first chunk this small is also the last.
+FEW_JOBS = 100
+FEW_CHARACTERS = 100_000
+
+# In a job's metadata, it keeps the job's keys apart from those of other tenants.
+NAMESPACE = "jobgroups.namespace"
+
+# The job that is running here, which may add to groups that are closed to others.
+enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
+
+
+class EnqueueOptions(TypedDict, total=False):
+    queue: str | None
+    priority: int | None
+    run_after: datetime | timedelta | None
+    limit: Limit | None
+    expires_after: timedelta | None
+
+
+def enqueue(
+    job: "Job",
+    group_id: int | None = None,
+    /,
+    *,
+    unique_key: str | None = None,
+    replace: bool = False,
+    **options: Unpack[EnqueueOptions],
+) -> dict[str, Any]:
+    """Return the row of the new job, or of the one that waits with the same key."""
+    if unique_key is not None:
+        if group_id:
+            raise ValueError("unique_key is refused for a group's members.")
+        validation.check_label("unique_key", unique_key)
+    elif replace:
+        raise ValueError("replace needs a unique_key, which says what to replace.")
+    placement = place(options)
+
+    def write(draft: Draft) -> dict[str, Any]:
+        if group_id:
+            return inserting.insert_member(draft, placement, group_id, enqueuing_job.get())
+        if unique_key is None:
+            return inserting.insert(draft, placement, None)
+        unique = inserting.Uniqueness(
+            _in_namespace("unique_key", unique_key, draft.metadata),
+            [encoding.escaped(name) for name in job._definition.options.names],
+            replace,
+        )
+        return inserting.insert(draft, placement, unique)
+
+    row = submit(job, placement, write)
+    if row["is_new"]:
+        announce([job])
+    return row
+
+
+def enqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
+    """Store all the jobs or none, a chunk at a time, and return their number."""
+    return enqueue_into(None, jobs, options)
+
+
+async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptions]) -> int:
+    return await sync_to_async(enqueue_many)(jobs, **options)
+
+
+def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
+    placement, caller = place(options), enqueuing_job.get()
+    with database.lazy_atomic() as block:
+        chunks = _chunks(jobs, placement)
+        first_jobs, first_drafts = first = next(chunks, ([], []))
+        if len(first_drafts) <= FEW_JOBS and _characters_in(first_drafts) <= FEW_CHARACTERS:
+            block.skip_if_unused()
+            inserting.insert_few(first_drafts, placement, group_id, caller)
+            announce(first_jobs)
+            return len(first_drafts)
+        writer = inserting.BulkWriter(placement, group_id, caller)
+        for chunk, drafts in chain([first], chunks):
+            writer.write(drafts)
+            announce(chunk)
+        return writer.finish()
+
+
+def _characters_in(drafts: list[Draft]) -> int:
+    return sum(len(draft.arguments) + len(draft.metadata) for draft in drafts)
+
+
+def _chunks(
+    jobs: Iterable["Job"], placement: Placement
+) -> Iterator[tuple[list["Job"], list[Draft]]]:
+    # A chunk is complete before it is written: a query during COPY would hang.
+    chunk: list[Job] = []
+    drafts: list[Draft] = []
+    characters = 0
+    for job in jobs:
+        draft = submit(job, placement, keep)
+        chunk.append(job)
+        drafts.append(draft)
+        characters += len(draft.arguments) + len(draft.metadata)
+        if len(drafts) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
+            yield chunk, drafts
+            chunk, drafts, characters = [], [], 0
+    if drafts:
+        yield chunk, drafts
+
+
+def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
+    """Run the enqueue hooks and receivers, serialise the job, and pass it to ``write``."""
+    if isinstance(job, type) or not hasattr(job, "_definition"):
+        raise TypeError(f"Expected an instance of a Job subclass, not {job!r}.")
+    if not signals.job_enqueuing.receivers:
+        return write(_draft(job, placement, {}))
+
+    metadata: dict[str, Any] = {}
+    wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
+    if not wrappers:
+        return write(_draft(job, placement, metadata))
+    # A wrapper that raises after its yield must take the row back.
+    with nullcontext() if write is keep else database.atomic(), wrapping.within(wrappers):
+        return write(_draft(job, placement, metadata))
+
+
+def metadata_for(job: "Job") -> str:
+    """What receivers would note if the job were enqueued here."""
+    metadata: dict[str, Any] = {}
+    with signals.job_enqueuing.requiring(type(job), job=job, metadata=metadata):
+        return encoding.escaped_json(METADATA.dump(metadata)) if metadata else ""
+
+
+def keep(draft: Draft) -> Draft:
+    """The ``write`` of callers that store the draft later."""
+    return draft
+
+
+def announce(jobs: Iterable["Job"]) -> None:
+    if signals.job_enqueued.receivers:
+        for job in jobs:
+            signals.job_enqueued.notify(type(job), job=job)
+
+
+def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
+    definition = job._definition
+    for hook in definition.hooks.before_job_enqueue:
+        resolve(hook(job))
+    resolve(job.on_enqueue())
+    definition.check_storable(job)
+
+    options = definition.options
+    draft = Draft(
+        options.name,
+        placement.queue or options.queue,
+        options.priority if placement.priority is None else placement.priority,
+        encoding.escaped_json(definition.arguments.dump(job)),
+        encoding.escaped_json(METADATA.dump(metadata)) if metadata else "",
+    )
+    encoding.check("The job's name", draft.name)
+    encoding.check("queue", draft.queue)
+    if limit := placement.limit or (definition.has_limit and _limit_of(job)):
+        draft.limit_key = _in_namespace("A limit's key", limit.key, draft.metadata)
+        draft.limit_rate = limit.rate
+        draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
+    if expires_after := placement.expires_after or options.expires_after:
+        draft.expires_after = expires_after.total_seconds()
+        if placement.run_at and validation.LATEST - placement.run_at < expires_after:
+            raise ValueError("run_after plus expires_after is beyond the year 9999.")
+    if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
+        raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
+    return draft
+
+
+def _in_namespace(what: str, key: str, metadata: str) -> str:
+    namespace = METADATA.load(metadata).get(NAMESPACE) if NAMESPACE in metadata else None
+    if namespace is not None:
+        if not isinstance(namespace, str) or "/" in namespace:
+            raise ValueError(f"{NAMESPACE} must be a string with no slash, not {namespace!r}.")
+        validation.check_label(f"{what}, with its namespace,", key := f"{namespace}/{key}")
+    encoding.check(what, key)
+    return key
+
+
+def _limit_of(job: "Job") -> Limit | None:
+    method = f"{type(job).__name__}.limited_by()"
+    try:
+        return _checked(f"The value of {method}", resolve(job.limited_by()))
+    except Exception as error:
+        with suppress(AttributeError):  # The exception may be frozen.
+            error.add_note(f"This was raised by {method}, so the job was not enqueued.")
+        raise
+
+
+def _checked(what: str, limit: object) -> Limit | None:
+    if limit is None or isinstance(limit, Limit):
+        return limit
+    raise TypeError(f"{what} must be a Limit or None, not {limit!r}.")
+
+
+def place(options: EnqueueOptions) -> Placement:
+    """Check the enqueue options."""
+    for name in options:
+        if name in ("unique_key", "replace"):
+            raise ValueError(f"{name} is refused in bulk and for a group's jobs.")
+        if name not in EnqueueOptions.__annotations__:
+            known = ", ".join(EnqueueOptions.__annotations__)
+            raise TypeError(f"Unknown option {name!r}; the options are {known}.")
+    if (queue := options.get("queue")) is not None:
+        validation.check_queue("queue", queue)
+    if (priority := options.get("priority")) is not None:
+        validation.check_priority("priority", priority)
+    placement = Placement(queue, priority, limit=_checked("limit", options.get("limit")))
+    if (expires_after := options.get("expires_after")) is not None:
+        validation.check_period("expires_after", expires_after)
+        placement.expires_after = expires_after
+
+    match options.get("run_after"):
+        case None:
+            pass
+        case timedelta() as delay:
+            validation.check_delay("run_after", delay)
+            placement.delay = delay.total_seconds()
+        case datetime() as moment if timezone.is_aware(moment):
+            placement.run_at = moment
+        case datetime() as moment if not settings.USE_TZ:
+            placement.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
+        case other:
+            raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
+    if placement.run_at:
+        validation.check_moment("run_after", placement.run_at)
+    return placement

@@ -1,0 +1,53 @@
+"""Every model, each from the folder of its feature."""
+
+from typing import Any
+
+from django.db import connections, transaction
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
+
+from django_jobgroups import compat
+from django_jobgroups.claiming.workers import Worker
+from django_jobgroups.conf import conf
+from django_jobgroups.groups.models import JobGroup
+from django_jobgroups.groups.tables import Callback, LedgerEntry, Progress, Stage
+from django_jobgroups.history.models import JobAttempt, Metric, Tally
+from django_jobgroups.job import results
+from django_jobgroups.job.models import JobRecord
+from django_jobgroups.job.tables import Checkpoint, JobProgress, ProgressReport, Receipt, Result
+from django_jobgroups.limits.models import Bucket, KeyBucket, Override, Pause
+from django_jobgroups.schedule.models import Schedule, ScheduleSlot
+
+__all__ = [
+    "Bucket",
+    "Callback",
+    "Checkpoint",
+    "JobAttempt",
+    "JobGroup",
+    "JobProgress",
+    "JobRecord",
+    "KeyBucket",
+    "LedgerEntry",
+    "Metric",
+    "Override",
+    "Pause",
+    "Progress",
+    "ProgressReport",
+    "Receipt",
+    "Result",
+    "Schedule",
+    "ScheduleSlot",
+    "Stage",
+    "Tally",
+    "Worker",
+]
+
+
+@receiver(pre_save, sender=JobRecord)
+@receiver(pre_save, sender=JobAttempt)
+@receiver(pre_save, sender=Result)
+def skip_used_ids_after_loading(raw: bool, using: str, **kwargs: Any) -> None:
+    if not raw or using != conf().database:
+        return
+    if results.skip_used_ids not in compat.commit_callbacks(connections[using]):
+        transaction.on_commit(results.skip_used_ids, using)

@@ -1,1 +1,0 @@
-"""What the admin and ``manage.py jobgroups`` share: reading the queues' and groups' condition."""

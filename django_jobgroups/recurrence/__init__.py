@@ -1,1 +1,0 @@
-"""What a schedule entry says: which job, and when."""

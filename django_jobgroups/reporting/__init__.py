@@ -1,1 +1,0 @@
-"""What goes to logs and error trackers."""

@@ -1,0 +1,136 @@
+"""One sentence on why a group is not finished, or on how it ended."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.reports import inspection, relatives
+from django_jobgroups.reports.limits import obstacles_of
+from django_jobgroups.reports.status import Snapshot, Status, snapshots
+from django_jobgroups.utils import formatting
+
+
+def explain(snapshot: Snapshot) -> str:
+    group, failed = snapshot.group, snapshot.progress.failed
+    if snapshot.status == Status.COMPLETED:
+        return (
+            _("Completed with %s.") % formatting.failed_jobs(failed) if failed else _("Completed.")
+        )
+    if snapshot.status == Status.CANCELLED:
+        return _("Cancelled: %s") % group.cancel_reason if group.cancel_reason else _("Cancelled.")
+    return _("Not finished: %s.") % "; ".join([*_ancestors(group), *_reasons(snapshot)])
+
+
+def innermost_awaited(snapshot: Snapshot) -> Snapshot:
+    """The descendant that explains the group's wait best, or else the group itself."""
+    while snapshot.status not in (Status.BLOCKED, Status.WAITING):
+        child = relatives.most_awaited_child(snapshot.group)
+        if not (found := child and snapshots(JobGroup.objects.filter(pk=child.pk))):
+            break
+        [snapshot] = found
+    return snapshot
+
+
+def _ancestors(group: JobGroup) -> Iterator[str]:
+    for ancestor in relatives.ancestors_of(group):
+        if ancestor.state != JobGroup.State.ACTIVE:
+            yield _("it is inside %s, which is being cancelled") % formatting.label(ancestor)
+            return
+        if ancestor.blocked:
+            yield _("it is inside %s, which is blocked") % formatting.label(ancestor)
+        elif ancestor.waiting:
+            yield _("it is inside %s, which waits for an earlier stage") % formatting.label(
+                ancestor
+            )
+
+
+def _reasons(snapshot: Snapshot) -> list[str]:
+    reasons = [*_obstacles(snapshot)]
+    if (inner := innermost_awaited(snapshot)) is not snapshot:
+        count = relatives.live_children(snapshot.group).count()
+        template = ngettext(
+            "%(count)s group inside it has not ended (%(group)s: %(reasons)s)",
+            "%(count)s groups inside it have not ended (%(group)s, for one: %(reasons)s)",
+            count,
+        )
+        words = {"group": formatting.label(inner.group), "reasons": "; ".join(_reasons(inner))}
+        reasons.append(template % {**words, "count": formatting.number(count)})
+    if reasons or snapshot.group.blocked_above:
+        return reasons
+    return [_("a worker has yet to record its end")]
+
+
+def _obstacles(snapshot: Snapshot) -> Iterator[str]:
+    group, progress = snapshot.group, snapshot.progress
+    if snapshot.doomed_by:
+        yield _("it will be cancelled after %s") % formatting.label(snapshot.doomed_by)
+    elif snapshot.status == Status.CANCELLING:
+        reason = group.cancel_reason.removesuffix(".")
+        yield _("it is being cancelled (%s)") % reason if reason else _("it is being cancelled")
+    else:
+        yield from _gates(snapshot)
+    if not progress.pending:
+        return
+    activity = inspection.activity(group.pk)
+    if not activity.has_members:  # What is pending is further inside.
+        return
+    if queues := inspection.unserved_queues(group.pk):
+        yield ngettext(
+            "no live worker serves the queue %s",
+            "no live worker serves the queues %s",
+            len(queues),
+        ) % formatting.some_of(queues)
+    elif work := _work_left(snapshot, activity):
+        yield work
+    for kind in inspection.retry_kinds(group.pk)[:1]:
+        yield _("the commonest error that awaits a retry is %s") % kind.error_type
+    if snapshot.status == Status.ACTIVE:
+        ids = inspection.limited_members(group.pk, 2 * formatting.NAMES_SHOWN)
+        members = JobRecord.objects.filter(pk__in=ids).defer("arguments", "metadata", "errors")
+        found = (text for member in members.order_by("pk") for text in obstacles_of(member))
+        yield from list(dict.fromkeys(found))[: formatting.NAMES_SHOWN]
+
+
+def _gates(snapshot: Snapshot) -> Iterator[str]:
+    group, failed = snapshot.group, snapshot.progress.failed
+    if group.blocked:
+        yield _("it is blocked")
+    if group.waiting:
+        awaited = group.earlier_stages().exclude(state=JobGroup.State.COMPLETED).order_by("pk")
+        if first := list(awaited[: formatting.NAMES_SHOWN]):
+            yield _("it waits for %s") % formatting.some_of(
+                [*map(formatting.label, first)], awaited.count()
+            )
+    if snapshot.has_holding_failures:
+        template = ngettext("%s failed job holds it", "%s failed jobs hold it", failed)
+        yield template % formatting.number(failed)
+    if not group.queueing_complete:
+        yield _("queueing is not complete")
+
+
+def _work_left(snapshot: Snapshot, activity: inspection.Activity) -> str | None:
+    """What is to be said of pending members for which there are workers."""
+    group, pending = snapshot.group, snapshot.progress.pending
+    running, has_due_members, _has_members, next_run = activity
+    if snapshot.status != Status.ACTIVE:
+        template = ngettext("%s job is still running", "%s jobs are still running", running)
+        return template % formatting.number(running) if running else None
+
+    if not running and not has_due_members:
+        template = ngettext("%s job is scheduled", "%s jobs are scheduled", pending)
+        scheduled = template % formatting.number(pending)
+        if next_run is None:
+            return scheduled
+        wait = formatting.duration(max(0, (next_run - snapshot.read_at).total_seconds()))
+        return _("%(scheduled)s, the next to run in %(wait)s") % {
+            "scheduled": scheduled,
+            "wait": wait,
+        }
+
+    left = ngettext("%s job is left", "%s jobs are left", pending) % formatting.number(pending)
+    figures = {"left": left, "running": running}
+    if running == group.max_concurrency:
+        return _("%(left)s, %(running)d running, which is its limit") % figures
+    return _("%(left)s, %(running)d running") % figures

@@ -1,0 +1,173 @@
+"""Where groups stand, read with a few queries however many there are."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import (
+    BooleanField,
+    Exists,
+    ExpressionWrapper,
+    F,
+    OuterRef,
+    Q,
+    Subquery,
+    Sum,
+    TextChoices,
+)
+from django.db.models.functions import Now
+from django.db.models.lookups import IsNull
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.groups.queryset import JobGroupQuerySet
+from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
+from django_jobgroups.reports import inspection
+
+# Over a shorter time, a rate would say more about batching than about the jobs.
+MIN_SECONDS_FOR_RATE = 1
+# The present rate reaches back at least this far.
+RECENT_SUCCESSES, RECENT_SECONDS = 10, 3
+STAGES_LOOKED_AT = 2000
+
+# As subqueries for one row, which no plan can turn into a pass over all failed jobs.
+_HAS_FAILURES = ExpressionWrapper(
+    Q(
+        IsNull(
+            Subquery(
+                JobRecord.objects.filter(state=JobRecord.State.FAILED, group=OuterRef("pk"))
+                .order_by("-priority")
+                .values("pk")[:1]
+            ),
+            False,
+        )
+    )
+    | Exists(JobGroup.objects.filter(parent=OuterRef("pk"), fails_parent=True)),
+    BooleanField(),
+)
+
+
+class Status(TextChoices):
+    """A group's state, with the three ways in which an active one stands still told apart."""
+
+    ACTIVE = "active", _("active")
+    BLOCKED = "blocked", _("blocked")
+    WAITING = "waiting", _("waiting")
+    HELD_BY_FAILURES = "held", _("held by failures")
+    CANCELLING = "cancelling", _("cancelling")
+    COMPLETED = "completed", _("completed")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    group: JobGroup
+    progress: Progress
+    successes: list[tuple[datetime, int]]  # In slices, by their first one's time, newest first.
+    read_at: datetime
+    has_failures: bool  # Such as its failure policy applies to.
+    doomed_by: JobGroup | None  # An earlier stage that is being cancelled.
+
+    @property
+    def status(self) -> Status:
+        if self.group.state != JobGroup.State.ACTIVE:
+            return Status(self.group.state)
+        if self.doomed_by:
+            return Status.CANCELLING
+        if self.group.blocked:
+            return Status.BLOCKED
+        if self.group.waiting or self.group.blocked_above:
+            return Status.WAITING
+        return Status.HELD_BY_FAILURES if self.is_held_by_failures else Status.ACTIVE
+
+    @property
+    def has_holding_failures(self) -> bool:
+        return (
+            self.group.state == JobGroup.State.ACTIVE
+            and self.group.failure_policy == JobGroup.FailurePolicy.HOLD
+            and self.has_failures
+        )
+
+    @property
+    def is_held_by_failures(self) -> bool:
+        """Whether failures are all that is left of the group's work."""
+        is_drained = self.group.queueing_complete and not self.progress.pending
+        return is_drained and self.has_holding_failures
+
+    @property
+    def rate(self) -> float | None:
+        """Successes a second: lately while the group is under way, and overall once it is done."""
+        if self.status not in (Status.ACTIVE, Status.COMPLETED):
+            return None
+        count, elapsed = 0, 0.0
+        for first_at, successes in self.successes:
+            count += successes
+            elapsed = ((self.group.finished_at or self.read_at) - first_at).total_seconds()
+            is_enough = count >= RECENT_SUCCESSES and elapsed >= RECENT_SECONDS
+            if is_enough and not self.group.finished_at:
+                break
+        return (count - 1) / elapsed if count > 1 and elapsed >= MIN_SECONDS_FOR_RATE else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.progress.pending / self.rate if self.rate and self.progress.pending else None
+
+
+def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
+    found: list[Any] = list(
+        groups.with_progress().annotate(read_at=Now(), has_failures=_HAS_FAILURES)
+    )
+    entries = LedgerEntry.objects.filter(group__in=[group.pk for group in found], succeeded__gt=0)
+    successes = defaultdict[int, list[Any]](list)
+    for group_id, *entry in entries.order_by("-first_success_at").values_list(
+        "group", "first_success_at", "succeeded"
+    ):
+        successes[group_id].append(tuple(entry))
+    doomed = _doomed([g.pk for g in found if g.waiting and g.state == JobGroup.State.ACTIVE])
+    return [
+        Snapshot(g, g.progress(), successes[g.pk], g.read_at, g.has_failures, doomed.get(g.pk))
+        for g in found
+    ]
+
+
+def _doomed(waiting_ids: list[int]) -> dict[int, JobGroup]:
+    """Those that come after a stage which is being cancelled, each with that stage."""
+    if not waiting_ids:
+        return {}
+    earlier = inspection.linked_groups(waiting_ids, "earlier", STAGES_LOOKED_AT)
+    cancelling = JobGroup.objects.filter(pk__in=earlier, state=JobGroup.State.CANCELLING)
+    return {
+        later_id: stage
+        for stage in cancelling[:10]
+        for later_id in inspection.linked_groups([stage.pk], "later", STAGES_LOOKED_AT)
+        if later_id in waiting_ids
+    }
+
+
+def having_status(status: str) -> Q:
+    """A filter for groups. Those that are blocked, waiting or held are active too."""
+    active = Q(state=JobGroup.State.ACTIVE)
+    if status == Status.BLOCKED:
+        return active & Q(blocked=True)
+    if status == Status.WAITING:
+        return active & (Q(waiting=True) | Q(blocked_above=True))
+    if status == Status.HELD_BY_FAILURES:
+        totals = LedgerEntry.objects.values("group").annotate(
+            failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
+        )
+        only_failures = totals.filter(failures__gt=0, failures=F("unfinished")).values("group")
+        return (
+            active
+            & Q(_HAS_FAILURES)
+            & Q(
+                failure_policy=JobGroup.FailurePolicy.HOLD,
+                queueing_complete=True,
+                pk__in=only_failures,
+            )
+        )
+    return Q(state=status)
+
+
+def having_failures() -> Q:
+    totals = LedgerEntry.objects.values("group").annotate(failures=Sum("failed"))
+    return Q(pk__in=totals.filter(failures__gt=0).values("group"))

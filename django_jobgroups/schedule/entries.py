@@ -1,0 +1,155 @@
+"""A schedule entry, whether it is in ``JOBGROUPS["SCHEDULE"]`` or in the database."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, cast
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from django.conf import settings
+
+from django_jobgroups.conf import conf
+from django_jobgroups.db import encoding
+from django_jobgroups.exceptions import UnknownJob
+from django_jobgroups.job import enqueueing, origin, registry
+from django_jobgroups.job.enqueueing import EnqueueOptions
+from django_jobgroups.schedule.cron import Cron
+from django_jobgroups.utils import validation
+
+if TYPE_CHECKING:
+    from django_jobgroups.job.base import Job
+
+
+KEYS = (
+    "job",
+    "cron",
+    "every",
+    "arguments",
+    "timezone",
+    "queue",
+    "priority",
+    "expires_after",
+    "overlap",
+)
+SHORTEST_INTERVAL = timedelta(seconds=1)
+
+
+class Interval:
+    """Its slots count on from the last, so that entries which are alike do not all fire at once."""
+
+    def __init__(self, every: timedelta) -> None:
+        validation.check_period("'every'", every)
+        if every < SHORTEST_INTERVAL:
+            raise ValueError("'every' must be a second or more.")
+        self._every = every
+
+    def next_slot(self, after: datetime) -> datetime:
+        return after + self._every
+
+    def latest_slot(self, after: datetime, until: datetime) -> datetime | None:
+        count = (until - after) // self._every
+        return after + count * self._every if count > 0 else None
+
+
+class Entry:
+    """Raises ``TypeError`` or ``ValueError`` if it is malformed.
+
+    The arguments are Python values or, if it ``is_stored``, the JSON for them. With ``metadata``,
+    its job is built and enqueued where that was noted, and not where the caller is.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        setting: Mapping[str, Any],
+        *,
+        is_stored: bool = False,
+        metadata: str | None = None,
+    ) -> None:
+        validation.check_label("An entry's name", name)
+        if not isinstance(setting, Mapping):
+            raise TypeError(f"An entry must be a dict, not {setting!r}.")
+        for key in setting:
+            if key not in KEYS:
+                raise ValueError(f"Unknown key {key!r}; the keys are {', '.join(KEYS)}.")
+        if "cron" in setting and "every" in setting:
+            raise ValueError("Give 'cron' or 'every', not both.")
+        for key in ("job",) if "every" in setting else ("job", "cron"):
+            if not isinstance(setting.get(key), str):
+                raise TypeError(f"{key!r} must be a string, not {setting.get(key)!r}.")
+
+        self.name = name
+        self.is_stored = is_stored
+        self._metadata = metadata
+        self.job_name: str = setting["job"]
+        self.expression: str = setting.get("cron", "")
+        self.every: timedelta | None = setting.get("every")
+        self.zone = _zone(setting.get("timezone", settings.TIME_ZONE))
+        self.slots = (
+            Interval(setting["every"]) if "every" in setting else Cron(self.expression, self.zone)
+        )
+        self.arguments = setting.get("arguments", {})
+        if not isinstance(self.arguments, Mapping):
+            raise TypeError(f"'arguments' must be a dict, not {self.arguments!r}.")
+        self.overlap = setting.get("overlap", True)
+        if not isinstance(self.overlap, bool):
+            raise TypeError(f"'overlap' must be True or False, not {self.overlap!r}.")
+        self.options = EnqueueOptions(
+            queue=setting.get("queue"),
+            priority=setting.get("priority"),
+            expires_after=setting.get("expires_after"),
+        )
+        enqueueing.place(self.options)
+
+    @property
+    def rule(self) -> str:
+        """Changes when the entry's slots do."""
+        if self.every:
+            return f"every {self.every.total_seconds()}"
+        return " ".join([*self.expression.upper().split(), self.zone.key])
+
+    def check(self) -> None:
+        """Raise if its job could not be enqueued."""
+        with self._at_its_origin():
+            job = self.build_job()
+            job._definition.arguments.dump(job)
+
+    def enqueue(self) -> int:
+        """Return the job's id."""
+        with self._at_its_origin():
+            return int(enqueueing.enqueue(self.build_job(), **self.options)["id"])
+
+    def build_job(self) -> "Job":
+        definition = registry.find(self.job_name)
+        if definition is None or definition.is_abstract:
+            raise ValueError(f"No job has the name {self.job_name!r}.")
+        # A task's arguments are its function's, not the fields of its job class.
+        build_task = getattr(definition.job_class, "_from_schedule", None)
+        if build_task or not self.is_stored:
+            return cast("Job", (build_task or definition.job_class)(**self.arguments))
+        stored = msgspec.json.encode(self.arguments).decode()
+        try:
+            return cast("Job", definition.load(stored, takes_bare_keys=True))
+        except UnknownJob as error:
+            raise ValueError(error) from None
+
+    def _at_its_origin(self) -> AbstractContextManager[None]:
+        if self._metadata is None:
+            return nullcontext()
+        return origin.restored(self.job_name, self._metadata)
+
+
+def settings_by_name() -> dict[str, Any]:
+    """The entries in the settings, under the names that their rows have."""
+    return {
+        encoding.escaped(name) if isinstance(name, str) else name: setting
+        for name, setting in conf().schedule.items()
+    }
+
+
+def _zone(name: str | ZoneInfo) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone, such as 'Europe/Berlin'.") from None

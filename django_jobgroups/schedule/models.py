@@ -1,0 +1,179 @@
+"""Schedule entries in the database, and how far those and the settings' have fired."""
+
+import json
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import Case, F, Q, Value, When
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from django_jobgroups.conf import conf
+from django_jobgroups.db import database, encoding
+from django_jobgroups.db.models import PinnedQuerySet, Table
+from django_jobgroups.exceptions import PermanentError
+from django_jobgroups.job import enqueueing
+from django_jobgroups.schedule.entries import KEYS, Entry
+from django_jobgroups.utils import validation
+
+EDITABLE = ("name", *KEYS, "enabled")
+
+
+class Firing(Table):
+    """The time up to which an entry has been dealt with."""
+
+    enabled = models.BooleanField(_("enabled"), default=True, db_default=True)
+    rule = models.TextField(db_default="", editable=False, help_text="When it fires.")
+    fired_until = models.DateTimeField(db_default=Now(), editable=False)
+    last_job_id = models.BigIntegerField(null=True, editable=False)
+    error = models.TextField(db_default="", editable=False)  # Why it has last failed to fire.
+
+    class Meta(Table.Meta):
+        abstract = True
+
+
+class ScheduleSlot(Firing):
+    """Of an entry in the settings."""
+
+    name = models.TextField(primary_key=True)
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_schedule"
+
+
+class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
+    def update(self, **values: Any) -> int:
+        """Have a worker look at the entries again. One that was off has no past to make up for."""
+        if values.keys() & EDITABLE:
+            values = {
+                "due_at": Now(),
+                "rule": Case(
+                    When(enabled=True, then=F("rule")),
+                    default=Value(""),
+                    output_field=models.TextField(),
+                ),
+                **values,
+            }
+        return super().update(**values)
+
+
+ScheduleManager = models.Manager.from_queryset(ScheduleQuerySet)
+
+
+class Schedule(Firing):
+    name = models.CharField(_("name"), max_length=validation.MAX_LABEL_LENGTH, unique=True)
+    job = models.CharField(
+        _("job"),
+        max_length=validation.MAX_LABEL_LENGTH,
+        help_text=_("A job's name, or a task's dotted path."),
+    )
+    cron = models.CharField(
+        _("cron"), max_length=255, blank=True, help_text=_("Such as 30 2 * * MON-FRI, or @daily.")
+    )
+    every = models.DurationField(
+        _("every"), null=True, blank=True, help_text=_("In place of cron, such as 00:15:00.")
+    )
+    timezone = models.CharField(
+        _("time zone"),
+        max_length=100,
+        blank=True,
+        help_text=_("Of cron. By default the project's."),
+    )
+    arguments = models.JSONField(
+        _("arguments"),
+        default=dict,
+        blank=True,
+        help_text=_("A JSON object. Give a model instance as its primary key."),
+    )
+    queue = models.CharField(_("queue"), max_length=validation.MAX_LABEL_LENGTH, blank=True)
+    priority = models.SmallIntegerField(_("priority"), null=True, blank=True)
+    expires_after = models.DurationField(_("expires after"), null=True, blank=True)
+    overlap = models.BooleanField(
+        _("overlap"),
+        default=True,
+        help_text=_("Whether to fire while the last job still waits or runs."),
+    )
+    # What job_enqueuing receivers noted where it was created, such as the tenant.
+    metadata = models.TextField(db_default="", default="", editable=False)
+    # When a worker next has to look at it: its next slot, or the moment of a change.
+    due_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    objects: ClassVar["ScheduleManager[Schedule]"] = ScheduleManager()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_stored_schedule"
+        verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
+        default_permissions = ("add", "change", "delete", "view")
+        permissions = [("run_schedule", "Can run schedule now")]
+        indexes = [
+            models.Index(
+                name="jobgroups_schedule_due", fields=["due_at"], condition=Q(enabled=True)
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, **options: Any) -> None:
+        asked = options.get("update_fields")
+        if (
+            self.enabled
+            or self._state.adding
+            or set(asked or self._changed_columns()) & {*KEYS, "name"}
+        ):
+            self.clean()  # One that has gone bad can still be switched off.
+        stored = Schedule.objects.filter(pk=self.pk)
+        with database.atomic():
+            if self._state.adding:
+                self.metadata = enqueueing.metadata_for(self.entry().build_job())
+            else:
+                # Workers own the rest, and a stale instance must not undo what they did.
+                options["update_fields"] = EDITABLE if asked is None else asked
+                stored.update(name=F("name"))
+            super().save(**options)
+
+    def clean(self) -> None:
+        if self.name in conf().schedule:
+            raise ValidationError({"name": _("An entry in the settings has this name.")})
+        for field in ("name", "job", "cron", "timezone", "queue"):
+            try:
+                encoding.check(f"The {field}", str(getattr(self, field)))
+            except ValueError as error:
+                raise ValidationError({field: str(error)}) from None
+        if not self.cron and self.every is None:
+            raise ValidationError(_("Give either cron or every."))
+        self.arguments = _as_plain_json({} if self.arguments is None else self.arguments)
+        try:
+            self.entry().check()
+        except (TypeError, ValueError, PermanentError) as error:
+            raise ValidationError(str(error)) from None
+
+    def entry(self) -> Entry:
+        given = {key: value for key in KEYS if (value := getattr(self, key)) not in (None, "")}
+        metadata = None if self._state.adding else self.metadata
+        return Entry(self.name, given, is_stored=True, metadata=metadata)
+
+
+def _as_plain_json(arguments: object) -> Any:
+    """A UUID, a date or a decimal becomes text."""
+    with suppress(TypeError, ValueError):
+        plain = msgspec.to_builtins(arguments)
+        text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+        if rb"\u0000" not in text.encode().replace(rb"\\", b""):
+            _check_encoding(text)
+            return plain
+    message = _("Give plain JSON with no NUL, and a model instance as its primary key.")
+    raise ValidationError({"arguments": message})
+
+
+def _check_encoding(arguments: str) -> None:
+    """The server resolves the escapes in jsonb, and under SQL_ASCII it knows only ASCII's."""
+    if not arguments.isascii() and (
+        encoding.escaped(arguments) != arguments or encoding.of_server() == "SQL_ASCII"
+    ):
+        message = _("These hold a character that the database's encoding, %s, does not have.")
+        raise ValidationError({"arguments": message % encoding.of_server()})

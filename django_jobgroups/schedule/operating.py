@@ -1,0 +1,102 @@
+"""What people do with schedule entries: list them, switch them, and run them now."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from django_jobgroups.db import database
+from django_jobgroups.schedule.entries import Entry, settings_by_name
+from django_jobgroups.schedule.models import Firing, Schedule, ScheduleSlot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upcoming:
+    name: str
+    job: str
+    cron: str
+    every: timedelta | None
+    timezone: str
+    next_run: datetime
+
+
+def upcoming(limit: int | None = None) -> list[Upcoming]:
+    """Each entry that is enabled and not broken, with its next slot, soonest first."""
+    entries: list[tuple[Entry, Firing]] = [
+        (entry, slot) for entry, slot in in_settings() if slot.enabled and not slot.error
+    ]
+    for stored in Schedule.objects.filter(enabled=True, error="").order_by("due_at")[:limit]:
+        with suppress(TypeError, ValueError):
+            entries.append((stored.entry(), stored))
+    found = (
+        Upcoming(
+            name=entry.name,
+            job=entry.job_name,
+            cron=entry.expression,
+            every=entry.every,
+            timezone=entry.zone.key,
+            next_run=next_runs(entry, firing, 1)[0],
+        )
+        for entry, firing in entries
+    )
+    return sorted(found, key=lambda entry: entry.next_run)[:limit]
+
+
+def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
+    named = settings_by_name()
+    slots = ScheduleSlot.objects.in_bulk(named)
+    for name, setting in named.items():
+        with suppress(TypeError, ValueError):  # The system checks report these.
+            yield (
+                Entry(name, setting),
+                slots.get(name) or ScheduleSlot(name=name, rule="", error=""),
+            )
+
+
+def next_runs(entry: Entry, firing: Firing, count: int) -> list[datetime]:
+    return list(islice(_slots_from_now(entry, firing), count))
+
+
+def _slots_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
+    slot = now = datetime.now(UTC)
+    if entry.every and firing.rule == entry.rule:
+        last = firing.fired_until
+        last = (
+            last
+            if timezone.is_aware(last)
+            else timezone.make_aware(last, timezone.get_default_timezone())
+        )
+        slot = entry.slots.latest_slot(last, now) or last
+    while True:
+        yield (slot := entry.slots.next_slot(slot))
+
+
+def run_now(entry: Entry) -> int:
+    """Whether or not it is enabled, or its last job has finished. Return the job's id."""
+    with database.atomic():
+        job_id = entry.enqueue()
+        if entry.is_stored:
+            Schedule.objects.filter(name=entry.name).update(last_job_id=job_id)
+        else:
+            _change_slot(entry, last_job_id=job_id)
+    return job_id
+
+
+def switch(entry: Entry, enabled: bool) -> bool:
+    """For an entry in the settings. Return whether anything has changed."""
+    slots = ScheduleSlot.objects.filter(name=entry.name)
+    if enabled:  # It makes up for no slot that it was off for.
+        return bool(slots.filter(enabled=False).update(enabled=True, fired_until=Now()))
+    was_on = not slots.filter(enabled=False).exists()
+    _change_slot(entry, enabled=False)
+    return was_on
+
+
+def _change_slot(entry: Entry, **values: object) -> None:
+    ScheduleSlot.objects.update_or_create(
+        name=entry.name, defaults=values, create_defaults={"rule": entry.rule, **values}
+    )

@@ -1,1 +1,0 @@
-"""Statements that change groups and carry the changes through to their members."""

@@ -1,1 +1,0 @@
-"""What has happened: a row for each attempt, and figures by the minute that outlast those."""

@@ -1,1 +1,0 @@
-"""Statements that change jobs, one module for each step of a job's life."""

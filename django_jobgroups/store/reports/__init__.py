@@ -1,1 +1,0 @@
-"""Queries for people and monitors. Each takes a bounded time in a large table."""

@@ -1,1 +1,0 @@
-"""The work beside jobs: settling groups, promoting due jobs, firing schedules, pruning."""

@@ -1,0 +1,1 @@
+"""Where a process runs its jobs: on threads, and on the event loop."""

@@ -1,0 +1,257 @@
+"""The slots that are tasks on the event loop, each with a context of its own."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextvars import Context
+from queue import Empty
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from django_jobgroups.execution import queries
+from django_jobgroups.execution.attempt import attempt
+from django_jobgroups.execution.event_loop import (
+    Call,
+    event_loop,
+    limit_blocking_connections,
+    send_sync_calls_to,
+)
+from django_jobgroups.execution.outcomes import Outcome
+from django_jobgroups.execution.queries import ClaimQuery
+from django_jobgroups.execution.runner import LoopRunner
+from django_jobgroups.job import registry
+from django_jobgroups.job.context import running_job
+from django_jobgroups.job.rows import Claim
+from django_jobgroups.utils.awaiting import Captured, release
+from django_jobgroups.worker.slots.base import (
+    AFTERMATH_SECONDS,
+    Reporter,
+    Services,
+    Slot,
+    SlotPool,
+    SlotTimer,
+)
+from django_jobgroups.worker.slots.sync_threads import SyncCalls, SyncThreads
+
+
+class TaskTimer(SlotTimer):
+    task: "asyncio.Task[None]"
+
+    _is_cancelling = _cancel_is_news = _has_cancelled = False
+
+    def disarm(self) -> None:
+        if self.is_armed:
+            # A job that blocks the loop past its timeout returns before any cancel can reach it.
+            self.has_expired = self.is_overdue()
+            self.is_armed = False
+            self._deadlines[self._slot] += AFTERMATH_SECONDS
+            if self.has_expired:
+                self.extend()
+        elif self.has_expired:
+            self.extend()
+        if self._has_cancelled:
+            self._has_cancelled = False
+            self.task.uncancel()
+
+    def cancel_task(self) -> None:
+        self._has_cancelled = self._cancel_is_news = True
+        self.task.cancel()
+
+    def vacate(self) -> None:
+        self._cancel_is_news = False
+        super().vacate()
+
+    def cancel_soon(self) -> None:
+        """Called from the watchdog's thread, like the next."""
+        if not self._is_cancelling:
+            self._is_cancelling = True
+            self.task.get_loop().call_soon_threadsafe(self._cancel_if_overdue)
+
+    def has_just_cancelled(self) -> bool:
+        is_news, self._cancel_is_news = self._cancel_is_news, False
+        return is_news
+
+    def _cancel_if_overdue(self) -> None:
+        self._is_cancelling = False
+        if self.is_overdue():
+            self.is_armed, self.has_expired = False, True
+            self.cancel_task()
+
+
+T = TypeVar("T")
+
+GroupRow = dict[str, Any] | None
+
+
+class TaskSlot(Slot):
+    connections: SyncCalls
+    timer: TaskTimer
+
+    def __init__(self, number: int, services: Services, threads: SyncThreads) -> None:
+        super().__init__(services)
+        self.connections = SyncCalls(threads)
+        self.timer = TaskTimer(services.shared, number)
+        self._threads = threads
+        self._runner = LoopRunner(self)
+        self._group_row: Future[Captured] | None = None
+
+    async def run(self, claim: Claim, now: float, group_row: Future[Captured] | None) -> Outcome:
+        self.claim, self._group_row = claim, group_row
+        self.timer.occupy(claim.id, now)
+        send_sync_calls_to(self._submit)
+        try:
+            outcome, _ = await attempt(claim, registry.find(claim.name), self._runner)
+        except BaseException as error:
+            outcome = self._after_own_error(claim, error)
+        self.claim = None
+        if self.programs.any_were_started:
+            self._clear_programs(outcome)
+        if self.connections.may_be_in_use:
+            # A cancelled sync call runs on, and must not do so beside the job's next start.
+            await self.connections.close()
+        self.timer.vacate()
+        return outcome
+
+    async def ask_without_blocking(self, query: ClaimQuery[T], claim: Claim) -> T:
+        future: Future[Captured] = Future()
+        future.set_running_or_notify_cancel()
+        self._requests.put(query, claim, future.set_result)
+        answer = asyncio.wrap_future(future)
+        while not (await asyncio.wait([answer], timeout=1))[0]:
+            self._allow_for_outage()
+        return cast(T, release(answer.result()))
+
+    def group_row(self, claim: Claim) -> GroupRow:
+        """It was asked for with the job's batch, so this seldom blocks the loop."""
+        if self._group_row and claim is self.claim:
+            return cast(GroupRow, release(self._group_row.result()))
+        return super().group_row(claim)
+
+    def watch(self, database_is_in_doubt: bool) -> None:
+        if self.timer.is_overdue():
+            self.timer.cancel_soon()
+        elif claim := self._is_to_be_stopped():
+            self.timer.task.get_loop().call_soon_threadsafe(self._stop, claim)
+        if borrowed := self.connections.borrowed:
+            if self.timer.is_stuck():
+                borrowed.cut()
+            elif database_is_in_doubt:
+                borrowed.give_up_if_unacknowledged()
+        if self.timer.has_just_cancelled():
+            self.connections.cancel_queries()
+            self.programs.kill()
+
+    def _stop(self, claim: Claim) -> None:
+        if claim is self._is_to_be_stopped() and self.timer.is_armed:
+            claim.was_told_to_stop = True
+            self.timer.cancel_task()
+
+    def _submit(self, call: Call) -> None:
+        context = running_job.get()
+        if context and context._claim is self.claim:
+            self.connections.submit(call)
+        else:  # From a task that has outlived the attempt which created it.
+            SyncCalls(self._threads, is_single=True).submit(call)
+
+
+TICK_SECONDS = 0.1
+
+
+class TaskPool(SlotPool):
+    """It costs nothing until its first job."""
+
+    def __init__(self, slots: range, threads: int, report: Reporter) -> None:
+        super().__init__(len(slots), report)
+        self.is_blocked = False
+        self.ticks = 0  # Rises while the loop turns.
+        self._numbers = slots
+        self._threads = threads
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._sync_threads: SyncThreads | None = None
+        self._slots: list[TaskSlot] = []
+        self._free: list[TaskSlot] = []
+        self._group_rows: dict[int, Future[Captured]] = {}  # By job id, until the job starts.
+        self._parents: WeakKeyDictionary[asyncio.Task[Any], Claim] = WeakKeyDictionary()
+
+    def start(self, services: Services) -> None:
+        self._services = services
+        limit_blocking_connections(self._threads)
+
+    def in_service(self) -> int:
+        return 0 if self.is_blocked else self._size
+
+    def submit(self, claims: Sequence[Claim]) -> None:
+        loop = self._loop or self._open()
+        self._ask_for_groups(claims)
+        self.inbox.put(claims)
+        loop.call_soon_threadsafe(self._fill_slots)
+
+    def forget(self, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            self._group_rows.pop(claim.id, None)
+
+    def watch(self, database_is_in_doubt: bool) -> None:
+        """Called from the watchdog's thread, like the next two."""
+        is_idle = len(self._free) == len(self._slots)
+        self._watch([] if is_idle else self._slots, database_is_in_doubt)
+
+    def blocker(self) -> Claim | None:
+        """The job whose code the loop is running just now."""
+        task = asyncio.current_task(self._loop) if self._loop else None
+        own = (slot.claim for slot in self._slots if slot.claim and slot.timer.task is task)
+        return next(own, None) or (self._parents.get(task) if task else None)
+
+    def lacks_threads(self) -> bool:
+        return bool(self._sync_threads and self._sync_threads.are_all_kept())
+
+    def running(self) -> set[int]:
+        return {claim.id for slot in self._slots if (claim := slot.claim)}
+
+    def _open(self) -> asyncio.AbstractEventLoop:
+        threads = self._sync_threads = SyncThreads(self._threads, self._services.connections)
+        self._slots = [TaskSlot(number, self._services, threads) for number in self._numbers]
+        self._free = self._slots[::-1]
+        loop = self._loop = event_loop()
+        if not loop.get_task_factory():
+            loop.set_task_factory(self._create_subtask)
+        loop.call_soon_threadsafe(self._tick, loop)
+        return loop
+
+    def _ask_for_groups(self, claims: Sequence[Claim]) -> None:
+        """``current_job().group`` cannot await its row."""
+        futures: dict[int, Future[Captured]] = {}
+        for claim in claims:
+            if group_id := claim.ended_group_id or claim.group_id:
+                if group_id not in futures:
+                    future = futures[group_id] = Future()
+                    self._services.requests.put(queries.group_row, claim, future.set_result)
+                self._group_rows[claim.id] = futures[group_id]
+
+    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.ticks += 1
+        loop.call_later(TICK_SECONDS, self._tick, loop)
+
+    def _fill_slots(self) -> None:
+        while self._free:
+            try:
+                claim = self.inbox.claims.get_nowait()
+            except Empty:
+                return
+            slot = self._free.pop()
+            slot.timer.task = asyncio.Task(self._run(slot, claim), context=Context())
+
+    async def _run(self, slot: TaskSlot, claim: Claim) -> None:
+        started_at = time.monotonic()
+        outcome = await slot.run(claim, started_at, self._group_rows.pop(claim.id, None))
+        self._report((claim, outcome, time.monotonic() - started_at))
+        self._free.append(slot)
+        self._fill_slots()
+
+    def _create_subtask(
+        self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
+    ) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if context := running_job.get():
+            self._parents[task] = context._claim
+        return task
