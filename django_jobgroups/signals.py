@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from django.dispatch import Signal
 
 from django_jobgroups import compat
-from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment, TransactionLost
+from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, TransactionLost
 from django_jobgroups.utils.awaiting import resolve
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.utils.wrapping import Wrapper, Wrappers, within
@@ -22,11 +22,11 @@ class LifecycleSignal(Signal):
         responses = []
         for receiver in compat.live_receivers(self, sender):
             try:
-                with Containment() as containment:
+                with SavepointGuard() as guard:
                     responses.append(
                         (receiver, resolve(receiver(signal=self, sender=sender, **named)))
                     )
-                if containment.rolled_back:
+                if guard.rolled_back:
                     logger.error("In the signal receiver %r: %s", receiver, CAUGHT_ERROR)
             except BaseException as error:
                 if self._lets_through(error):

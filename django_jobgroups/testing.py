@@ -124,7 +124,7 @@ def _run_claim(claim: Claim) -> Ending:
     with _as_if_committed():
         host = Host()
         outcome, error = run_on_this_thread(claim, ThreadRunner(host))
-        sessions.set_access(host.access)
+        sessions.set_role_and_path(host.role_and_path)
         complete([(claim, outcome)])
     _settle_all()
     return outcome, error

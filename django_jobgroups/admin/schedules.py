@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups.admin.base import BaseAdmin, SkinnedActionForm, SteadyList
 from django_jobgroups.admin.display import badge, breakable
 from django_jobgroups.db import encoding
-from django_jobgroups.db.transactions import Containment
+from django_jobgroups.db.transactions import SavepointGuard
 from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.job.masking import Masker
 from django_jobgroups.models import Schedule
@@ -88,7 +88,7 @@ class ScheduleAdmin(BaseAdmin):
             return HttpResponseRedirect(request.get_full_path())
         context = {
             "in_settings": [
-                (entry, slot.enabled, describe_slots(entry), _status(slot), _runs(entry, slot, 1))
+                (entry, slot.enabled, describe_times(entry), _status(slot), _runs(entry, slot, 1))
                 for entry, slot in entries.values()
             ],
             "may_switch": self.has_change_permission(request),
@@ -118,12 +118,12 @@ class ScheduleAdmin(BaseAdmin):
     @admin.display(description=gettext_lazy("when"))
     def when(self, schedule: Schedule) -> str:
         entry = _entry_of(schedule)
-        return describe_slots(entry) if entry else schedule.cron
+        return describe_times(entry) if entry else schedule.cron
 
     @admin.display(description=gettext_lazy("state"))
     def status(self, schedule: Schedule) -> str:
         try:
-            with Containment():
+            with SavepointGuard():
                 schedule.entry().check()
         except Exception as error:  # Loading its arguments runs the project's code.
             masker = Masker.knowing(schedule.job, _json_of(schedule))
@@ -197,7 +197,7 @@ class ScheduleAdmin(BaseAdmin):
             raise PermissionDenied
 
 
-def describe_slots(entry: Entry) -> str:
+def describe_times(entry: Entry) -> str:
     return _("every %s") % entry.every if entry.every else f"{entry.expression} ({entry.zone.key})"
 
 

@@ -87,17 +87,17 @@ class Codec:
 
     def dump(self, value: Any) -> str:
         """Encode, then decode and compare, because encoding alone accepts nearly anything."""
-        trial, decode = Trial(self.max_bytes), self.decoder.decode
+        dry_run, decode = DryRun(self.max_bytes), self.decoder.decode
         self.refuse_if_too_large(value)
         try:
-            encoded = msgspec.json.encode(self._as_stored(value), enc_hook=trial.dump_custom)
+            encoded = msgspec.json.encode(self._as_stored(value), enc_hook=dry_run.dump_custom)
         except ENCODING_ERRORS as error:
             self.check()
             raise InvalidArguments(f"{self.label}{_field_at_fault(value)}: {error}") from error
         if len(encoded) > self.max_bytes:
             raise self._too_large(value)
         try:
-            decoded = self._decode(encoded, trial.instance) if self.may_query else decode(encoded)
+            decoded = self._decode(encoded, dry_run.instance) if self.may_query else decode(encoded)
             change = find_change(value, decoded, self.declared_type)
         except ENCODING_ERRORS as error:
             problem, _, path = str(error).partition(" - at `$")
@@ -163,7 +163,7 @@ class Codec:
         )
 
 
-class Trial:
+class DryRun:
     """A round trip that keeps model instances at hand, so that enqueueing makes no queries."""
 
     def __init__(self, max_bytes: int) -> None:
@@ -251,7 +251,7 @@ def _field_at_fault(value: Any) -> str:
     for name in _field_names(value):
         try:
             if size_of(field := getattr(value, name), MAX_BYTES) <= MAX_BYTES:
-                msgspec.json.encode(field, enc_hook=Trial(MAX_BYTES).dump_custom)
+                msgspec.json.encode(field, enc_hook=DryRun(MAX_BYTES).dump_custom)
         except ENCODING_ERRORS:
             return f".{name}"
     return ""

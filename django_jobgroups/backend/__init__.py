@@ -15,7 +15,7 @@ from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
 from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
 from django_jobgroups.backend.results import altered, result_from
-from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment, TransactionLost
+from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, TransactionLost
 from django_jobgroups.job import enqueueing, registry
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.options import Options
@@ -124,10 +124,10 @@ class JobGroupsBackend(api.BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        with Containment() as containment:
+        with SavepointGuard() as guard:
             for signal in api.signals_named("task_enqueued"):
                 signal.send(type(self), task_result=result)
-        if containment.rolled_back:
+        if guard.rolled_back:
             logger.error("In a receiver of task_enqueued: %s", CAUGHT_ERROR)
         return result
 
@@ -183,7 +183,7 @@ def _find_definition(name: str) -> registry.Definition | None:
     try:
         if alias in api.task_backends.settings:
             backend = api.task_backends[alias]
-            with Containment():
+            with SavepointGuard():
                 if isinstance(backend, JobGroupsBackend) and (task := find_task(path)):
                     return backend.job_class(altered(task, backend=alias))._definition
     except TransactionLost:

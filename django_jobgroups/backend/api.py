@@ -76,8 +76,10 @@ def errors_of_both_packages() -> Iterator[None]:
         yield
     except Exception as error:
         kind: Any = type(error)
-        is_djangos = kind.__module__ == "django.tasks.exceptions" and kind.__name__ in TWIN_ERRORS
-        if is_djangos and "django_tasks" in sys.modules:
+        is_from_django = (
+            kind.__module__ == "django.tasks.exceptions" and kind.__name__ in TWIN_ERRORS
+        )
+        if is_from_django and "django_tasks" in sys.modules:
             raise _with_twin(kind)(*error.args).with_traceback(error.__traceback__) from None
         raise
 

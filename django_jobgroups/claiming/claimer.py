@@ -18,7 +18,7 @@ from django_jobgroups.claiming.surveyor import Surveyor
 from django_jobgroups.db import database, errors
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.limits.limit import RateLimit
-from django_jobgroups.limits.waiting_keys import GivingWay
+from django_jobgroups.limits.waiting_keys import KeyHandover
 
 LANES_AT_ONCE = 250
 
@@ -62,21 +62,21 @@ class Claimer:
         self._clock = clock
         self._throttled_until: dict[str, tuple[float, RateLimit]] = {}
         self._serves_all_queues = not queues
-        self._giving_way = GivingWay()
+        self._handover = KeyHandover()
         self._overtaken_in_survey = 0  # The last one after which overtaking found nothing.
 
     def free(self, keys: Collection[str]) -> None:
         """A job of each of these keys has ended."""
         self.surveyor.free(keys)
         if not self._serves_all_queues:
-            self._giving_way.note_freed(keys, self._clock())
+            self._handover.note_freed(keys, self._clock())
 
     def next_chance(self) -> float:
         """When claiming is next worth trying."""
         if self._upcoming(1) or self._overtaking():
             return 0
         throttles = (until for until, _ in self._throttled_until.values())
-        return min([self.surveyor.next_refresh(), *throttles, *self._giving_way.until.values()])
+        return min([self.surveyor.next_refresh(), *throttles, *self._handover.until.values()])
 
     def claim(self, at_most: int, completer: PendingOutcomes | None = None) -> list[Claim]:
         """The completer's outcomes are written first, in the claim's round trip if that is next."""
@@ -92,7 +92,7 @@ class Claimer:
             for queue, (until, rate) in self._throttled_until.items()
             if until > now and rate == rates.get(queue)
         }
-        self._giving_way.expire(now)
+        self._handover.expire(now)
         at_most = min(at_most, MAX_BATCH)
         start_by = now + self._capacity.threads.latency + START_WITHIN_SECONDS
         claims = self._claim_past_refusals(at_most, execute)
@@ -129,7 +129,7 @@ class Claimer:
         with_room, for_job = self._capacity.with_room(), self._capacity.for_job
 
         def may_go(lane: Lane) -> bool:
-            waits = lane.queue in self._throttled_until or lane.key in self._giving_way.until
+            waits = lane.queue in self._throttled_until or lane.key in self._handover.until
             return not waits and for_job(lane.job_name) in with_room
 
         return list(islice(self._fairness.upcoming(may_go), count))
@@ -194,7 +194,7 @@ class Claimer:
         """The kind of slot that is free, and the lanes whose heads wait for the other kind."""
         with_room, limited = self._capacity.with_room(), self.surveyor.queue_rates
         is_worth_it = self._overtaken_in_survey < self.surveyor.surveys
-        if not (is_worth_it and self._capacity.task_names and len(with_room) == 1):
+        if not (is_worth_it and self._capacity.async_names and len(with_room) == 1):
             return None
         waiting = self._fairness.upcoming(lambda lane: not lane.key and lane.queue not in limited)
         found = list(islice(waiting, OVERTAKE_LANES))
@@ -212,8 +212,8 @@ class Claimer:
             portions,
             self._worker_id,
             quarantined=self._quarantined,
-            names=self._capacity.task_names,
-            are_wanted=prefetch is self._capacity.tasks,
+            names=self._capacity.async_names,
+            are_wanted=prefetch is self._capacity.aio,
             within=OVERTAKE_IDS,
         )
         if claims:

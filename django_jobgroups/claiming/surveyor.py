@@ -61,7 +61,7 @@ class Surveyor:
         """Until the next survey, since the database has refused its claim."""
         if lanes.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}; the others go on: {error}")
-            members.give_up_slot(lane.next_id)
+            members.make_way(lane.next_id)
             lane.next_id += 1
         else:
             self.fairness.remove(lane)

@@ -139,7 +139,7 @@ def orphaned_claims(at_most: int) -> list[Claim]:
 
 
 def siblings_are_busy(worker_id: int) -> bool:
-    """Whether any process of this worker's supervisor holds a job."""
+    """Whether any process of this worker's supervisor has claimed a job."""
     return _any_job_claimed_by(
         "(host, pid) = (SELECT host, pid FROM jobgroups_worker WHERE id = %(id)s)"
         f" AND expires_at >= {NOW}",
@@ -157,10 +157,10 @@ def _as_claims(rows: list[database.Row]) -> list[Claim]:
 
 def _any_job_claimed_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:
     sql = f"""
-        WITH holder AS MATERIALIZED (SELECT id FROM jobgroups_worker WHERE {workers})
+        WITH claimant AS MATERIALIZED (SELECT id FROM jobgroups_worker WHERE {workers})
         SELECT FROM jobgroups_job
-        WHERE EXISTS (SELECT FROM holder) AND state = 'running'
-          AND worker_id = ANY (ARRAY (SELECT id FROM holder))
+        WHERE EXISTS (SELECT FROM claimant) AND state = 'running'
+          AND worker_id = ANY (ARRAY (SELECT id FROM claimant))
           AND (%(queues)s::text[] = '{{}}' OR queue = ANY (%(queues)s::text[]))
         LIMIT 1
     """

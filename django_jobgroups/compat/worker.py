@@ -108,8 +108,8 @@ def forget_running_loop() -> None:
     asyncio._set_running_loop(None)
 
 
-def report_new_programs(report: Callable[[int], None]) -> None:
-    """The system cannot say which thread or task started a program, so Python has to."""
+def report_new_subprocesses(report: Callable[[int], None]) -> None:
+    """The system cannot say which thread or task started a subprocess, so Python has to."""
     open_program, start_process = subprocess.Popen.__init__, BaseProcess.start
 
     @wraps(open_program)

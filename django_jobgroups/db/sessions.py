@@ -26,7 +26,7 @@ SET_ACCESS = """
 """
 
 
-class Access(NamedTuple):
+class RoleAndSearchPath(NamedTuple):
     """The settings that decide whether a statement reaches the queue's tables."""
 
     role: str
@@ -38,28 +38,32 @@ def ping() -> None:
     database.execute("SELECT")
 
 
-def current_access() -> Access:
-    return Access(*database.execute(CURRENT_ACCESS)[0])
+def current_role_and_path() -> RoleAndSearchPath:
+    return RoleAndSearchPath(*database.execute(CURRENT_ACCESS)[0])
 
 
-def set_access(access: Access) -> None:
+def set_role_and_path(role_and_path: RoleAndSearchPath) -> None:
     is_local = database.connection().in_atomic_block
-    database.execute(SET_ACCESS, **access._asdict(), is_local=is_local)
+    database.execute(SET_ACCESS, **role_and_path._asdict(), is_local=is_local)
 
 
 @contextmanager
-def with_access(access: Access) -> Iterator[None]:
-    usual = current_access()
-    set_access(access)
+def with_role_and_path(role_and_path: RoleAndSearchPath) -> Iterator[None]:
+    usual = current_role_and_path()
+    set_role_and_path(role_and_path)
     yield
-    set_access(usual)
+    set_role_and_path(usual)
 
 
-def borrowing(access: Access) -> dict[str, str]:
+def borrowing(role_and_path: RoleAndSearchPath) -> dict[str, str]:
     """The settings for one of the library's statements in a job's transaction."""
     # The application may have locked a row, and must not keep the thread with it.
     patience = duration(conf().worker_timeout.total_seconds() / 3)
-    return {"lock_timeout": patience, "role": access.role, "search_path": access.search_path}
+    return {
+        "lock_timeout": patience,
+        "role": role_and_path.role,
+        "search_path": role_and_path.search_path,
+    }
 
 
 def name_if_direct(connection: psycopg.Connection, name: str) -> bool:

@@ -49,7 +49,7 @@ class CheckedAtomic(transaction.Atomic):
         super().__exit__(kind, error, traceback)
 
 
-class Containment:
+class SavepointGuard:
     """A block whose failed queries undo only its own writes, in every transaction that is open.
 
     It costs no round trip unless it makes a query. Exceptions pass through.

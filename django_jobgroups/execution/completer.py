@@ -29,16 +29,16 @@ class Completer:
         self.written = 0
         self._batches: deque[Batch] = deque()
         self._unconfirmed: list[Write] = []  # Some of these were passed over.
-        self._postponed: list[Write] = []  # Mostly rows that somebody has locked.
+        self._to_repeat: list[Write] = []  # Mostly rows that somebody has locked.
         self._refusals: Counter[tuple[int, int]] = Counter()  # By job id and token.
         self._has_freed_jobs = False
 
     def __bool__(self) -> bool:
-        return bool(self._batches or self._unconfirmed or self._postponed)
+        return bool(self._batches or self._unconfirmed or self._to_repeat)
 
     def job_ids(self) -> set[int]:
         """Those whose outcomes may not be written yet."""
-        batches = self._unconfirmed, self._postponed, *self._batches
+        batches = self._unconfirmed, self._to_repeat, *self._batches
         return {claim.id for batch in batches for claim, _ in batch}
 
     def backlog(self) -> int:
@@ -59,9 +59,9 @@ class Completer:
                 writes.append((claim, transition))
         self._batches.extend(_in_batches(writes))
 
-    def retry_postponed(self) -> None:
-        self._batches.extend(_in_batches(self._postponed))
-        self._postponed = []
+    def repeat_passed_over(self) -> None:
+        self._batches.extend(_in_batches(self._to_repeat))
+        self._to_repeat = []
 
     def flush(self, *, leave: int = 0) -> None:
         """Write what can be written now, but for a number of batches. After an error, repeat."""
@@ -80,7 +80,7 @@ class Completer:
                 self._note_written(rows)
         if self._unconfirmed:
             is_claimed = queries.is_still_claimed([claim for claim, _ in self._unconfirmed])
-            self._postponed += [write for write in self._unconfirmed if is_claimed[write[0].id]]
+            self._to_repeat += [write for write in self._unconfirmed if is_claimed[write[0].id]]
             self._unconfirmed = []
         if self._has_freed_jobs:
             self._has_freed_jobs = False
@@ -143,7 +143,7 @@ class Completer:
         else:
             if refusals == 4:
                 logger.error("Job %d stays running until it can be failed: %s", claim.id, cause)
-            self._postponed += batch
+            self._to_repeat += batch
 
 
 def complete(reports: Iterable[Report]) -> int:

@@ -104,7 +104,7 @@ class Host:
     def __init__(self) -> None:
         self.connections = Connections()
         self.timer = Timer()
-        self.access = sessions.current_access()  # Before a job can change it.
+        self.role_and_path = sessions.current_role_and_path()  # Before a job can change it.
 
     def is_stopping(self) -> bool:
         return False
@@ -115,7 +115,7 @@ class Host:
 
     def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         """Run one of the worker's own queries, and wait for its answer about this job."""
-        return self._with_access(lambda: query([claim])[claim.id])
+        return self._with_role_and_path(lambda: query([claim])[claim.id])
 
     async def ask_without_blocking(self, query: ClaimQuery[T], claim: Claim) -> T:
         return self.ask(query, claim)
@@ -127,11 +127,11 @@ class Host:
         return self.ask(queries.is_cancelled, claim)
 
     def note_progress(self, claim: Claim) -> None:
-        self._with_access(lambda: progress.write_progress([claim]))
+        self._with_role_and_path(lambda: progress.write_progress([claim]))
 
-    def _with_access(self, function: Callable[[], T]) -> T:
+    def _with_role_and_path(self, function: Callable[[], T]) -> T:
         if self.timer.bridge and threading.current_thread().name == THREAD_NAME:
             # A coroutine may not query, and only the test's thread sees the test's transaction.
-            return self.timer.bridge.call_back(partial(self._with_access, function))
-        with sessions.with_access(self.access):
+            return self.timer.bridge.call_back(partial(self._with_role_and_path, function))
+        with sessions.with_role_and_path(self.role_and_path):
             return function()

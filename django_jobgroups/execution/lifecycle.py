@@ -269,7 +269,7 @@ class Lifecycle:
         attempt = self._context.attempt
         if self._job is not None and type(self._job).retry_delay is not Job.retry_delay:
             try:
-                delay: timedelta = await self._call_contained(self._job.retry_delay, attempt)
+                delay: timedelta = await self._call_guarded(self._job.retry_delay, attempt)
                 check_delay("The value of retry_delay()", delay)
             except BaseException:
                 logger.exception("%s has a broken retry_delay(); using the default.", self._context)
@@ -284,7 +284,7 @@ class Lifecycle:
                 ending = await self._after_exception(TransactionManagementError(CAUGHT_ERROR), None)
             call: Any = self._runner.call_inline
             if not owns_transaction and self._transaction.is_within_any():
-                call = self._runner.containing(call)
+                call = self._runner.guarded(call)
             error = await wrapping.finish(wrapper, ending[1], call)
             if error is not None and ending[1] is None and (errors_count or owns_transaction):
                 ending = await self._after_exception(error, None)
@@ -304,12 +304,12 @@ class Lifecycle:
         for hook in hooks:
             if hook not in DEFAULT_CALLBACKS:  # On the loop, each would borrow a thread.
                 try:
-                    await self._call_contained(hook, *arguments)
+                    await self._call_guarded(hook, *arguments)
                 except BaseException:
                     logger.exception("A hook of %s raised.", self._context)
 
-    def _call_contained(self, step: Callable[..., Any], *arguments: object) -> Any:
-        return self._runner.containing(self._runner.call)(step, *arguments)
+    def _call_guarded(self, step: Callable[..., Any], *arguments: object) -> Any:
+        return self._runner.guarded(self._runner.call)(step, *arguments)
 
     @asynccontextmanager
     async def _wrapping(self, signal: signals.StepSignal, **named: Any) -> AsyncIterator[None]:

@@ -114,7 +114,7 @@ class Snoozed(Outcome, frozen=True):
 class Postponed(Outcome, frozen=True):
     """This worker's code does not know the job, and another's may."""
 
-    in_words = "put off"
+    in_words = "postponed"
 
     error: ErrorReport
     delay: timedelta
@@ -140,7 +140,7 @@ class Released(Outcome, frozen=True):
     in_words = "handed back"
 
     has_started: bool
-    is_certain: bool = True  # False of a job that a dead process held, and was not running.
+    is_certain: bool = True  # False of a job that a dead process had claimed, and was not running.
 
     def transition(self) -> Transition:
         return Transition(is_unstarted=not self.has_started)

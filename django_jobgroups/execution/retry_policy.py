@@ -142,7 +142,7 @@ def when_unknown(error: BaseException, claim: Claim, unknown_for: timedelta) -> 
     if unknown_for >= UNKNOWN_FOR_AT_MOST:
         logger.error("Job %d failed.", claim.id, exc_info=exc_info(error))
         return Failed(ErrorReport.of(error), uses_attempt=False)
-    logger.warning("Job %d was put off. %s", claim.id, error)
+    logger.warning("Job %d was postponed. %s", claim.id, error)
     return Postponed(
         ErrorReport.of(error), max(UNKNOWN_DELAY, unknown_for / 10), claim.interruption
     )

@@ -8,7 +8,7 @@ from django_jobgroups import compat, signals
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.registry import Definition
 
-SIGNALS_THAT_PLACE = signals.job_started, signals.job_errored, signals.job_failed
+ROUTING_SIGNALS = signals.job_started, signals.job_errored, signals.job_failed
 
 
 def runs_on_the_loop(definition: Definition) -> bool:

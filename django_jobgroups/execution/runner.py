@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 
-from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment
+from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard
 from django_jobgroups.execution.bridge import Bridge
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.queries import ClaimQuery
@@ -39,7 +39,7 @@ class Runner(ABC):
     async def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         """Run one of the worker's own queries."""
 
-    def containing(self, call: Step) -> Step:
+    def guarded(self, call: Step) -> Step:
         """The same call, for code whose errors are only logged and must break no transaction."""
         return call
 
@@ -60,17 +60,17 @@ class ThreadRunner(Runner):
     async def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         return self.host.ask(query, claim)
 
-    def containing(self, call: Step) -> Step:
-        async def call_contained(step: Step, /, *args: Any) -> Any:
-            containment = Containment()
+    def guarded(self, call: Step) -> Step:
+        async def call_guarded(step: Step, /, *args: Any) -> Any:
+            guard = SavepointGuard()
             try:
-                with containment:
+                with guard:
                     return await call(step, *args)
             finally:
-                if containment.rolled_back:
+                if guard.rolled_back:
                     logger.error("In %r: %s", step, CAUGHT_ERROR)
 
-        return call_contained
+        return call_guarded
 
 
 class LoopRunner(Runner):

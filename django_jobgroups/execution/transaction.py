@@ -8,7 +8,7 @@ from django.db.transaction import TransactionManagementError
 
 from django_jobgroups.db import database
 from django_jobgroups.db.errors import is_connection_error
-from django_jobgroups.db.transactions import CAUGHT_ERROR, Containment
+from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard
 from django_jobgroups.exceptions import ClaimLost
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
@@ -40,7 +40,7 @@ class WorkTransaction:
             self._is_outermost = not depths and database.connection().get_autocommit()
             with ExitStack() as blocks:
                 if depths:
-                    blocks.enter_context(Containment())
+                    blocks.enter_context(SavepointGuard())
                 if self._is_atomic:
                     blocks.enter_context(database.atomic())
                 self._blocks = blocks.pop_all()
@@ -61,7 +61,7 @@ class WorkTransaction:
         self.may_have_committed = self._is_outermost
         try:
             succeeded = receipts.write(
-                self._claim, success.result, self._host.access, commit=self._is_outermost
+                self._claim, success.result, self._host.role_and_path, commit=self._is_outermost
             )
         except db.Error as error:
             self.may_have_committed &= is_connection_error(error)  # Any other is an answer.

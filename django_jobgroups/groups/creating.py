@@ -14,7 +14,7 @@ from django_jobgroups.groups.conditions import MAX_DEPTH, GroupState, ancestors_
 from django_jobgroups.groups.nesting import BLOCKS_CHILDREN
 from django_jobgroups.job import enqueueing
 from django_jobgroups.job.enqueueing import EnqueueOptions
-from django_jobgroups.job.rows import Claim, Draft, Placement
+from django_jobgroups.job.rows import Claim, NewJob, ResolvedOptions
 from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from django_jobgroups.job.base import Job
 
 
-CALLBACK_COLUMNS = ", ".join(["event", "run_at", "delay", *Draft.__struct_fields__])
+CALLBACK_COLUMNS = ", ".join(["event", "run_at", "delay", *NewJob.__struct_fields__])
 
 AS_ROOT = "SELECT NULL::bigint, '', false, 'hold'"
 AS_CHILD = f"SELECT id, path || id || '/', {BLOCKS_CHILDREN}, failure_policy"
@@ -65,14 +65,14 @@ def create(
     columns: Mapping[str, Any],
     parent_id: int | None,
     caller: Claim | None,
-    callbacks: Mapping[str, tuple[Draft, Placement]],
+    callbacks: Mapping[str, tuple[NewJob, ResolvedOptions]],
     earlier_ids: Collection[int],
 ) -> dict[str, Any]:
     """Return the new row. ``callbacks`` are by the state that they follow."""
     parent, values = admission.for_caller(parent_id, caller) if parent_id else ("", {})
     records = [
-        {**msgspec.structs.asdict(draft), "event": event, "run_at": at.run_at, "delay": at.delay}
-        for event, (draft, at) in callbacks.items()
+        {**msgspec.structs.asdict(new_job), "event": event, "run_at": at.run_at, "delay": at.delay}
+        for event, (new_job, at) in callbacks.items()
     ]
     rows = database.execute_named(
         _statement(parent, bool(callbacks), bool(earlier_ids)),
@@ -124,8 +124,8 @@ def create_row(model: type["JobGroup"], options: GroupOptions, is_complete: bool
     # Serialised now, in the creator's context, so that settling only has to copy them.
     jobs, callbacks = [], {}
     for event, job, job_options in _callbacks_in(options):
-        placement = enqueueing.place(job_options)
-        callbacks[str(event)] = enqueueing.submit(job, placement, enqueueing.keep), placement
+        resolved = enqueueing.resolve_options(job_options)
+        callbacks[str(event)] = enqueueing.submit(job, resolved, enqueueing.keep), resolved
         jobs.append(job)
     columns.update(waiting=waits, queueing_complete=is_complete)
     caller = enqueueing.enqueuing_job.get()

@@ -77,7 +77,7 @@ def _moving(members: str, state: str) -> Prepared:
 HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
 RELEASE = _moving(_locked("held", FIRST_TO_RUN, IS_NOT_REFUSED), "ready")
 
-# Under max_concurrency, a member that waits for an older one of its key could take the very slot
+# Under max_concurrency, a member that waits for an older one of its key could take the very room
 # that the older one needs. So each ordered member stands for the oldest job of its key.
 RELEASE_IN_ORDER = _moving(
     f"""
@@ -169,7 +169,7 @@ def try_releasing(job_ids: list[int]) -> None:
         transaction.set_rollback(True, alias)
 
 
-def give_up_slot(job_id: int) -> None:
+def make_way(job_id: int) -> None:
     """A member that cannot be claimed makes way under ``max_concurrency``, and is tried later."""
     with database.after_the_fact(f"Could not postpone job {job_id} either"):
         if database.execute(POSTPONE, bounded(), id=job_id):

@@ -131,12 +131,12 @@ class Locked(NamedTuple):
 class Step(NamedTuple):
     group_id: int
     action: Literal["discard", "hold", "release", "end"] | None
-    free_slots: int | None  # Under max_concurrency.
+    room: int | None  # Under max_concurrency.
     has_lagging_children: bool
 
     @property
     def moves_members(self) -> bool:
-        is_full = self.action == "release" and self.free_slots == 0
+        is_full = self.action == "release" and self.room == 0
         return self.action not in (None, "end") and not is_full
 
 
@@ -211,7 +211,7 @@ def _take_steps(
     unsure = [
         step.group_id
         for step in moves
-        if step.action != "release" or moved.get(step.group_id, 0) != step.free_slots
+        if step.action != "release" or moved.get(step.group_id, 0) != step.room
     ]
     for step in _next_steps(unsure):
         if step.action == "end":
@@ -245,10 +245,10 @@ def _move_members(steps: list[Step], refused_jobs: Collection[int]) -> dict[int,
         "discard": members.discard,
     }
     sizes = defaultdict[str, dict[int, int]](dict)
-    for group_id, action, free_slots, _ in steps:
+    for group_id, action, room, _ in steps:
         share = MEMBERS_AT_ONCE // len(steps)
-        if action == "release" and free_slots:
-            sizes["release in order"][group_id] = min(share, free_slots)
+        if action == "release" and room:
+            sizes["release in order"][group_id] = min(share, room)
         else:
             sizes[str(action)][group_id] = share
     return {pk: count for move, own in sizes.items() for pk, count in moves[move](own).items()}

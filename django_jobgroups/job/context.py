@@ -104,7 +104,7 @@ class JobContext:
         if claim.token == 1 and not self._has_saved:
             return None
         if database.is_in_transaction():
-            stored = progress.checkpoint_in_transaction(claim, host.access)
+            stored = progress.checkpoint_in_transaction(claim, host.role_and_path)
         else:
             stored = host.ask(progress.checkpoints, claim)
         return None if stored is None else CHECKPOINT.load(stored)
@@ -132,7 +132,7 @@ class JobContext:
         claim, host = self._claim, self._host
         self._has_saved, claim.checkpoint = True, stored
         if database.is_in_transaction():
-            is_saved = progress.save_checkpoint_in_transaction(claim, host.access)
+            is_saved = progress.save_checkpoint_in_transaction(claim, host.role_and_path)
         elif others := [w for w in db.connections.all(initialized_only=True) if w.in_atomic_block]:
             # It cannot join that database's transaction, and must not get ahead of it.
             others[0].on_commit(partial(self._save, stored))

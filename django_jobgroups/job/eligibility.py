@@ -24,7 +24,7 @@ class JobState(StrEnum):
 
 WAITING_STATES = (JobState.READY, JobState.HELD, JobState.SCHEDULED)
 
-# With max_concurrency, only settling releases members, as slots come free.
+# With max_concurrency, only settling releases members, as room comes free.
 _NEEDS_NO_RELEASE = f"({GROUP_IS_OPEN} AND max_concurrency IS NULL)"
 
 # Conditions on a job's row.

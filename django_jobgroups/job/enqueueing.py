@@ -16,7 +16,7 @@ from django_jobgroups.arguments.codec import MAX_BYTES, METADATA
 from django_jobgroups.db import database, encoding
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import inserting
-from django_jobgroups.job.rows import Claim, Draft, Placement
+from django_jobgroups.job.rows import Claim, NewJob, ResolvedOptions
 from django_jobgroups.limits.limit import Limit
 from django_jobgroups.utils import validation, wrapping
 from django_jobgroups.utils.awaiting import resolve
@@ -64,21 +64,21 @@ def enqueue(
         validation.check_label("unique_key", unique_key)
     elif replace:
         raise ValueError("replace needs a unique_key, which says what to replace.")
-    placement = place(options)
+    resolved = resolve_options(options)
 
-    def write(draft: Draft) -> dict[str, Any]:
+    def write(new_job: NewJob) -> dict[str, Any]:
         if group_id:
-            return inserting.insert_member(draft, placement, group_id, enqueuing_job.get())
+            return inserting.insert_member(new_job, resolved, group_id, enqueuing_job.get())
         if unique_key is None:
-            return inserting.insert(draft, placement, None)
+            return inserting.insert(new_job, resolved, None)
         unique = inserting.Uniqueness(
-            _in_namespace("unique_key", unique_key, draft.metadata),
+            _in_namespace("unique_key", unique_key, new_job.metadata),
             [encoding.escaped(name) for name in job._definition.options.names],
             replace,
         )
-        return inserting.insert(draft, placement, unique)
+        return inserting.insert(new_job, resolved, unique)
 
-    row = submit(job, placement, write)
+    row = submit(job, resolved, write)
     if row["is_new"]:
         announce([job])
     return row
@@ -94,59 +94,59 @@ async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptio
 
 
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
-    placement, caller = place(options), enqueuing_job.get()
+    resolved, caller = resolve_options(options), enqueuing_job.get()
     with database.lazy_atomic() as block:
-        chunks = _chunks(jobs, placement)
-        first_jobs, first_drafts = first = next(chunks, ([], []))
-        if len(first_drafts) <= FEW_JOBS and _characters_in(first_drafts) <= FEW_CHARACTERS:
+        chunks = _chunks(jobs, resolved)
+        first_jobs, first_new_jobs = first = next(chunks, ([], []))
+        if len(first_new_jobs) <= FEW_JOBS and _characters_in(first_new_jobs) <= FEW_CHARACTERS:
             block.skip_if_unused()
-            inserting.insert_few(first_drafts, placement, group_id, caller)
+            inserting.insert_few(first_new_jobs, resolved, group_id, caller)
             announce(first_jobs)
-            return len(first_drafts)
-        writer = inserting.BulkWriter(placement, group_id, caller)
-        for chunk, drafts in chain([first], chunks):
-            writer.write(drafts)
+            return len(first_new_jobs)
+        writer = inserting.BulkWriter(resolved, group_id, caller)
+        for chunk, new_jobs in chain([first], chunks):
+            writer.write(new_jobs)
             announce(chunk)
         return writer.finish()
 
 
-def _characters_in(drafts: list[Draft]) -> int:
-    return sum(len(draft.arguments) + len(draft.metadata) for draft in drafts)
+def _characters_in(new_jobs: list[NewJob]) -> int:
+    return sum(len(new_job.arguments) + len(new_job.metadata) for new_job in new_jobs)
 
 
 def _chunks(
-    jobs: Iterable["Job"], placement: Placement
-) -> Iterator[tuple[list["Job"], list[Draft]]]:
+    jobs: Iterable["Job"], resolved: ResolvedOptions
+) -> Iterator[tuple[list["Job"], list[NewJob]]]:
     # A chunk is complete before it is written: a query during COPY would hang.
     chunk: list[Job] = []
-    drafts: list[Draft] = []
+    new_jobs: list[NewJob] = []
     characters = 0
     for job in jobs:
-        draft = submit(job, placement, keep)
+        new_job = submit(job, resolved, keep)
         chunk.append(job)
-        drafts.append(draft)
-        characters += len(draft.arguments) + len(draft.metadata)
-        if len(drafts) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
-            yield chunk, drafts
-            chunk, drafts, characters = [], [], 0
-    if drafts:
-        yield chunk, drafts
+        new_jobs.append(new_job)
+        characters += len(new_job.arguments) + len(new_job.metadata)
+        if len(new_jobs) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
+            yield chunk, new_jobs
+            chunk, new_jobs, characters = [], [], 0
+    if new_jobs:
+        yield chunk, new_jobs
 
 
-def submit(job: "Job", placement: Placement, write: Callable[[Draft], T]) -> T:
+def submit(job: "Job", resolved: ResolvedOptions, write: Callable[[NewJob], T]) -> T:
     """Run the enqueue hooks and receivers, serialise the job, and pass it to ``write``."""
     if isinstance(job, type) or not hasattr(job, "_definition"):
         raise TypeError(f"Expected an instance of a Job subclass, not {job!r}.")
     if not signals.job_enqueuing.receivers:
-        return write(_draft(job, placement, {}))
+        return write(_new_job(job, resolved, {}))
 
     metadata: dict[str, Any] = {}
     wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
     if not wrappers:
-        return write(_draft(job, placement, metadata))
+        return write(_new_job(job, resolved, metadata))
     # A wrapper that raises after its yield must take the row back.
     with nullcontext() if write is keep else database.atomic(), wrapping.within(wrappers):
-        return write(_draft(job, placement, metadata))
+        return write(_new_job(job, resolved, metadata))
 
 
 def metadata_for(job: "Job") -> str:
@@ -156,9 +156,9 @@ def metadata_for(job: "Job") -> str:
         return encoding.escaped_json(METADATA.dump(metadata)) if metadata else ""
 
 
-def keep(draft: Draft) -> Draft:
-    """The ``write`` of callers that store the draft later."""
-    return draft
+def keep(new_job: NewJob) -> NewJob:
+    """The ``write`` of callers that store the new job later."""
+    return new_job
 
 
 def announce(jobs: Iterable["Job"]) -> None:
@@ -167,7 +167,7 @@ def announce(jobs: Iterable["Job"]) -> None:
             signals.job_enqueued.notify(type(job), job=job)
 
 
-def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
+def _new_job(job: "Job", resolved: ResolvedOptions, metadata: dict[str, Any]) -> NewJob:
     definition = job._definition
     for hook in definition.hooks.before_job_enqueue:
         resolve(hook(job))
@@ -175,26 +175,26 @@ def _draft(job: "Job", placement: Placement, metadata: dict[str, Any]) -> Draft:
     definition.check_storable(job)
 
     options = definition.options
-    draft = Draft(
+    new_job = NewJob(
         options.name,
-        placement.queue or options.queue,
-        options.priority if placement.priority is None else placement.priority,
+        resolved.queue or options.queue,
+        options.priority if resolved.priority is None else resolved.priority,
         encoding.escaped_json(definition.arguments.dump(job)),
         encoding.escaped_json(METADATA.dump(metadata)) if metadata else "",
     )
-    encoding.check("The job's name", draft.name)
-    encoding.check("queue", draft.queue)
-    if limit := placement.limit or (definition.has_limit and _limit_of(job)):
-        draft.limit_key = _in_namespace("A limit's key", limit.key, draft.metadata)
-        draft.limit_rate = limit.rate
-        draft.limit_concurrency, draft.limit_ordered = limit.concurrency, limit.ordered or None
-    if expires_after := placement.expires_after or options.expires_after:
-        draft.expires_after = expires_after.total_seconds()
-        if placement.run_at and validation.LATEST - placement.run_at < expires_after:
+    encoding.check("The job's name", new_job.name)
+    encoding.check("queue", new_job.queue)
+    if limit := resolved.limit or (definition.has_limit and _limit_of(job)):
+        new_job.limit_key = _in_namespace("A limit's key", limit.key, new_job.metadata)
+        new_job.limit_rate = limit.rate
+        new_job.limit_concurrency, new_job.limit_ordered = limit.concurrency, limit.ordered or None
+    if expires_after := resolved.expires_after or options.expires_after:
+        new_job.expires_after = expires_after.total_seconds()
+        if resolved.run_at and validation.LATEST - resolved.run_at < expires_after:
             raise ValueError("run_after plus expires_after is beyond the year 9999.")
-    if metadata and len((draft.arguments + draft.metadata).encode()) > MAX_BYTES:
+    if metadata and len((new_job.arguments + new_job.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
-    return draft
+    return new_job
 
 
 def _in_namespace(what: str, key: str, metadata: str) -> str:
@@ -223,7 +223,7 @@ def _checked(what: str, limit: object) -> Limit | None:
     raise TypeError(f"{what} must be a Limit or None, not {limit!r}.")
 
 
-def place(options: EnqueueOptions) -> Placement:
+def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
     """Check the enqueue options."""
     for name in options:
         if name in ("unique_key", "replace"):
@@ -235,23 +235,23 @@ def place(options: EnqueueOptions) -> Placement:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:
         validation.check_priority("priority", priority)
-    placement = Placement(queue, priority, limit=_checked("limit", options.get("limit")))
+    resolved = ResolvedOptions(queue, priority, limit=_checked("limit", options.get("limit")))
     if (expires_after := options.get("expires_after")) is not None:
         validation.check_period("expires_after", expires_after)
-        placement.expires_after = expires_after
+        resolved.expires_after = expires_after
 
     match options.get("run_after"):
         case None:
             pass
         case timedelta() as delay:
             validation.check_delay("run_after", delay)
-            placement.delay = delay.total_seconds()
+            resolved.delay = delay.total_seconds()
         case datetime() as moment if timezone.is_aware(moment):
-            placement.run_at = moment
+            resolved.run_at = moment
         case datetime() as moment if not settings.USE_TZ:
-            placement.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
+            resolved.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
-    if placement.run_at:
-        validation.check_moment("run_after", placement.run_at)
-    return placement
+    if resolved.run_at:
+        validation.check_moment("run_after", resolved.run_at)
+    return resolved

@@ -15,18 +15,18 @@ from django_jobgroups.groups import admission
 from django_jobgroups.groups.conditions import root_above
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.job.eligibility import HAS_EXPIRED, entry_state, expiry, member_entry_state
-from django_jobgroups.job.rows import LIMIT_COLUMNS, Claim, Draft, Placement
+from django_jobgroups.job.rows import LIMIT_COLUMNS, Claim, NewJob, ResolvedOptions
 from django_jobgroups.utils.validation import LATEST
 
-DRAFT_COLUMNS = "name, queue, priority, arguments, metadata"
-COLUMNS = f"{DRAFT_COLUMNS}, run_after, state"
+NEW_JOB_COLUMNS = "name, queue, priority, arguments, metadata"
+COLUMNS = f"{NEW_JOB_COLUMNS}, run_after, state"
 VALUES = "%(name)s, %(queue)s, %(priority)s::smallint, %(arguments)s, %(metadata)s"
 LIMIT_VALUES = """,
     %(limit_key)s, %(limit_concurrency)s::integer, %(limit_rate)s, %(limit_ordered)s::boolean
 """
 EXTRA_COLUMNS = f"{LIMIT_COLUMNS}, expires_at"
 
-# What the database decides about a new job. The rest of its row is the draft and the defaults.
+# What the database decides about a new job. The rest of its row is the new job and the defaults.
 # As one column, with the times as numbers, it loads several times faster.
 DECIDED = """json_build_array(
     id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at),
@@ -82,9 +82,9 @@ INSERT_FEW = f"""
     {WITH_ENTRY},
     added AS (
         INSERT INTO jobgroups_job ({COLUMNS}, group_id, root_id {EXTRA_COLUMNS})
-        SELECT {DRAFT_COLUMNS}, run_after, entry_state, group_id, root_id {LIMIT_COLUMNS},
+        SELECT {NEW_JOB_COLUMNS}, run_after, entry_state, group_id, root_id {LIMIT_COLUMNS},
                {expiry("run_after", "expires_after")}
-        FROM entry, json_to_recordset(%(drafts)s) AS draft (
+        FROM entry, json_to_recordset(%(new_jobs)s) AS new_job (
             name text, queue text, priority smallint, arguments text, metadata text,
             limit_key text, limit_concurrency integer, limit_rate text, limit_ordered boolean,
             expires_after float
@@ -102,7 +102,9 @@ ADMIT_MANY = f"""
     FROM entry
 """
 
-COPY = f"COPY jobgroups_job ({DRAFT_COLUMNS} {EXTRA_COLUMNS}, run_after, state, group_id, root_id)"
+COPY = (
+    f"COPY jobgroups_job ({NEW_JOB_COLUMNS} {EXTRA_COLUMNS}, run_after, state, group_id, root_id)"
+)
 
 
 class Uniqueness(NamedTuple):
@@ -111,11 +113,11 @@ class Uniqueness(NamedTuple):
     replaces: bool
 
 
-def insert(draft: Draft, placement: Placement, unique: Uniqueness | None) -> dict[str, Any]:
+def insert(new_job: NewJob, resolved: ResolvedOptions, unique: Uniqueness | None) -> dict[str, Any]:
     """Insert the job, or find the one that waits with the same key."""
-    run_after = _run_after(placement)
-    insertion = _insertion(run_after, bool(unique), _has_extras(draft))
-    values = {**msgspec.structs.asdict(draft), **_timing(placement), "unique_key": None}
+    run_after = _run_after(resolved)
+    insertion = _insertion(run_after, bool(unique), _has_extras(new_job))
+    values = {**msgspec.structs.asdict(new_job), **_timing(resolved), "unique_key": None}
     if not unique:
         return _announced(_new_row(values, database.execute(insertion, **values)[0]))
 
@@ -130,11 +132,11 @@ def insert(draft: Draft, placement: Placement, unique: Uniqueness | None) -> dic
 
 
 def insert_member(
-    draft: Draft, placement: Placement, group_id: int, caller: Claim | None
+    new_job: NewJob, resolved: ResolvedOptions, group_id: int, caller: Claim | None
 ) -> dict[str, Any]:
-    entry, parameters = _entry(placement, group_id, caller)
-    values = {**msgspec.structs.asdict(draft), **parameters}
-    sql = _member_insertion(entry, _has_extras(draft))
+    entry, parameters = _entry(resolved, group_id, caller)
+    values = {**msgspec.structs.asdict(new_job), **parameters}
+    sql = _member_insertion(entry, _has_extras(new_job))
     if not (rows := database.execute(sql, **values)):
         raise admission.refusal(group_id)
     admission.note_addition(group_id)
@@ -142,15 +144,15 @@ def insert_member(
 
 
 def insert_few(
-    drafts: list[Draft], placement: Placement, group_id: int | None, caller: Claim | None
+    new_jobs: list[NewJob], resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
 ) -> None:
     """In one statement, where copying them in takes three."""
-    entry, parameters = _entry(placement, group_id, caller)
+    entry, parameters = _entry(resolved, group_id, caller)
     sql = Prepared(INSERT_FEW.format(entry=entry))
-    rows = database.execute(sql, drafts=as_json(drafts), **parameters)
+    rows = database.execute(sql, new_jobs=as_json(new_jobs), **parameters)
     if group_id and not rows:
         raise admission.refusal(group_id)
-    if drafts:
+    if new_jobs:
         admission.note_addition(group_id)
         wake(Topic.for_state(rows[0][0]))
 
@@ -158,8 +160,10 @@ def insert_few(
 class BulkWriter:
     """Copies jobs in, within the caller's transaction."""
 
-    def __init__(self, placement: Placement, group_id: int | None, caller: Claim | None) -> None:
-        entry, parameters = _entry(placement, group_id, caller)
+    def __init__(
+        self, resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
+    ) -> None:
+        entry, parameters = _entry(resolved, group_id, caller)
         rows = database.execute(ADMIT_MANY.format(entry=entry), **parameters)
         if group_id and not rows:
             raise admission.refusal(group_id)
@@ -167,14 +171,14 @@ class BulkWriter:
         self._shared = rows[0][1:]
         self._count = 0
 
-    def write(self, drafts: list[Draft]) -> None:
+    def write(self, new_jobs: list[NewJob]) -> None:
         with database.cursor() as cursor, cursor.copy(f"{COPY} FROM STDIN") as copy:
-            for draft in drafts:
-                row = msgspec.structs.astuple(draft)
-                if draft.expires_after:
-                    row = (*row[:-1], self._due_at + timedelta(seconds=draft.expires_after))
+            for new_job in new_jobs:
+                row = msgspec.structs.astuple(new_job)
+                if new_job.expires_after:
+                    row = (*row[:-1], self._due_at + timedelta(seconds=new_job.expires_after))
                 copy.write_row(row + self._shared)
-        self._count += len(drafts)
+        self._count += len(new_jobs)
 
     def finish(self) -> int:
         _, state, group_id, root_id = self._shared
@@ -191,9 +195,9 @@ class BulkWriter:
         return self._count
 
 
-def _has_extras(draft: Draft) -> bool:
+def _has_extras(new_job: NewJob) -> bool:
     """Their columns are otherwise left out, as each parameter slows a single enqueue."""
-    return bool(draft.limit_key or draft.expires_after)
+    return bool(new_job.limit_key or new_job.expires_after)
 
 
 def _extras(run_after: str, has_extras: bool) -> dict[str, str]:
@@ -253,22 +257,22 @@ def _announced(row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _run_after(placement: Placement) -> str:
+def _run_after(resolved: ResolvedOptions) -> str:
     """The simplest expression that will do, since planning takes longer than inserting."""
-    if placement.run_at:
+    if resolved.run_at:
         return "%(run_at)s::timestamptz"
-    return f"{NOW} + %(delay)s * interval '1 second'" if placement.delay else NOW
+    return f"{NOW} + %(delay)s * interval '1 second'" if resolved.delay else NOW
 
 
-def _timing(placement: Placement) -> dict[str, Any]:
-    return {"run_at": placement.run_at, "delay": placement.delay}
+def _timing(resolved: ResolvedOptions) -> dict[str, Any]:
+    return {"run_at": resolved.run_at, "delay": resolved.delay}
 
 
 def _entry(
-    placement: Placement, group_id: int | None, caller: Claim | None
+    resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
 ) -> tuple[str, dict[str, Any]]:
     admitting, parameters = admission.for_caller(group_id, caller) if group_id else ("", {})
-    return _entry_sql(_run_after(placement), admitting), {**_timing(placement), **parameters}
+    return _entry_sql(_run_after(resolved), admitting), {**_timing(resolved), **parameters}
 
 
 @cache

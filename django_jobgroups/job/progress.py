@@ -71,8 +71,10 @@ def save_checkpoints(claims: Sequence[Claim]) -> dict[int, bool]:
     }
 
 
-def save_checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> bool:
-    return bool(database.execute(SAVE_CHECKPOINT, sessions.borrowing(access), **_values_of(claim)))
+def save_checkpoint_in_transaction(claim: Claim, role_and_path: sessions.RoleAndSearchPath) -> bool:
+    return bool(
+        database.execute(SAVE_CHECKPOINT, sessions.borrowing(role_and_path), **_values_of(claim))
+    )
 
 
 def checkpoints(claims: Sequence[Claim]) -> dict[int, str | None]:
@@ -81,8 +83,10 @@ def checkpoints(claims: Sequence[Claim]) -> dict[int, str | None]:
     return {claim.id: found.get(claim.id) for claim in claims}
 
 
-def checkpoint_in_transaction(claim: Claim, access: sessions.Access) -> str | None:
-    rows = database.execute(CHECKPOINTS, sessions.borrowing(access), ids=array([claim.id]))
+def checkpoint_in_transaction(
+    claim: Claim, role_and_path: sessions.RoleAndSearchPath
+) -> str | None:
+    rows = database.execute(CHECKPOINTS, sessions.borrowing(role_and_path), ids=array([claim.id]))
     return rows[0][1] if rows else None
 
 

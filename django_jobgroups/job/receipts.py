@@ -15,7 +15,7 @@ from psycopg.sql import SQL, Identifier, quote
 from django_jobgroups.db import database, encoding, errors
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.refusals import halves
-from django_jobgroups.db.sessions import Access, borrowing
+from django_jobgroups.db.sessions import RoleAndSearchPath, borrowing
 from django_jobgroups.db.sql import NOW
 from django_jobgroups.db.sweeps import Sweep
 from django_jobgroups.job.rows import Claim, pairs
@@ -63,17 +63,19 @@ DROP_UNNEEDED = Sweep(
 )
 
 
-def write(claim: Claim, result: str | None, access: Access, *, commit: bool) -> bool:
+def write(
+    claim: Claim, result: str | None, role_and_path: RoleAndSearchPath, *, commit: bool
+) -> bool:
     """In the job's transaction. False if the claim is void."""
     result = result and encoding.escaped_json(result)
     try:
         if commit:
             value = "NULL" if result is None else quote(result, database.connection().connection)
             row = f"({claim.id:d}, {claim.token:d}, {value})"
-            database.execute_and_commit(_insert_last(access) + row)
+            database.execute_and_commit(_insert_last(role_and_path) + row)
         else:
             values = {"id": claim.id, "token": claim.token, "result": result}
-            database.execute(INSERT, borrowing(access), **values)
+            database.execute(INSERT, borrowing(role_and_path), **values)
     except db.IntegrityError as error:
         cause = error.__cause__
         if not (isinstance(cause, psycopg.Error) and cause.diag.constraint_name == KEY):
@@ -83,8 +85,10 @@ def write(claim: Claim, result: str | None, access: Access, *, commit: bool) -> 
 
 
 @cache
-def _insert_last(access: Access) -> str:
-    return INSERT_LAST.format(schema=Identifier(access.schema), **borrowing(access)).as_string()
+def _insert_last(role_and_path: RoleAndSearchPath) -> str:
+    return INSERT_LAST.format(
+        schema=Identifier(role_and_path.schema), **borrowing(role_and_path)
+    ).as_string()
 
 
 def void_unless_committed(claims: Sequence[Claim]) -> dict[int, bool]:

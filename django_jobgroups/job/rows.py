@@ -20,7 +20,7 @@ class Interruption(StrEnum):
     COMMITTED = "committed"  # An atomic job had succeeded, but its row could not be removed.
 
 
-class Draft(msgspec.Struct, gc=False):
+class NewJob(msgspec.Struct, gc=False):
     """A serialised job."""
 
     name: str
@@ -35,7 +35,7 @@ class Draft(msgspec.Struct, gc=False):
     expires_after: float | None = None  # In seconds.
 
 
-class Placement(msgspec.Struct):
+class ResolvedOptions(msgspec.Struct):
     """Checked enqueue options: the job is due at ``run_at``, or else in ``delay`` seconds."""
 
     queue: str | None = None

@@ -72,7 +72,7 @@ def _overridden(number: str) -> str:
 def next_jobs(size: str, *, heeds_rates: bool = True) -> str:
     """The next jobs of ``lane``, each judged by its own numbers. None overtakes one that waits."""
     return f"""
-        SELECT *, bool_and(has_slot AND coalesce({CAPACITY} - debt >= place, true))
+        SELECT *, bool_and(has_room AND coalesce({CAPACITY} - debt >= place, true))
                   OVER (ROWS UNBOUNDED PRECEDING) AS may_start, {CAPACITY} - debt AS tokens
         FROM (
             SELECT *, CASE WHEN rate IS NOT NULL THEN {DEBT} END AS debt, CASE
@@ -80,7 +80,7 @@ def next_jobs(size: str, *, heeds_rates: bool = True) -> str:
                 THEN id = {oldest_of_key("lane.key")} AND {running_with("lane.key")} + place = 1
                 WHEN concurrency IS NULL THEN true
                 ELSE {running_with("lane.key")} + place <= concurrency
-            END AS has_slot
+            END AS has_room
             FROM (
                 SELECT row_id, id, name, run_after, limit_ordered,
                        {_overridden("concurrency")},
@@ -103,7 +103,7 @@ def next_jobs(size: str, *, heeds_rates: bool = True) -> str:
 
 
 HEADS = Prepared(f"""
-    SELECT lane.position, head.name, head.has_slot, head.rate, head.tokens
+    SELECT lane.position, head.name, head.has_room, head.rate, head.tokens
     FROM {GIVEN_LANES}, LATERAL ({next_jobs("1")}) AS head WHERE {IS_NOT_PAUSED}
 """)
 
@@ -119,7 +119,7 @@ class Head(NamedTuple):
     """A lane's next job."""
 
     job_name: str
-    has_slot: bool
+    has_room: bool
     rate: str | None
     tokens: float
 

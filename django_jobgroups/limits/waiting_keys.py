@@ -77,7 +77,7 @@ class WaitingKeys:
 
     def _seconds_to_wait(self, key: str, head: keys.Head | None) -> float:
         misses = self._misses[key]
-        if not (head and head.has_slot):
+        if not (head and head.has_room):
             return float("inf")
         if head.rate and head.tokens < 1:
             return RateLimit.parse(head.rate).pause(head.tokens)
@@ -87,12 +87,18 @@ class WaitingKeys:
 
 
 KEEP_SECONDS = 1.0
-# Long enough for another worker to hear of the slot and claim it.
+# Long enough for another worker to hear of the room and claim a job.
 GIVE_WAY_SECONDS = 0.03
 MAX_KEYS_TIMED = 5000
 
 
-class GivingWay:
+class KeyHandover:
+    """Lets the workers of other queues have a key's room now and then.
+
+    A worker claims a key's next job in the round trip that ends the last. If it serves only some
+    queues, the key's jobs in the others would wait for all of its own.
+    """
+
     def __init__(self) -> None:
         self._kept_since: dict[str, float] = {}
         self.until: dict[str, float] = {}

@@ -103,7 +103,7 @@ def _obstacles_of_key(job: JobRecord, key: str) -> Iterator[str]:
     concurrency = 1 if job.limit_ordered else override.concurrency or job.limit_concurrency
     holders = JobRecord.objects.filter(pk=oldest_id or 0).exclude(pk=job.pk).only("name", "state")
     if job.limit_ordered and (holder := holders.first()):
-        yield _("%(key)s is held by %(job)s, which is %(state)s") % {
+        yield _("%(key)s waits for %(job)s, which is %(state)s") % {
             **words,
             "job": holder,
             "state": holder.get_state_display(),

@@ -1,7 +1,7 @@
 """The moments at which a cron expression fires in a time zone.
 
 cronsim supplies wall-clock times, and they are placed on the time line here. Left to itself,
-it fires a six-field expression twice in a repeated hour, and loses slots in half-hour changes.
+it fires a six-field expression twice in a repeated hour, and loses times in half-hour changes.
 """
 
 import heapq
@@ -24,7 +24,7 @@ LARGEST_CLOCK_CHANGE = timedelta(hours=3)
 
 
 class Cron:
-    """Slots are in UTC, because Python compares two times of one zone by their wall clocks."""
+    """Its times are in UTC, because Python compares two times of one zone by their wall clocks."""
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         fields = NICKNAMES.get(expression.strip().lower(), expression).split()
@@ -41,17 +41,17 @@ class Cron:
         # As in cron itself, a wildcard minute or hour means an interval, not a time of day.
         self._is_interval = any(field.startswith("*") for field in fields[-5:-3])
 
-    def next_slot(self, after: datetime) -> datetime:
-        return next(self._slots(after))
+    def next_after(self, after: datetime) -> datetime:
+        return next(self._times(after))
 
-    def latest_slot(self, after: datetime, until: datetime) -> datetime | None:
-        """The last slot in the period. A long period costs no more than a short one."""
+    def latest_between(self, after: datetime, until: datetime) -> datetime | None:
+        """The last time in the period. A long period costs no more than a short one."""
         earlier = CronSim(self._minutes, self._wall_time_up_to(until), reverse=True)
         start = next(self._moments(earlier, fold=0))
-        slots = self._slots(max(after, start - MINUTE))
-        return max(takewhile(lambda slot: slot <= until, slots), default=None)
+        times = self._times(max(after, start - MINUTE))
+        return max(takewhile(lambda time: time <= until, times), default=None)
 
-    def _slots(self, after: datetime) -> Iterator[datetime]:
+    def _times(self, after: datetime) -> Iterator[datetime]:
         start = self._wall_time_up_to(after)
         folds = (0, 1) if self._is_interval else (0,)
         passes = [self._moments(CronSim(self._minutes, start), fold) for fold in folds]

@@ -36,7 +36,7 @@ SHORTEST_INTERVAL = timedelta(seconds=1)
 
 
 class Interval:
-    """Its slots count on from the last, so that entries which are alike do not all fire at once."""
+    """Its times count on from the last, so that entries which are alike do not all fire at once."""
 
     def __init__(self, every: timedelta) -> None:
         validation.check_period("'every'", every)
@@ -44,10 +44,10 @@ class Interval:
             raise ValueError("'every' must be a second or more.")
         self._every = every
 
-    def next_slot(self, after: datetime) -> datetime:
+    def next_after(self, after: datetime) -> datetime:
         return after + self._every
 
-    def latest_slot(self, after: datetime, until: datetime) -> datetime | None:
+    def latest_between(self, after: datetime, until: datetime) -> datetime | None:
         count = (until - after) // self._every
         return after + count * self._every if count > 0 else None
 
@@ -86,7 +86,7 @@ class Entry:
         self.expression: str = setting.get("cron", "")
         self.every: timedelta | None = setting.get("every")
         self.zone = _zone(setting.get("timezone", settings.TIME_ZONE))
-        self.slots = (
+        self.times = (
             Interval(setting["every"]) if "every" in setting else Cron(self.expression, self.zone)
         )
         self.arguments = setting.get("arguments", {})
@@ -100,11 +100,11 @@ class Entry:
             priority=setting.get("priority"),
             expires_after=setting.get("expires_after"),
         )
-        enqueueing.place(self.options)
+        enqueueing.resolve_options(self.options)
 
     @property
     def rule(self) -> str:
-        """Changes when the entry's slots do."""
+        """Changes when the entry's times do."""
         if self.every:
             return f"every {self.every.total_seconds()}"
         return " ".join([*self.expression.upper().split(), self.zone.key])

@@ -111,15 +111,15 @@ def _state_in(rows: list[database.Row]) -> State | None:
 
 def fire(entry: Entry, state: State, since: datetime) -> datetime:
     """Under the entry's lock, deal with its slots after ``since``. Return when the next is."""
-    slot, job_id = entry.slots.latest_slot(since, state.now), None
+    slot, job_id = entry.times.latest_between(since, state.now), None
     if slot and state.enabled and (entry.overlap or not state.has_unfinished_job):
         job_id = entry.enqueue()
         logger.debug("The schedule entry %r enqueued job %d.", entry.name, job_id)
-    next_slot = entry.slots.next_slot(slot or since)
+    next_time = entry.times.next_after(slot or since)
     if slot or entry.is_stored or (entry.rule, since) != (state.rule, state.fired_until):
-        due_at = next_slot if entry.is_stored else None
+        due_at = next_time if entry.is_stored else None
         advance(entry.name, entry.rule, slot or since, job_id, due_at)
-    return next_slot
+    return next_time
 
 
 # The database's clock may be set, and this machine's may stand still in a suspend.
@@ -162,12 +162,12 @@ class Scheduler:
         """Return when to come back."""
         try:
             # What one entry's enqueue hooks set must not reach the next.
-            next_slot = copy_context().run(self._fire, entry, now)
+            next_time = copy_context().run(self._fire, entry, now)
         except BaseException as error:
             return _after_error(entry.name, error, now, is_stored=False)
-        if next_slot:
+        if next_time:
             self._adopted.add(entry)
-        return next_slot or now + RETRY_SOON
+        return next_time or now + RETRY_SOON
 
     def _fire(self, entry: Entry, now: datetime) -> datetime | None:
         """None if another worker is at it."""

@@ -98,7 +98,7 @@ class Schedule(Firing):
     )
     # What job_enqueuing receivers noted where it was created, such as the tenant.
     metadata = models.TextField(db_default="", default="", editable=False)
-    # When a worker next has to look at it: its next slot, or the moment of a change.
+    # When a worker next has to look at it: its next time, or the moment of a change.
     due_at = models.DateTimeField(db_default=Now(), editable=False)
 
     objects: ClassVar["ScheduleManager[Schedule]"] = ScheduleManager()

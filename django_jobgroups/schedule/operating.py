@@ -58,10 +58,10 @@ def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
 
 
 def next_runs(entry: Entry, firing: Firing, count: int) -> list[datetime]:
-    return list(islice(_slots_from_now(entry, firing), count))
+    return list(islice(_times_from_now(entry, firing), count))
 
 
-def _slots_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
+def _times_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
     slot = now = datetime.now(UTC)
     if entry.every and firing.rule == entry.rule:
         last = firing.fired_until
@@ -70,9 +70,9 @@ def _slots_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
             if timezone.is_aware(last)
             else timezone.make_aware(last, timezone.get_default_timezone())
         )
-        slot = entry.slots.latest_slot(last, now) or last
+        slot = entry.times.latest_between(last, now) or last
     while True:
-        yield (slot := entry.slots.next_slot(slot))
+        yield (slot := entry.times.next_after(slot))
 
 
 def run_now(entry: Entry) -> int:

@@ -64,7 +64,7 @@ class Launch(msgspec.Struct):
 
 @cache
 def own_launch() -> Launch | None:
-    """None unless this is a worker process. The programs that its jobs start inherit none of it."""
+    """None unless this is a worker process. Its jobs' subprocesses inherit none of it."""
     if VARIABLE not in os.environ:
         return None
     launch = msgspec.json.decode(os.environ.pop(VARIABLE), type=Launch)

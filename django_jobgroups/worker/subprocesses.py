@@ -1,4 +1,4 @@
-"""The programs that jobs start. A job that is cut short takes its own along."""
+"""The subprocesses that jobs start. A job that is cut short takes its own along."""
 
 from contextlib import suppress
 
@@ -7,7 +7,7 @@ import psutil
 FORGET_ENDED_ABOVE = 1000
 
 
-class Programs:
+class Subprocesses:
     """Those of one attempt."""
 
     def __init__(self) -> None:

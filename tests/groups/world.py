@@ -204,7 +204,9 @@ class World:
     def succeed_atomically(self):
         job = self.pick([*self.claims])
         with transaction.atomic():
-            has_succeeded = receipts.write(self.claims[job], None, self.host.access, commit=False)
+            has_succeeded = receipts.write(
+                self.claims[job], None, self.host.role_and_path, commit=False
+            )
             transaction.set_rollback(not has_succeeded)
         assert has_succeeded == (not job.is_cancelled)
         if has_succeeded:

@@ -107,7 +107,7 @@ def test_the_busiest_keys_and_what_holds_them(visit):
     [
         (Limit("a", concurrency=1), {}, "the key “a” is at its limit, with 1 job running"),
         (Limit("a", rate="1/h"), {}, "the key “a” is limited to 1/h"),
-        (ORDERED, {}, "the key “a” is held by tests.testapp.jobs.Noop #"),
+        (ORDERED, {}, "the key “a” waits for tests.testapp.jobs.Noop #"),
         (Limit("a"), {"key": "a"}, "the key “a” is paused (Why)"),
         (None, {"queue": "default"}, "the queue “default” is paused (Why)"),
         (None, {"job": Noop}, "the class “tests.testapp.jobs.Noop” is paused (Why)"),

@@ -43,7 +43,7 @@ class DiesAfterItsCommit(Once):
 
 def commit(claim):
     with transaction.atomic():
-        return receipts.write(claim, None, sessions.current_access(), commit=False)
+        return receipts.write(claim, None, sessions.current_role_and_path(), commit=False)
 
 
 def test_a_job_whose_process_dies_after_the_commit_has_succeeded(jobworker):

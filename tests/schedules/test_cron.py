@@ -22,7 +22,7 @@ CLOCK_CHANGES = [
 
 def slots(cron, after, until):
     found = []
-    while (after := cron.next_slot(after)) <= until:
+    while (after := cron.next_after(after)) <= until:
         found.append(after)
     return found
 
@@ -61,15 +61,15 @@ def test_whenever_workers_look_they_fire_the_latest_slot_once(change, minute, ho
     for look in sorted(looks):
         now = moment + timedelta(minutes=15 * look, seconds=lag)
         missed = [slot for slot in every_slot if fired_until < slot <= now]
-        assert cron.latest_slot(fired_until, now) == max(missed, default=None)
-        assert cron.next_slot(now) > now
+        assert cron.latest_between(fired_until, now) == max(missed, default=None)
+        assert cron.next_after(now) > now
         fired_until = max(missed, default=fired_until)
 
 
 def test_decades_of_downtime_are_not_walked_through():
-    assert Cron("* * * * * *", BERLIN).latest_slot(AUTUMN.replace(year=1970), AUTUMN) == AUTUMN
+    assert Cron("* * * * * *", BERLIN).latest_between(AUTUMN.replace(year=1970), AUTUMN) == AUTUMN
 
 
 @pytest.mark.parametrize("expression", ["@daily", " @DAILY ", "0  0\t* * sun-sat"])
 def test_other_spellings(expression):
-    assert Cron(expression, BERLIN).next_slot(AUTUMN) == datetime(2026, 10, 25, 23, tzinfo=UTC)
+    assert Cron(expression, BERLIN).next_after(AUTUMN) == datetime(2026, 10, 25, 23, tzinfo=UTC)

@@ -20,7 +20,7 @@ from django_jobgroups.job.rows import Claim
 from django_jobgroups.limits.waiting_keys import GIVE_WAY_SECONDS
 from django_jobgroups.models import Bucket, JobGroup, Worker
 from django_jobgroups.worker.connections.pool import ConnectionPool
-from django_jobgroups.worker.process.serving import Requests
+from django_jobgroups.worker.process.serving import QueryQueue
 from django_jobgroups.worker.shared_state import SharedState
 from django_jobgroups.worker.slots.base import Services
 from django_jobgroups.worker.slots.threads import ThreadSlot
@@ -230,10 +230,10 @@ def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, c
         getattr(group, change)()
 
     def run_late():
-        requests = Requests(nudge=lambda: dispatcher.run(requests.answer))
+        requests = QueryQueue(nudge=lambda: dispatcher.run(requests.answer))
         pool = ConnectionPool(Mock(is_direct=lambda connection: False), threads=1)
         slot = ThreadSlot(
-            0, Services(SharedState(1), pool, requests, sessions.current_access(), {})
+            0, Services(SharedState(1), pool, requests, sessions.current_role_and_path(), {})
         )
         claim.start_by = 0
         return slot.run(claim, time.monotonic())

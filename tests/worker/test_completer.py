@@ -43,7 +43,7 @@ def test_a_locked_row_is_written_later(outcome):
         app.run(JobRecord.objects.get(pk=locked.id).save)
         completer.flush()
         assert (completer.written, completer.job_ids()) == (1, {locked.id})
-    completer.retry_postponed()
+    completer.repeat_passed_over()
     completer.flush()
     assert (completer.written, bool(completer)) == (2, False)
 

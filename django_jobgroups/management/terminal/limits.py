@@ -105,4 +105,4 @@ def as_text(key: str) -> Iterator[RenderableType]:
         for load in keys.loads
     ]
     if loads:
-        yield table(["key", "held by"], ["running", "waiting", "oldest"], loads)
+        yield table(["key", "waits for"], ["running", "waiting", "oldest"], loads)

@@ -22,7 +22,7 @@ from django_jobgroups.worker.logs import Summary
 from django_jobgroups.worker.maintenance import Maintenance
 from django_jobgroups.worker.process.leaving import Burst, Recycling
 from django_jobgroups.worker.process.listener import Listener
-from django_jobgroups.worker.process.serving import LongJobs
+from django_jobgroups.worker.process.serving import RunningJobs
 from django_jobgroups.worker.shared_state import Command, Loop, Phase, SharedState
 from django_jobgroups.worker.slots.pools import Pools
 
@@ -60,7 +60,7 @@ class Dispatcher:
         self._burst = Burst(config, worker_id, self._surveyor, self._maintenance)
         self._recycling = Recycling(config)
         self._summary = Summary()
-        self._long_jobs = LongJobs()
+        self._running_jobs = RunningJobs()
         self._listener = Listener(self._wake)
         self._claimed: dict[int, Claim] = {}
         self._reconcile_at = self._retry_at = 0.0
@@ -78,12 +78,12 @@ class Dispatcher:
                 self._collect()
                 with signals.worker_tick.wrapping(Dispatcher, worker=self):
                     self._take_turn(
-                        self.pools.requests.answer,
+                        self.pools.job_queries.answer,
                         self._reconcile,
                         self._write_older_outcomes,
                         self._claim,
                         self._write_outcomes,
-                        self._look_after_long_jobs,
+                        self._look_after_running_jobs,
                         self._leave_if_done,
                     )
         self._listener.stop()
@@ -91,9 +91,9 @@ class Dispatcher:
         signals.worker_stopped.notify(Dispatcher, worker=self)
 
     def _start(self) -> None:
-        access = sessions.current_access()
+        role_and_path = sessions.current_role_and_path()
         self._measure_latency()
-        self.pools.start(access, self._long_jobs.reporting)
+        self.pools.start(role_and_path, self._running_jobs.reporting)
         self._maintenance.start()
         self._listener.start()
         self._shared.status.phase = Phase.WORKING
@@ -133,7 +133,7 @@ class Dispatcher:
     def _linger(self) -> None:
         """A turn costs as much as several jobs, so let outcomes gather while the slots are busy."""
         for _ in range(MAX_LINGERS):
-            is_due = self.pools.requests or self._next_turn_at() <= time.monotonic()
+            is_due = self.pools.job_queries or self._next_turn_at() <= time.monotonic()
             if is_due or not self.pools.are_well_supplied():
                 return
             time.sleep(LINGER_SECONDS)
@@ -156,10 +156,10 @@ class Dispatcher:
         if self._database.is_cut_off or self._completer.backlog():
             return now
         wait = min(conf().poll_interval.total_seconds(), LONGEST_WAIT_SECONDS)
-        if self._completer or self.pools.requests:
+        if self._completer or self.pools.job_queries:
             wait = min(wait, RETRY_SECONDS)
-        if self._claimed or self._long_jobs.reporting:
-            wait = min(wait, self._long_jobs.due_at - now)
+        if self._claimed or self._running_jobs.reporting:
+            wait = min(wait, self._running_jobs.due_at - now)
         if self._config.burst and not self._claimed:
             wait = min(wait, 0.005)
         next_claim_at = self._claimer.next_chance() if self._allowance() else float("inf")
@@ -169,7 +169,7 @@ class Dispatcher:
         """Keep the newest batch of outcomes, so that it can share the next claim's round trip."""
         if time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + RETRY_SECONDS
-            self._completer.retry_postponed()
+            self._completer.repeat_passed_over()
         self._completer.flush(leave=0 if self._is_behind else 1)
         self._is_behind = False
 
@@ -183,7 +183,7 @@ class Dispatcher:
             self._follow_up_on_finishes()
 
     def _follow_up_on_finishes(self) -> None:
-        """They may have enqueued jobs, freed a group's or a key's slots, or ended a group."""
+        """They may have enqueued jobs, made room in a group or a key, or ended a group."""
         may_be_unannounced = self._has_freed_keys or not self._listener.is_listening
         if may_be_unannounced and not self._surveyor.knows_of_jobs():
             self._has_freed_keys = False
@@ -238,10 +238,10 @@ class Dispatcher:
             self.pools.submit(claims)
         self._hurry_settling()
 
-    def _look_after_long_jobs(self) -> None:
-        self._long_jobs.look_after(self._claimed, self._shared.running)
+    def _look_after_running_jobs(self) -> None:
+        self._running_jobs.look_after(self._claimed, self._shared.running)
         if not self._claimed:  # The process may be about to leave.
-            self._long_jobs.write_progress()
+            self._running_jobs.write_progress()
 
     def _running(self) -> int:
         return len(self._claimed) - self.pools.unstarted()
@@ -252,13 +252,13 @@ class Dispatcher:
     def _retire_if_due(self) -> None:
         status = self._shared.status
         wants_to = self._recycling.is_due(self._running()) or self.pools.are_tainted()
-        may = wants_to and (status.may_retire or self._is_idle() or self.pools.are_crippled())
+        may = wants_to and (status.may_retire or self._is_idle() or self.pools.are_half_stuck())
         if may or status.command != Command.WORK:
             status.phase = max(status.phase, Phase.RETIRING)
 
     def _is_idle(self) -> bool:
         """Whether it has no job that could still finish."""
-        return self._claimed.keys() <= self.pools.hopeless()
+        return self._claimed.keys() <= self.pools.unable_to_finish()
 
     def _leave_if_done(self) -> None:
         status = self._shared.status

@@ -20,7 +20,7 @@ from django_jobgroups.worker.logs import configure_logging
 from django_jobgroups.worker.process.dispatcher import Dispatcher
 from django_jobgroups.worker.process.watchdog import Watchdog, exit_at_once
 from django_jobgroups.worker.shared_state import Command, SharedState
-from django_jobgroups.worker.slots.base import note_program
+from django_jobgroups.worker.slots.base import note_subprocess
 
 # Service managers signal every process of the service.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -42,7 +42,7 @@ def run(launch: Launch) -> None:
             wrapper.settings_dict.update(worker_settings(wrapper.settings_dict))
     ownership = Ownership(launch.identity.application_name)
     compat.share_backends_between_contexts()
-    compat.report_new_programs(note_program)
+    compat.report_new_subprocesses(note_subprocess)
     # Job classes that only views import are registered this way.
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)

@@ -17,7 +17,7 @@ from django_jobgroups.utils.logs import Warnings
 Reply = Callable[[Captured], None]
 
 
-class Requests:
+class QueryQueue:
     def __init__(self, nudge: Callable[[], None]) -> None:
         self._nudge = nudge
         self._new: deque[tuple[ClaimQuery[Any], Claim, Reply]] = deque()
@@ -59,7 +59,7 @@ def _ask(query: ClaimQuery[Any], claims: Sequence[Claim]) -> dict[int, Captured]
 LOOK_EVERY_SECONDS = 0.3
 
 
-class LongJobs:
+class RunningJobs:
     def __init__(self) -> None:
         self.reporting: dict[int, Claim] = {}  # Those with new progress. Any thread adds to it.
         self.due_at = 0.0

@@ -58,7 +58,7 @@ class Watchdog:
                 connection.watch()
                 status.is_cut_off[loop] = connection.is_cut_off
                 self._look_for_stall(loop, connection.ticks)
-            self._look_for_stall(Loop.EVENT_LOOP, pools.tasks.ticks)
+            self._look_for_stall(Loop.EVENT_LOOP, pools.aio.ticks)
             self._look_for_blocker()
             self._look_for_kept_threads()
             pools.watch(database_is_in_doubt=any(status.is_cut_off))
@@ -84,13 +84,13 @@ class Watchdog:
         """A loop that is merely busy is in another job's code at each look."""
         pools = self._dispatcher.pools
         is_still = self._still_for[Loop.EVENT_LOOP] > 0
-        suspect = pools.tasks.blocker() if is_still else None
+        suspect = pools.aio.blocker() if is_still else None
         self._suspected_for += WATCH_EVERY_SECONDS
         if suspect is None or suspect is not self._suspect:
             self._suspect, self._suspected_for = suspect, 0.0
         is_blocked = self._suspected_for > BLOCKED_AFTER_SECONDS
-        if is_blocked != pools.tasks.is_blocked:
-            pools.tasks.is_blocked = is_blocked
+        if is_blocked != pools.aio.is_blocked:
+            pools.aio.is_blocked = is_blocked
             if suspect and is_blocked:
                 self._dispatcher.warnings.append(
                     f"Job {suspect.id} {suspect.name!r} blocks the event loop, and so all other "
@@ -99,7 +99,7 @@ class Watchdog:
             pools.nudge()
 
     def _look_for_kept_threads(self) -> None:
-        is_lacking = self._dispatcher.pools.tasks.lacks_threads()
+        is_lacking = self._dispatcher.pools.aio.lacks_threads()
         self._lacked_threads_for = (self._lacked_threads_for + WATCH_EVERY_SECONDS) * is_lacking
         if self._lacked_threads_for > BLOCKED_AFTER_SECONDS and time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + REPEAT_WARNING_SECONDS
@@ -116,7 +116,7 @@ def _stack_of(thread_name: str, limit: int | None = None) -> str:
 
 
 def exit_at_once(status: int) -> NoReturn:
-    """Leave without letting the jobs that still run, or their programs, take another step."""
+    """Leave without letting the jobs that still run, or their subprocesses, take another step."""
     with suppress(Exception):
         kill_descendants()
     os._exit(status)

@@ -35,7 +35,7 @@ from django_jobgroups.worker.slots.base import (
 from django_jobgroups.worker.slots.sync_threads import SyncCalls, SyncThreads
 
 
-class TaskTimer(SlotTimer):
+class AsyncTimer(SlotTimer):
     task: "asyncio.Task[None]"
 
     _is_cancelling = _cancel_is_news = _has_cancelled = False
@@ -84,14 +84,14 @@ T = TypeVar("T")
 GroupRow = dict[str, Any] | None
 
 
-class TaskSlot(Slot):
+class AsyncSlot(Slot):
     connections: SyncCalls
-    timer: TaskTimer
+    timer: AsyncTimer
 
     def __init__(self, number: int, services: Services, threads: SyncThreads) -> None:
         super().__init__(services)
         self.connections = SyncCalls(threads)
-        self.timer = TaskTimer(services.shared, number)
+        self.timer = AsyncTimer(services.shared, number)
         self._threads = threads
         self._runner = LoopRunner(self)
         self._group_row: Future[Captured] | None = None
@@ -105,8 +105,8 @@ class TaskSlot(Slot):
         except BaseException as error:
             outcome = self._after_own_error(claim, error)
         self.claim = None
-        if self.programs.any_were_started:
-            self._clear_programs(outcome)
+        if self.subprocesses.any_were_started:
+            self._clear_subprocesses(outcome)
         if self.connections.may_be_in_use:
             # A cancelled sync call runs on, and must not do so beside the job's next start.
             await self.connections.close()
@@ -116,7 +116,7 @@ class TaskSlot(Slot):
     async def ask_without_blocking(self, query: ClaimQuery[T], claim: Claim) -> T:
         future: Future[Captured] = Future()
         future.set_running_or_notify_cancel()
-        self._requests.put(query, claim, future.set_result)
+        self._job_queries.put(query, claim, future.set_result)
         answer = asyncio.wrap_future(future)
         while not (await asyncio.wait([answer], timeout=1))[0]:
             self._allow_for_outage()
@@ -140,7 +140,7 @@ class TaskSlot(Slot):
                 borrowed.give_up_if_unacknowledged()
         if self.timer.has_just_cancelled():
             self.connections.cancel_queries()
-            self.programs.kill()
+            self.subprocesses.kill()
 
     def _stop(self, claim: Claim) -> None:
         if claim is self._is_to_be_stopped() and self.timer.is_armed:
@@ -158,7 +158,7 @@ class TaskSlot(Slot):
 TICK_SECONDS = 0.1
 
 
-class TaskPool(SlotPool):
+class AsyncPool(SlotPool):
     """It costs nothing until its first job."""
 
     def __init__(self, slots: range, threads: int, report: Reporter) -> None:
@@ -169,8 +169,8 @@ class TaskPool(SlotPool):
         self._threads = threads
         self._loop: asyncio.AbstractEventLoop | None = None
         self._sync_threads: SyncThreads | None = None
-        self._slots: list[TaskSlot] = []
-        self._free: list[TaskSlot] = []
+        self._slots: list[AsyncSlot] = []
+        self._free: list[AsyncSlot] = []
         self._group_rows: dict[int, Future[Captured]] = {}  # By job id, until the job starts.
         self._parents: WeakKeyDictionary[asyncio.Task[Any], Claim] = WeakKeyDictionary()
 
@@ -210,7 +210,7 @@ class TaskPool(SlotPool):
 
     def _open(self) -> asyncio.AbstractEventLoop:
         threads = self._sync_threads = SyncThreads(self._threads, self._services.connections)
-        self._slots = [TaskSlot(number, self._services, threads) for number in self._numbers]
+        self._slots = [AsyncSlot(number, self._services, threads) for number in self._numbers]
         self._free = self._slots[::-1]
         loop = self._loop = event_loop()
         if not loop.get_task_factory():
@@ -225,7 +225,7 @@ class TaskPool(SlotPool):
             if group_id := claim.ended_group_id or claim.group_id:
                 if group_id not in futures:
                     future = futures[group_id] = Future()
-                    self._services.requests.put(queries.group_row, claim, future.set_result)
+                    self._services.job_queries.put(queries.group_row, claim, future.set_result)
                 self._group_rows[claim.id] = futures[group_id]
 
     def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -241,7 +241,7 @@ class TaskPool(SlotPool):
             slot = self._free.pop()
             slot.timer.task = asyncio.Task(self._run(slot, claim), context=Context())
 
-    async def _run(self, slot: TaskSlot, claim: Claim) -> None:
+    async def _run(self, slot: AsyncSlot, claim: Claim) -> None:
         started_at = time.monotonic()
         outcome = await slot.run(claim, started_at, self._group_rows.pop(claim.id, None))
         self._report((claim, outcome, time.monotonic() - started_at))

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 
 from django_jobgroups.claiming.prefetch import Prefetch
 from django_jobgroups.compat import worker as compat
-from django_jobgroups.db.sessions import Access
+from django_jobgroups.db.sessions import RoleAndSearchPath
 from django_jobgroups.execution import queries
 from django_jobgroups.execution.host import Host, Timer
 from django_jobgroups.execution.outcomes import (
@@ -29,9 +29,9 @@ from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.awaiting import Captured, release
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.connections.pool import ConnectionPool
-from django_jobgroups.worker.process.serving import Requests
+from django_jobgroups.worker.process.serving import QueryQueue
 from django_jobgroups.worker.shared_state import STUCK_AFTER_SECONDS, Command, SharedState
-from django_jobgroups.worker.subprocesses import Programs
+from django_jobgroups.worker.subprocesses import Subprocesses
 
 # The least time for what comes before an attempt and after its outcome, however short the timeout.
 AFTERMATH_SECONDS = 30.0
@@ -96,8 +96,8 @@ class Services:
 
     shared: SharedState
     connections: ConnectionPool
-    requests: Requests
-    access: Access
+    job_queries: QueryQueue
+    role_and_path: RoleAndSearchPath
     reporting: dict[int, Claim]
 
 
@@ -106,10 +106,10 @@ class Slot(Host):
     claim: Claim | None = None
 
     def __init__(self, services: Services) -> None:
-        self.access = services.access
-        self.programs = Programs()
+        self.role_and_path = services.role_and_path
+        self.subprocesses = Subprocesses()
         self._status = services.shared.status
-        self._requests = services.requests
+        self._job_queries = services.job_queries
         self._reporting = services.reporting
 
     def watch(self, database_is_in_doubt: bool) -> None:
@@ -124,7 +124,7 @@ class Slot(Host):
 
     def ask(self, query: ClaimQuery[T], claim: Claim) -> T:
         answers: SimpleQueue[Captured] = SimpleQueue()
-        self._requests.put(query, claim, answers.put)
+        self._job_queries.put(query, claim, answers.put)
         while True:
             try:
                 # A timeout reaches a thread only between waits.
@@ -141,7 +141,7 @@ class Slot(Host):
             return False
         answers: SimpleQueue[Captured] = SimpleQueue()
         if not any(self._status.is_cut_off):
-            self._requests.put(queries.is_cancelled, claim, answers.put)
+            self._job_queries.put(queries.is_cancelled, claim, answers.put)
             with suppress(Empty):
                 return bool(release(answers.get(timeout=1)))
         return False
@@ -158,17 +158,17 @@ class Slot(Host):
         logger.exception("Job %d failed, and broke the handling of its error.", claim.id)
         return Failed(ErrorReport.of(error))
 
-    def _clear_programs(self, outcome: Outcome) -> None:
+    def _clear_subprocesses(self, outcome: Outcome) -> None:
         if self.timer.has_expired or isinstance(outcome, Released | Lost | Cancelled):
-            self.programs.kill()  # They must not run on beside the job's next start.
-        self.programs = Programs()
+            self.subprocesses.kill()  # They must not run on beside the job's next start.
+        self.subprocesses = Subprocesses()
 
 
-def note_program(pid: int) -> None:
+def note_subprocess(pid: int) -> None:
     """A greenlet, as Playwright's, has variables of its own, so a job thread's slot counts too."""
     context = running_job.get()
     if isinstance(slot := context._host if context else getattr(this_thread, "slot", None), Slot):
-        slot.programs.add(pid)
+        slot.subprocesses.add(pid)
 
 
 class Inbox:

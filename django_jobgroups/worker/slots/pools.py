@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
 from django_jobgroups.claiming.prefetch import Capacity
-from django_jobgroups.db.sessions import Access
-from django_jobgroups.execution.routing import SIGNALS_THAT_PLACE, runs_on_the_loop
+from django_jobgroups.db.sessions import RoleAndSearchPath
+from django_jobgroups.execution.routing import ROUTING_SIGNALS, runs_on_the_loop
 from django_jobgroups.job import registry
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections.pool import ConnectionPool
-from django_jobgroups.worker.process.serving import Requests
+from django_jobgroups.worker.process.serving import QueryQueue
 from django_jobgroups.worker.shared_state import SharedState
-from django_jobgroups.worker.slots.aio import TaskPool
+from django_jobgroups.worker.slots.aio import AsyncPool
 from django_jobgroups.worker.slots.base import Finished, Services
 from django_jobgroups.worker.slots.threads import ThreadPool
 
@@ -28,42 +28,44 @@ QUICK_JOBS_A_SLOT = 25
 class Pools:
     def __init__(self, config: WorkerConfig, shared: SharedState, pool: ConnectionPool) -> None:
         self._outbox: SimpleQueue[Finished | None] = SimpleQueue()
-        self.requests = Requests(self.nudge)
+        self.job_queries = QueryQueue(self.nudge)
         self.threads = ThreadPool(config.threads, self._outbox.put)
-        self.tasks = TaskPool(range(config.threads, config.slots), config.threads, self._outbox.put)
-        self.capacity = Capacity(self.threads.prefetch, self.tasks.prefetch)
-        self._both = self.threads, self.tasks
+        self.aio = AsyncPool(range(config.threads, config.slots), config.threads, self._outbox.put)
+        self.capacity = Capacity(self.threads.prefetch, self.aio.prefetch)
+        self._both = self.threads, self.aio
         self._shared = shared
         self._connections = pool
         self._usual_switch_seconds = sys.getswitchinterval()
-        self._placed: tuple[int, ...] = ()
-        self._started_as_task: set[int] = set()
+        self._routed_at_version: tuple[int, ...] = ()
+        self._started_async: set[int] = set()
 
-    def start(self, access: Access, reporting: dict[int, Claim]) -> None:
-        services = Services(self._shared, self._connections, self.requests, access, reporting)
+    def start(self, role_and_path: RoleAndSearchPath, reporting: dict[int, Claim]) -> None:
+        services = Services(
+            self._shared, self._connections, self.job_queries, role_and_path, reporting
+        )
         for pool in self._both:
             pool.start(services)
-        self._place_new_classes()
+        self._route_new_classes()
 
     def are_tainted(self) -> bool:
-        return self.threads.is_tainted or self.tasks.is_tainted
+        return self.threads.is_tainted or self.aio.is_tainted
 
-    def are_crippled(self) -> bool:
+    def are_half_stuck(self) -> bool:
         """Whether stuck jobs have half the slots of a kind."""
         return any(0 < pool.stuck >= pool.prefetch.slots / 2 for pool in self._both)
 
-    def hopeless(self) -> set[int]:
+    def unable_to_finish(self) -> set[int]:
         """The jobs that cannot finish: those that are stuck, and any that one holds up."""
-        stuck = self._shared.stuck() | self.threads.held_up
-        blocker = self.tasks.blocker() if stuck and self.tasks.is_blocked else None
-        return stuck | self.tasks.running() if blocker and blocker.id in stuck else stuck
+        stuck = self._shared.stuck() | self.threads.waiting_for_lock
+        blocker = self.aio.blocker() if stuck and self.aio.is_blocked else None
+        return stuck | self.aio.running() if blocker and blocker.id in stuck else stuck
 
     def submit(self, claims: Sequence[Claim]) -> None:
-        names = self.capacity.task_names
+        names = self.capacity.async_names
         for pool in self._both:
-            if own := [claim for claim in claims if (claim.name in names) == (pool is self.tasks)]:
-                if pool is self.tasks:
-                    self._started_as_task.update([claim.id for claim in own])
+            if own := [claim for claim in claims if (claim.name in names) == (pool is self.aio)]:
+                if pool is self.aio:
+                    self._started_async.update([claim.id for claim in own])
                 pool.prefetch.add(own)
                 pool.submit(own)
         are_quick = any(
@@ -72,10 +74,10 @@ class Pools:
         sys.setswitchinterval(self._usual_switch_seconds if are_quick else SWITCH_SECONDS)
 
     def unstarted(self) -> int:
-        return len(self.threads.inbox) + len(self.tasks.inbox)
+        return len(self.threads.inbox) + len(self.aio.inbox)
 
     def waiting_since(self) -> float:
-        return min(self.threads.inbox.waiting_since(), self.tasks.inbox.waiting_since())
+        return min(self.threads.inbox.waiting_since(), self.aio.inbox.waiting_since())
 
     def are_well_supplied(self) -> bool:
         """Whether enough jobs are yet to start, or nearly all of very many slots are busy."""
@@ -95,8 +97,8 @@ class Pools:
                 claims += (own := pool.inbox.take_all())
                 pool.prefetch.remove(own)
                 pool.prefetch.distrust_claimed()
-        self.tasks.forget(claims)
-        self._started_as_task.difference_update(claim.id for claim in claims)
+        self.aio.forget(claims)
+        self._started_async.difference_update(claim.id for claim in claims)
         return claims
 
     def collect(self, timeout: float) -> list[Finished]:
@@ -107,14 +109,14 @@ class Pools:
             items = []
         items += [self._outbox.get() for _ in range(self._outbox.qsize())]
         finished = [item for item in items if item]
-        tasks = self._started_as_task
+        tasks = self._started_async
         for pool in self._both:
-            own = [item for item in finished if (item[0].id in tasks) == (pool is self.tasks)]
+            own = [item for item in finished if (item[0].id in tasks) == (pool is self.aio)]
             pool.prefetch.learn([(claim.name, seconds) for claim, _, seconds in own])
             pool.prefetch.remove([claim for claim, _, _ in own])
             pool.prefetch.slots = pool.in_service()
         tasks.difference_update([claim.id for claim, _, _ in finished] if tasks else ())
-        self._place_new_classes()
+        self._route_new_classes()
         return finished
 
     def nudge(self) -> None:
@@ -128,12 +130,12 @@ class Pools:
         # In a shortage of connections, the process's own loops come first.
         self._connections.watch(needs_no_idle=database_is_in_doubt)
 
-    def _place_new_classes(self) -> None:
+    def _route_new_classes(self) -> None:
         version = (
             len(registry.definitions),
-            *(len(signal.receivers) for signal in SIGNALS_THAT_PLACE),
+            *(len(signal.receivers) for signal in ROUTING_SIGNALS),
         )
-        if version != self._placed:
-            self._placed = version
+        if version != self._routed_at_version:
+            self._routed_at_version = version
             known = list(registry.definitions.items())
-            self.capacity.task_names = {name for name, each in known if runs_on_the_loop(each)}
+            self.capacity.async_names = {name for name, each in known if runs_on_the_loop(each)}

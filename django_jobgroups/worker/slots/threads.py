@@ -132,8 +132,8 @@ class ThreadSlot(Slot):
         self.claim = None
         if self._thread.is_spoiled():
             self._give_up_thread(claim)
-        if self.programs.any_were_started:
-            self._clear_programs(outcome)
+        if self.subprocesses.any_were_started:
+            self._clear_subprocesses(outcome)
         if self.connections.may_be_in_use:
             self._clear_connections(claim)
         self.timer.vacate()
@@ -142,7 +142,7 @@ class ThreadSlot(Slot):
     def watch(self, database_is_in_doubt: bool) -> None:
         if self.timer.interrupt_if_overdue():
             self.connections.cancel_queries()
-            self.programs.kill()
+            self.subprocesses.kill()
         elif self.timer.is_stuck():
             self.connections.cut()  # The jobs beside it may be waiting for its locks.
         elif claim := self._is_to_be_stopped():
@@ -155,16 +155,16 @@ class ThreadSlot(Slot):
         if self.timer.bridge and self.timer.bridge.cancel_step():
             claim.was_told_to_stop = True
         self.connections.stop_at_query(claim)
-        if self.programs.are_running():
+        if self.subprocesses.are_running():
             claim.was_told_to_stop = True
-            self.programs.kill()
+            self.subprocesses.kill()
 
     def _give_up_thread(self, claim: Claim) -> None:
         message = "Job %d %r left an event loop or a tracer running, so its thread is replaced."
         logger.warning(message, claim.id, claim.name)
         self.is_spoiled = True
         forget_running_loop()
-        self.programs.kill()  # Such as a browser, which only this thread could have closed.
+        self.subprocesses.kill()  # Such as a browser, which only this thread could have closed.
 
     def _clear_connections(self, claim: Claim) -> None:
         if self.connections.roll_back_to(self.connections.baseline):
@@ -176,7 +176,9 @@ class ThreadSlot(Slot):
 class ThreadPool(SlotPool):
     def __init__(self, size: int, report: Reporter) -> None:
         super().__init__(size, report)
-        self.held_up: set[int] = set()  # Jobs that wait for a lock which a stuck one may have.
+        self.waiting_for_lock: set[int] = (
+            set()
+        )  # Jobs that wait for a lock which a stuck one may have.
         self._slots: dict[int, ThreadSlot] = {}
         self._without_connection: set[int] = set()
 
@@ -195,7 +197,7 @@ class ThreadPool(SlotPool):
         slots = list(self._slots.values())
         self._watch(slots, database_is_in_doubt)
         suspects = [slot for slot in slots if self.stuck and slot.lock_wait.is_long()]
-        self.held_up = {slot.timer.job_id for slot in suspects}
+        self.waiting_for_lock = {slot.timer.job_id for slot in suspects}
 
     def _start(self, number: int, services: Services) -> None:
         start_essential_thread(f"job-{number + 1}", partial(self._work, number, services))

@@ -135,7 +135,7 @@ class Child:
         return True
 
     def note_end(self) -> None:
-        self.timed_out = self.shared.stuck()  # Now, as an outage may put off the jobs' release.
+        self.timed_out = self.shared.stuck()  # Now, as an outage may delay the jobs' release.
         self.group.close()
         self._shared_path.unlink(missing_ok=True)
 

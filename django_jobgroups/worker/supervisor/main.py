@@ -101,8 +101,8 @@ class Supervisor:
         if self._database.is_cut_off and self._grace is None:
             self._failed_starts = 0  # An app that queries as it loads cannot start now.
         # Other workers will recover whatever a stop during an outage leaves behind.
-        is_hopeless = was_cut_off or time.monotonic() > self._give_up_at
-        return self._grace is not None and not self._children and is_hopeless
+        gives_up = was_cut_off or time.monotonic() > self._give_up_at
+        return self._grace is not None and not self._children and gives_up
 
     def _watch_children(self) -> None:
         for child in list(self._children):

@@ -1,4 +1,4 @@
-"""Starting a worker process in a group of its own, so that its jobs' programs end with it."""
+"""Starting a worker process in a group of its own, so that its jobs' subprocesses end with it."""
 
 import os
 import signal
@@ -41,7 +41,7 @@ class ProcessGroup:
 
     def kill(self) -> None:
         if self.process.returncode is None:
-            kill_tree(self.process.pid)  # Some programs leave the group.
+            kill_tree(self.process.pid)  # Some subprocesses leave the group.
         if sys.platform != "win32" and self._guard:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
