@@ -5,6 +5,7 @@ from typing import Any
 
 from django_jobgroups.db import encoding
 from django_jobgroups.job import registry
+from django_jobgroups.job.base import Job
 from django_jobgroups.limits import pauses
 from django_jobgroups.limits.limit import Limit, Scope
 from django_jobgroups.utils import validation
@@ -86,7 +87,7 @@ def _names_of(job: Any) -> list[str]:
         from django_jobgroups.backend import job_class_of
 
         definition = job_class_of(job)._definition
-    elif isinstance(job, type) and hasattr(job, "_definition"):
+    elif isinstance(job, type) and issubclass(job, Job) and job is not Job:
         definition = job._definition
     else:
         raise TypeError(f"job must be a job class, a task or a name, not {job!r}.")

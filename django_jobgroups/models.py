@@ -15,11 +15,10 @@ from django_jobgroups.history.models import JobAttempt, Metric, Tally
 from django_jobgroups.job import results
 from django_jobgroups.job.models import JobRecord
 from django_jobgroups.job.tables import Checkpoint, JobProgress, ProgressReport, Receipt, Result
-from django_jobgroups.limits.models import Bucket, KeyBucket, Override, Pause
+from django_jobgroups.limits.models import KeyBucket, Override, Pause
 from django_jobgroups.schedule.models import Schedule, ScheduleSlot
 
 __all__ = [
-    "Bucket",
     "Callback",
     "Checkpoint",
     "JobAttempt",

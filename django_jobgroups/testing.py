@@ -109,7 +109,7 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
         for quarantined in (False, True):
             fairness.replace(lanes.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
-                claims = statements.claim(
+                claims, _ = statements.claim(
                     [(lane, 1)], None, quarantined=quarantined, heeds_rates=False
                 )
                 fairness.served(lane, is_empty=not claims)

@@ -75,7 +75,7 @@ def _remember_origin(metadata: dict[str, Any], **kwargs: Any) -> None:
 
 
 def _stop_of(context: JobContext) -> str:
-    return "cancelled" if context._claim.is_cancelled else "handed back"
+    return "cancelled" if context._claim.notes.is_cancelled else "handed back"
 
 
 def _attributes(context: JobContext) -> dict[str, str | int]:

@@ -14,6 +14,7 @@ from django_jobgroups.admin.display import badge
 from django_jobgroups.conf import conf
 from django_jobgroups.groups import searching
 from django_jobgroups.history import search
+from django_jobgroups.history.outcomes import FINAL
 from django_jobgroups.job import registry
 from django_jobgroups.models import JobAttempt, JobGroup
 from django_jobgroups.utils import formatting
@@ -72,7 +73,7 @@ class AttemptDisplay:
     @property
     def is_last(self) -> bool:
         """Whether the job went with this attempt."""
-        return self.attempt.outcome in ("succeeded", "cancelled", "expired")
+        return self.attempt.outcome in FINAL
 
     @property
     def preview(self) -> str:

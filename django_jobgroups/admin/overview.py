@@ -15,16 +15,15 @@ from django_jobgroups.admin.charts import Series
 from django_jobgroups.admin.display import breakable, running_jobs
 from django_jobgroups.history import metrics
 from django_jobgroups.history.metrics import Figures
+from django_jobgroups.history.outcomes import CHARTED, TABULATED
 from django_jobgroups.limits.limit import Scope
-from django_jobgroups.models import JobAttempt, JobRecord
+from django_jobgroups.models import JobRecord
 from django_jobgroups.reports import limits
 from django_jobgroups.reports.queues import QueueStats, figures_as_text, stats, unserved
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.utils import formatting
 
 CLASSES_SHOWN = 50
-CHARTED = (JobAttempt.Outcome.SUCCEEDED, JobAttempt.Outcome.ERRORED, JobAttempt.Outcome.FAILED)
-COUNTED = (*CHARTED, JobAttempt.Outcome.INTERRUPTED, JobAttempt.Outcome.EXPIRED)
 MEDIAN, SLOW = 0.5, 0.95
 
 
@@ -69,6 +68,7 @@ def dashboard(request: HttpRequest) -> dict[str, Any]:
             times(_("Waiting time"), "wait"),
             times(_("Run time"), "run"),
         ],
+        "outcomes": [capfirst(outcome.label) for outcome in TABULATED],
         "classes": [
             _class_row(name, figures, starts[0]) for name, figures in busiest[:CLASSES_SHOWN]
         ],
@@ -88,7 +88,7 @@ def _class_row(name: str, figures: Figures, since: datetime) -> dict[str, Any]:
                 formatting.number(round(figures[kind.value])),
                 urlencode({**query, "outcome": kind.value}),
             )
-            for kind in COUNTED
+            for kind in TABULATED
         ],
         "figures": [
             formatting.percent(metrics.error_rate(figures)),

@@ -82,14 +82,14 @@ class ScheduleAdmin(BaseAdmin):
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        entries = {entry.name: (entry, slot) for entry, slot in operating.in_settings()}
+        entries = {entry.name: (entry, row) for entry, row in operating.in_settings()}
         if request.method == "POST" and (name := unquote(request.POST.get("entry", ""))) in entries:
             self._act_on_setting(request, entries[name][0], request.POST.get("order", ""))
             return HttpResponseRedirect(request.get_full_path())
         context = {
             "in_settings": [
-                (entry, slot.enabled, describe_times(entry), _status(slot), _runs(entry, slot, 1))
-                for entry, slot in entries.values()
+                (entry, row.enabled, describe_times(entry), _status(row), _runs(entry, row, 1))
+                for entry, row in entries.values()
             ],
             "may_switch": self.has_change_permission(request),
             "may_run": self.has_run_permission(request),
@@ -126,7 +126,7 @@ class ScheduleAdmin(BaseAdmin):
             with SavepointGuard():
                 schedule.entry().check()
         except Exception as error:  # Loading its arguments runs the project's code.
-            masker = Masker.knowing(schedule.job, _json_of(schedule))
+            masker = Masker(schedule.job, _json_of(schedule))
             return _status(schedule, masker.error(str(error)))
         return _status(schedule)
 

@@ -14,10 +14,10 @@ from django.utils.functional import Promise
 from django_jobgroups import compat
 from django_jobgroups.arguments import instances, nested_jobs
 from django_jobgroups.arguments.custom_types import converter_for
-from django_jobgroups.arguments.nested_jobs import NAME_KEY, Nested, StandIn
+from django_jobgroups.arguments.nested_jobs import NAME_KEY, NestableJob, Nested, StandIn
 from django_jobgroups.arguments.round_trip import SCALARS, find_change
 from django_jobgroups.arguments.size import size_of
-from django_jobgroups.exceptions import InvalidArguments, MissingInstance, UnknownJob
+from django_jobgroups.exceptions import InvalidArguments, MissingInstance
 
 MAX_BYTES = 16 * 1024 * 1024
 ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -36,9 +36,6 @@ _instances: ContextVar[Callable[[type[Model], Any], Model]] = ContextVar("instan
 
 class Codec:
     """Stores and loads values of one declared type. ``label`` names them in errors."""
-
-    # Finds the codec of a job class by its stored name. The registry sets it.
-    of_job_name: Callable[[str], "Codec | None"]
 
     def __init__(self, label: str, declared_type: Any, max_bytes: int = MAX_BYTES) -> None:
         self.label = label
@@ -178,9 +175,7 @@ class DryRun:
             self._instances[msgspec.json.encode(reference)] = value
             return reference
         if isinstance(value, Nested):
-            definition = value.job._definition
-            definition.check_storable(value.job)
-            return {NAME_KEY: definition.options.name, **nested_jobs.as_stored(value.job)}
+            return {NAME_KEY: value.job._name_to_store(), **nested_jobs.as_stored(value.job)}
         if converter := converter_for(type(value)):
             dumped = converter.dump(value)
             self._bytes_left -= size_of(dumped, self._bytes_left)
@@ -216,14 +211,10 @@ def _load_custom(declared: type, stored: Any) -> Any:
     )
 
 
-def _load_job(declared: Any, stored: Any) -> Any:
+def _load_job(declared: type[NestableJob], stored: Any) -> Any:
     if not isinstance(stored, dict):
         raise TypeError(f"Expected a {declared.__name__}")
-    name = stored.pop(NAME_KEY, None)
-    if name is None and hasattr(declared, "_definition"):  # As version 0.1.0 stored it.
-        name = declared._definition.options.name
-    if not (codec := Codec.of_job_name(str(name))):
-        raise UnknownJob(f"No job class has the name {name!r}.")
+    codec = declared._codec_named(stored.pop(NAME_KEY, None))
     return codec._decode(msgspec.json.encode(stored), _instances.get())
 
 

@@ -1,16 +1,37 @@
 """Jobs in other jobs' fields. Each is stored with its name, so a subclass comes back as itself."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from django_jobgroups.utils.annotations import field_types, replacing
+
+if TYPE_CHECKING:
+    from django_jobgroups.arguments.codec import Codec
 
 NAME_KEY = "$job"
 
 
+class NestableJob:
+    """What storing and loading need to know of a job class. ``Job`` gives the answers."""
+
+    def _name_to_store(self) -> str:
+        """Raise unless a worker would get the same class with the same fields."""
+        raise NotImplementedError
+
+    @classmethod
+    def _codec_named(cls, name: object) -> "Codec":
+        """The codec of the job class that is stored under the name."""
+        raise NotImplementedError
+
+    @classmethod
+    def _removed_fields(cls) -> Sequence[str]:
+        raise NotImplementedError
+
+
 def is_job_class(kind: object) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "_is_job")
+    return isinstance(kind, type) and issubclass(kind, NestableJob)
 
 
 class StandIn(type):

@@ -38,7 +38,7 @@ def _dropped(stored: Any, loaded: Any, path: Path, enclosing: Enclosing) -> Iter
     if not isinstance(stored, dict | list):
         return
     if is_job_class(kind):
-        removed = [name.split(".") for name in kind._definition.options.removed_fields]
+        removed = [name.split(".") for name in kind._removed_fields()]
         fields = {name: value for name, value in dict(stored).items() if name != NAME_KEY}
         for inner in _dropped_from_record(fields, loaded, (), {}):
             if not any(_is_named_by(names, inner) for names in removed):

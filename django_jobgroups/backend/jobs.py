@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import field
 from functools import partial
@@ -21,13 +22,14 @@ from django_jobgroups.job import registry
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.context import current_job
 from django_jobgroups.limits.limit import Limit
+from django_jobgroups.masking.contents import RenamesFields
 from django_jobgroups.utils.annotations import signature
 
 # Each attempt has its own context, so this never outlives it.
 running_result: ContextVar[AnyResult | None] = ContextVar("running_result", default=None)
 
 
-class TaskJob(Job):
+class TaskJob(Job, RenamesFields):
     args: list[Any]
     kwargs: dict[str, Any]
     # The random part of the result's id.
@@ -44,10 +46,25 @@ class TaskJob(Job):
         return cls(args=through_json(args), kwargs=through_json(kwargs))
 
     @classmethod
-    def _from_schedule(cls, /, **kwargs: Any) -> Self:
+    def _from_entry(cls, arguments: Mapping[str, Any], *, are_json: bool) -> Self:
+        """A task's arguments are its function's, not the fields of its job class."""
         context = [None] if cls.task.takes_context else []
-        signature(cls.task.func).bind(*context, **kwargs)
-        return cls._calling(**kwargs)
+        signature(cls.task.func).bind(*context, **arguments)
+        return cls._calling(**arguments)
+
+    @classmethod
+    def _fields_to_show(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Only the function's arguments, with names for the positional ones."""
+        if not hasattr(cls, "task") or type(fields.get("args")) is not list:
+            return fields
+        parameters = list(signature(cls.task.func).parameters.values())[cls.task.takes_context :]
+        positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        names = [p.name for p in parameters if p.kind in positional]
+        named = dict(zip(names, fields["args"], strict=False))
+        if rest := fields["args"][len(names) :]:
+            name = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
+            named[f"*{name}"] = rest
+        return {"args": named or [], "kwargs": fields.get("kwargs", {})}
 
     def limited_by(self) -> Limit | None:
         function = getattr(self.task, "limited_by", None)
@@ -94,7 +111,7 @@ class TaskJob(Job):
             return result
         context = current_job()
         if not context._claim.has_errors:
-            result = first_result(context._claim, self.task, self.token)
+            result = first_result(context._claim, context._arguments or "", self.task, self.token)
         elif found := context._host.ask(results.of_running, context._claim):
             result = result_from(found, self.task)
         else:

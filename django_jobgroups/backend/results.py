@@ -143,13 +143,13 @@ def result_from(stored: TaskState, task: AnyTask) -> AnyResult:
     return result
 
 
-def first_result(claim: Claim, task: AnyTask, token: str) -> AnyResult:
+def first_result(claim: Claim, stored_arguments: str, task: AnyTask, token: str) -> AnyResult:
     """That of a running task with no earlier error, which its claim says all about."""
     run_after = from_epoch(claim.run_after) if claim.run_after > claim.enqueued_at else None
     if (claim.queue, claim.priority, run_after) != (task.queue_name, task.priority, None):
         task = altered(task, queue_name=claim.queue, priority=claim.priority, run_after=run_after)
     # Not the job's own arguments, which the function may change.
-    arguments = msgspec.json.decode(claim.arguments or "")
+    arguments = msgspec.json.decode(stored_arguments)
     started_at = from_epoch(claim.started_at)
     return TaskResult(
         task=task,

@@ -13,11 +13,10 @@ from django import db
 from django_jobgroups.claiming import statements
 from django_jobgroups.claiming.lanes import UNGROUPED, Lane, Portion
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
-from django_jobgroups.claiming.statements import Execute
+from django_jobgroups.claiming.statements import ByName, Execute
 from django_jobgroups.claiming.surveyor import Surveyor
 from django_jobgroups.db import database, errors
 from django_jobgroups.job.rows import Claim
-from django_jobgroups.limits.limit import RateLimit
 from django_jobgroups.limits.waiting_keys import KeyHandover
 
 LANES_AT_ONCE = 250
@@ -60,7 +59,7 @@ class Claimer:
         self._capacity = capacity
         self._quarantined = quarantined
         self._clock = clock
-        self._throttled_until: dict[str, tuple[float, RateLimit]] = {}
+        self._throttled_until: dict[str, tuple[float, str]] = {}  # With the rate that says so.
         self._serves_all_queues = not queues
         self._handover = KeyHandover()
         self._overtaken_in_survey = 0  # The last one after which overtaking found nothing.
@@ -97,9 +96,9 @@ class Claimer:
         start_by = now + self._capacity.threads.latency + START_WITHIN_SECONDS
         claims = self._claim_past_refusals(at_most, execute)
         for claim in claims:
-            claim.claimed_at, claim.start_by, claim.worker_id = now, start_by, self._worker_id
+            claim.notes.claimed_at, claim.notes.start_by = now, start_by
             if claim.expires_at:
-                claim.start_by = min(start_by, now + claim.expires_at - claim.started_at)
+                claim.notes.start_by = min(start_by, now + claim.expires_at - claim.started_at)
         return claims
 
     def _claim_past_refusals(self, at_most: int, execute: Execute) -> list[Claim]:
@@ -116,12 +115,21 @@ class Claimer:
         return self._overtake(at_most)
 
     def _claim(self, portions: list[Portion], execute: Execute) -> list[Claim]:
-        if portions[0][0].queue in self.surveyor.queue_rates:
-            claims, portions = self._claim_limited(portions[0], execute)
-        else:
-            claims = statements.claim(
-                portions, self._worker_id, quarantined=self._quarantined, execute=execute
-            )
+        lane, size = portions[0]
+        rate = self.surveyor.queue_rates.get(lane.queue)
+        claims, bucket = statements.claim(
+            portions,
+            self._worker_id,
+            quarantined=self._quarantined,
+            queue_rate=rate,
+            execute=execute,
+        )
+        if rate and bucket:
+            if wait := bucket.seconds_to_wait(spent=len(claims)):
+                self._throttled_until[lane.queue] = self._clock() + wait, rate
+            # The lane has not run dry if it gave all that the tokens covered.
+            covered = min(size, math.floor(bucket.tokens))
+            portions = [(lane, covered)] if covered > 0 or claims else []
         return self._advance(portions, claims)
 
     def _upcoming(self, count: int) -> list[Lane]:
@@ -160,19 +168,6 @@ class Claimer:
         # Lanes with and without keys need different statements. The others' share is left free.
         return [each for each in portions if bool(each[0].key) == bool(upcoming[0].key)]
 
-    def _claim_limited(
-        self, portion: Portion, execute: Execute
-    ) -> tuple[list[Claim], list[Portion]]:
-        """Return the claims, and the portion as far as the queue's tokens covered it."""
-        lane, size = portion
-        limit = self.surveyor.queue_rates[lane.queue]
-        claims, tokens = statements.claim_within(
-            limit, portion, self._worker_id, quarantined=self._quarantined, execute=execute
-        )
-        if (tokens_left := tokens - len(claims)) < 1:
-            self._throttled_until[lane.queue] = self._clock() + limit.pause(tokens_left), limit
-        return claims, [(lane, min(size, math.floor(tokens)))] if tokens >= 1 else []
-
     def _advance(self, portions: list[Portion], claims: list[Claim]) -> list[Claim]:
         """Move each lane past what it gave, and return the claims in running order."""
         by_lane = defaultdict(list)
@@ -201,20 +196,16 @@ class Claimer:
         return (with_room[0], found) if found else None
 
     def _overtake(self, at_most: int) -> list[Claim]:
-        if not (overtaking := self._overtaking()):
+        if not (at_most and (overtaking := self._overtaking())):
             return []
         prefetch, waiting = overtaking
         room = min(int(prefetch.room()), at_most)
         portions = [(lane, max(1, room // len(waiting))) for lane in waiting[:room]]
         # An error must not bring the same claim back at once.
         earlier, self._overtaken_in_survey = self._overtaken_in_survey, self.surveyor.surveys
-        claims = statements.claim_by_name(
-            portions,
-            self._worker_id,
-            quarantined=self._quarantined,
-            names=self._capacity.async_names,
-            are_wanted=prefetch is self._capacity.aio,
-            within=OVERTAKE_IDS,
+        by_name = ByName(self._capacity.async_names, prefetch is self._capacity.aio, OVERTAKE_IDS)
+        claims, _ = statements.claim(
+            portions, self._worker_id, quarantined=self._quarantined, by_name=by_name
         )
         if claims:
             self._overtaken_in_survey = earlier

@@ -8,7 +8,6 @@ from django_jobgroups.claiming.lanes import Lane, LaneId, TrackKey
 from django_jobgroups.conf import conf
 from django_jobgroups.groups import members
 from django_jobgroups.limits import pauses
-from django_jobgroups.limits.limit import RateLimit
 from django_jobgroups.limits.waiting_keys import WaitingKeys
 from django_jobgroups.utils.logs import Warnings
 
@@ -20,7 +19,7 @@ class Surveyor:
         self, queues: Sequence[str], quarantined: bool, clock: Callable[[], float]
     ) -> None:
         self.fairness = Fairness()
-        self.queue_rates: Mapping[str, RateLimit] = {}
+        self.queue_rates: Mapping[str, str] = conf().rate_limits
         self.surveys = 0
         self._queues = queues
         self._quarantined = quarantined
@@ -60,7 +59,7 @@ class Surveyor:
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
         """Until the next survey, since the database has refused its claim."""
         if lanes.skip_expired(lane, quarantined=self._quarantined):
-            self._warnings.warn(f"Could not claim job {lane.next_id}; the others go on: {error}")
+            self._warnings.warn(f"Could not claim job {lane.next_id}, and passing over it: {error}")
             members.make_way(lane.next_id)
             lane.next_id += 1
         else:
@@ -114,8 +113,7 @@ class Surveyor:
         found = [lane for lane in found if lane.track not in in_laps] if in_laps else found
         fairness.replace(found, lanes.last_ids() if len(found) >= fairness.page_size else None)
         self._paused_names = set(paused_names)
-        rates = {**conf().rate_limits, **rates}
-        self.queue_rates = {queue: RateLimit.parse(rate) for queue, rate in rates.items()}
+        self.queue_rates = {**conf().rate_limits, **rates}
         self._waiting.forget()
         self._skip_expired(found)
         self._remove_waiting(found)

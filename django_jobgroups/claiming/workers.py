@@ -1,8 +1,8 @@
 """Worker processes' rows: heartbeats, and finding what the dead have left behind."""
 
 from collections.abc import Collection, Sequence
+from itertools import starmap
 
-import msgspec
 from django.db import models
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
@@ -13,17 +13,12 @@ from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.models import Table
 from django_jobgroups.db.refusals import refused_among
 from django_jobgroups.db.sql import NOW, array, as_json
-from django_jobgroups.job.rows import Claim
+from django_jobgroups.job.rows import Claim, claim_columns
 from django_jobgroups.utils.logs import logger
 
 # A process's transactions carry this name and its id, so that others can end them. The table's oid
 # tells them from those of another project's workers in the same database.
 NAME_PREFIX = "'jobworker ' || 'jobgroups_worker'::regclass::oid || ':'"
-
-CLAIM_COLUMNS = """
-    id, claim, name, queue, priority, group_id, ended_group_id, attempts, crashes,
-    free_retries, interruption, worker_id
-"""
 
 # A backend outlives a vanished machine by hours, with all its locks. A transaction that began
 # after this one may belong to a worker whose row is not visible yet. Only the role that logged in
@@ -53,7 +48,7 @@ MAY_END_TRANSACTIONS = """
        AND has_function_privilege(session_user, 'pg_terminate_backend(integer, bigint)', 'EXECUTE')
 """
 
-CLAIMS = f"SELECT {CLAIM_COLUMNS} FROM jobgroups_job AS job WHERE state = 'running'"
+CLAIMS = f"SELECT {claim_columns(inline_bytes=0)} FROM jobgroups_job AS job WHERE state = 'running'"
 
 CLAIMS_OF_WORKER = f"{CLAIMS} AND worker_id = %(id)s"
 
@@ -131,11 +126,11 @@ def end_abandoned_transactions(departed_id: int | None) -> None:
 
 
 def claims_of(worker_id: int) -> list[Claim]:
-    return _as_claims(database.execute(CLAIMS_OF_WORKER, bounded(), id=worker_id))
+    return list(starmap(Claim, database.execute(CLAIMS_OF_WORKER, bounded(), id=worker_id)))
 
 
 def orphaned_claims(at_most: int) -> list[Claim]:
-    return _as_claims(database.execute(ORPHANED_CLAIMS, bounded(), limit=at_most))
+    return list(starmap(Claim, database.execute(ORPHANED_CLAIMS, bounded(), limit=at_most)))
 
 
 def siblings_are_busy(worker_id: int) -> bool:
@@ -149,10 +144,6 @@ def siblings_are_busy(worker_id: int) -> bool:
 
 def expired_have_jobs(queues: Sequence[str]) -> bool:
     return _any_job_claimed_by(f"expires_at < {NOW}", queues)
-
-
-def _as_claims(rows: list[database.Row]) -> list[Claim]:
-    return [msgspec.structs.replace(Claim(*row[:-1]), worker_id=row[-1]) for row in rows]
 
 
 def _any_job_claimed_by(workers: str, queues: Sequence[str] = (), **parameters: object) -> bool:

@@ -9,6 +9,7 @@ from django_jobgroups.conf import conf
 
 SERIALIZATION_FAILURE, DEADLOCK = CONFLICTS = "40001", "40P01"
 CONFLICT_NOTE = "This conflict was on the job queue's own tables."
+SKIPPED = "A trigger has skipped the row."
 
 # Connections, transactions, rights, resources, locks and the schema: nothing that one row causes.
 GENERAL_CLASSES = ("08", "0A", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
@@ -18,6 +19,8 @@ def explain(error: Exception) -> None:
     """Add a note to the error of one of the library's own statements."""
     if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
         error.add_note(f"Run `manage.py migrate --database {conf().database}`.")
+    elif is_skip(error):
+        error.args = (SKIPPED,)
     elif sqlstate(error) in CONFLICTS or is_lock_timeout(error):
         error.add_note(CONFLICT_NOTE)
 
@@ -48,6 +51,12 @@ def comes_of_connection_error(error: BaseException) -> bool:
     return any(is_connection_error(each) or sqlstate(each) == idle_timeout for each in causes)
 
 
+def is_skip(error: Exception) -> bool:
+    """Whether ``refusals.count_of()`` has raised it."""
+    is_cast = sqlstate(error) == psycopg.errors.InvalidTextRepresentation.sqlstate
+    return is_cast and SKIPPED in str(error)
+
+
 def is_lock_timeout(error: BaseException) -> bool:
     return sqlstate(error) == psycopg.errors.LockNotAvailable.sqlstate
 
@@ -68,7 +77,7 @@ def is_serializable_conflict(error: BaseException) -> bool:
 
 def summary_of(error: Exception) -> str:
     """The server's message without its detail, which may quote the row."""
-    cause = _cause_of(error)
+    cause = None if is_skip(error) else _cause_of(error)
     return (isinstance(cause, psycopg.Error) and cause.diag.message_primary) or str(error)
 
 

@@ -121,6 +121,19 @@ class MomentField(models.DateTimeField):
         return name, "django.db.models.DateTimeField", args, kwargs
 
 
+class OnRow(models.Func):
+    """Hand-written SQL about one row, which it knows by a name, as an expression of the ORM's."""
+
+    def __init__(self, sql: str, row: str, columns: str, output_field: Any) -> None:
+        super().__init__(*map(models.F, columns.split(", ")), output_field=output_field)
+        self._parts = sql, row, columns
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+        sql, row, columns = self._parts
+        values = ", ".join(compiler.compile(column)[0] for column in self.get_source_expressions())
+        return f"(SELECT {sql} FROM (SELECT {values}) AS {row} ({columns}))", ()
+
+
 def loose_group_key(**options: Any) -> Any:
     """A reference to a group with no constraint, which would lock the group for each row."""
     return models.ForeignKey(

@@ -22,22 +22,37 @@ FIRST_RETRY_SECONDS = 1.0
 LAST_RETRY_SECONDS = 60.0
 
 
-def count_of(changed: str, *, locked: str = "locked", table: str = "jobgroups_job") -> str:
-    """SQL for the number of changed rows. It raises if a trigger has skipped one by returning NULL.
+def count_of(changed: str, *expected: str) -> str:
+    """SQL for the number of rows that were changed. It raises unless that is an expected one.
 
-    So a silent refusal takes the same path as any other. ``locked`` has the ``ctid`` of each row
-    that was to change. One that another transaction changed since the statement began is locked
-    too, but the statement cannot see it, and it is not expected.
+    A trigger can skip a row in silence, by returning NULL. This makes that a refusal as any other.
     """
+    cases = " ".join(f"WHEN count(*) = {number} THEN count(*)" for number in expected)
     # Plain SQL has no RAISE, hence the cast.
-    return f"""(
-        SELECT CASE WHEN count(*) = (SELECT count(*) FROM {locked}) THEN count(*)
-                    WHEN count(*) = (SELECT count(*) FROM {table}
-                                     WHERE ctid = ANY (ARRAY (SELECT ctid FROM {locked})))
-                    THEN count(*)
-                    ELSE ('A trigger skipped a row, and let ' || count(*) || ' pass')::bigint END
-        FROM {changed}
-    )"""
+    return f"(SELECT CASE {cases} ELSE ('{errors.SKIPPED}' || count(*))::bigint END FROM {changed})"
+
+
+def count_of_locked(changed: str, *, locked: str = "locked", table: str = "jobgroups_job") -> str:
+    """As ``count_of``, where ``locked`` has the ``ctid`` of each row that was to change.
+
+    One that another transaction has changed since the statement began is locked too. But the
+    statement cannot see it, and so it is not expected.
+    """
+    visible = f"SELECT count(*) FROM {table} WHERE ctid = ANY (ARRAY (SELECT ctid FROM {locked}))"
+    return count_of(changed, f"(SELECT count(*) FROM {locked})", f"({visible})")
+
+
+def updating(table: str, condition: str, assignments: str, returning: str = "1") -> str:
+    """SQL that updates rows which the transaction has locked already, and skips none in silence."""
+    return f"""
+        WITH locked AS MATERIALIZED (SELECT ctid FROM {table} WHERE {condition}),
+        changed AS (
+            UPDATE {table} SET {assignments}
+            WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked)) RETURNING *
+        )
+        SELECT {returning} FROM changed
+        WHERE {count_of("changed", "(SELECT count(*) FROM locked)")} > 0
+    """
 
 
 def may_be_one_rows_fault(error: Exception) -> bool:

@@ -11,7 +11,7 @@ from django import db
 
 from django_jobgroups.db import database, errors
 from django_jobgroups.db.local_settings import bounded
-from django_jobgroups.db.refusals import Isolator, count_of, may_be_one_rows_fault
+from django_jobgroups.db.refusals import Isolator, count_of_locked, may_be_one_rows_fault
 from django_jobgroups.db.sql import Query
 
 ALL = Query("true")
@@ -36,7 +36,7 @@ class Sweep:
         statement = f"""
             WITH locked AS MATERIALIZED (SELECT ctid {self._chunk()} FOR UPDATE SKIP LOCKED),
             {self.changes or deletion}
-            SELECT {count_of("changed", table=self.table)}
+            SELECT {count_of_locked("changed", table=self.table)}
         """
         return int(database.execute(statement, bounded(), **values, choice=choice)[0][0])
 

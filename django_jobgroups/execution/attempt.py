@@ -37,18 +37,20 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
     context._make_current()
     if claim.interruption == Interruption.COMMITTED:
         return Committed(), None
-    if claim.is_cancelled:
+    if claim.was_cancelled:
         return Cancelled(), None
     details = None
     if claim.arguments is None or claim.interruption:
         if not (details := await runner.ask(queries.details, claim)):
             return Lost(), None
-        claim.arguments, claim.metadata = details.arguments, details.metadata
+        context._arguments, context._metadata = details.arguments, details.metadata
     # Since an old claim was made, its group may have been blocked or its worker reaped.
-    if time.monotonic() >= claim.start_by and not await runner.ask(queries.may_still_start, claim):
+    if time.monotonic() >= claim.notes.start_by and not await runner.ask(
+        queries.may_still_start, claim
+    ):
         return UNSTARTED, None
     try:
-        job = _load_if_plain(claim, definition)
+        job = _load_if_plain(context, definition)
     except (InvalidArguments, UnknownJob) as error:
         sender = definition.job_class if definition else Job
         return await postpone(context, runner, sender, error), error
@@ -58,23 +60,23 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
         return UNSTARTED, None
 
     pending_error = retry_policy.pending_error(claim, details.last_error) if details else None
-    claim.began_at, claim.records_success = time.monotonic(), definition.options.history
+    claim.notes.began_at, claim.notes.records_success = time.monotonic(), definition.options.history
     ending = await Lifecycle(definition, claim, context, runner).run(job, pending_error)
-    claim.ended_at = time.monotonic()
+    claim.notes.ended_at = time.monotonic()
     if ending[1] is not None:
-        _mask_for_history(claim, ending[0])
+        _mask_for_history(context, ending[0])
     return ending
 
 
-def _mask_for_history(claim: Claim, outcome: Outcome) -> None:
+def _mask_for_history(context: JobContext, outcome: Outcome) -> None:
     """The history's readers mask by the arguments, but it keeps no large ones, and no metadata."""
-    is_large = len((claim.arguments or "")[:MAX_ARGUMENT_BYTES].encode()) >= MAX_ARGUMENT_BYTES
-    if (error := getattr(outcome, "error", None)) and (is_large or claim.metadata):
-        claim.masked_traceback = current_secrets().mask_traceback(error.traceback)
+    is_large = len((context._arguments or "")[:MAX_ARGUMENT_BYTES].encode()) >= MAX_ARGUMENT_BYTES
+    if (error := getattr(outcome, "error", None)) and (is_large or context._metadata):
+        context._claim.notes.masked_traceback = current_secrets().mask_traceback(error.traceback)
 
 
-def _load_if_plain(claim: Claim, definition: Definition | None) -> Job | None:
+def _load_if_plain(context: JobContext, definition: Definition | None) -> Job | None:
     """None if loading runs the project's code, which has to wait for ``job_started``."""
     if definition is None:
-        raise UnknownJob(f"No job class has the name {claim.name!r}.")
-    return None if definition.arguments.may_query else definition.load(claim.arguments or "")
+        raise UnknownJob(f"No job class has the name {context.name!r}.")
+    return None if definition.arguments.may_query else definition.load(context._arguments or "")

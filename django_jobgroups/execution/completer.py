@@ -19,8 +19,8 @@ from django_jobgroups.utils.logs import logger
 
 CHARACTERS_AT_ONCE = 4_000_000
 
-# A success with its result, if any, or a transition. A batch holds only one of the two kinds.
-Write = tuple[Claim, str | Transition | None]
+# A batch has only successes, or only transitions.
+Write = tuple[Claim, Succeeded | Transition]
 Batch = list[Write]
 
 
@@ -52,8 +52,7 @@ class Completer:
         writes: list[Write] = []
         for claim, outcome in reports:
             if isinstance(outcome, Succeeded):
-                claim.has_receipt = type(outcome) is Committed
-                writes.append((claim, outcome.result))
+                writes.append((claim, outcome))
             elif transition := outcome.transition():
                 transition.outcome = outcome.kind if outcome.is_an_attempt() else None
                 writes.append((claim, transition))
@@ -109,8 +108,9 @@ class Completer:
         records = len(batch) > 1 or not self._goes_unrecorded(claims[0])
         if changes := {claim.id: change for claim, change in batch if type(change) is Transition}:
             return finishing.transitions_of(claims, changes, records=records)
-        results = {claim.id: result for claim, result in batch if type(result) is str}
-        return finishing.success_of(claims, results, records=records)
+        results = {c.id: s.result for c, s in batch if isinstance(s, Succeeded) and s.result}
+        has_receipts = any(type(success) is Committed for _, success in batch)
+        return finishing.success_of(claims, results, has_receipts=has_receipts, records=records)
 
     def _goes_unrecorded(self, claim: Claim) -> bool:
         """Every other try leaves out the history, which may be all that is refused."""
@@ -137,8 +137,8 @@ class Completer:
         if self._goes_unrecorded(claim):
             self._batches.appendleft(batch)
         elif refusals == 2:
-            message = f"The job ran, but its outcome could not be written: {cause[:2000]}"
-            logger.error("Job %d %r failed. %s", claim.id, claim.name, message)
+            message = f"The job's outcome could not be written: {cause[:2000]}"
+            logger.error("Job %d %r is to fail. %s", claim.id, claim.name, message)
             self.add([(claim, Failed(ErrorReport.without_traceback(db.DatabaseError, message)))])
         else:
             if refusals == 4:
@@ -160,8 +160,8 @@ def _in_batches(writes: list[Write]) -> Iterator[Batch]:
     for kind in (successes, transitions):
         start = characters = 0
         for position, (_, change) in enumerate(kind, 1):
-            if change is not None:
-                characters += len(change if isinstance(change, str) else change.traceback or "")
+            if text := change.traceback if isinstance(change, Transition) else change.result:
+                characters += len(text)
                 if characters > CHARACTERS_AT_ONCE:
                     yield kind[start:position]
                     start, characters = position, 0

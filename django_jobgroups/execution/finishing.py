@@ -8,7 +8,7 @@ import msgspec
 from django_jobgroups.db import encoding
 from django_jobgroups.db.database import Statement
 from django_jobgroups.db.prepared import Prepared
-from django_jobgroups.db.refusals import count_of
+from django_jobgroups.db.refusals import count_of_locked
 from django_jobgroups.db.sql import NOW, array, as_json
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
@@ -56,7 +56,7 @@ SUCCEED = f"""
     ),
     counted AS ({entries_for("done", succeeded="count(*)", first_success_at=NOW)}),
     {recording.of_successes("done")} {{keep}}
-    SELECT {count_of("done")}
+    SELECT {count_of_locked("done")}
 """
 
 KEEP_RESULTS = f"""
@@ -154,22 +154,27 @@ APPLY_TRANSITIONS = Prepared(f"""
     ),
     {recording.of_others("ended")},
     written AS (SELECT FROM changed UNION ALL SELECT FROM cancelled)
-    SELECT {count_of("written")}
+    SELECT {count_of_locked("written")}
 """)
 
 
 def success_of(
-    claims: Sequence[Claim], results: Mapping[int, str], *, records: bool = True
+    claims: Sequence[Claim],
+    results: Mapping[int, str],
+    *,
+    has_receipts: bool = False,
+    records: bool = True,
 ) -> Statement:
     """The statement that deletes the jobs, keeps the results given by job id, and counts them.
 
     Here and in the next, the claims are in order of id.
     """
-    sql = _succeeding(bool(results), any(claim.has_receipt for claim in claims))
+    sql = _succeeding(bool(results), has_receipts)
     given = {
         "results": _as_json_of_documents(results),
-        "worker": claims[0].process or recording.process_name(),
-        "unrecorded": list({claim.name for claim in claims if not claim.records_success}) or "{}",
+        "worker": claims[0].notes.process or recording.process_name(),
+        "unrecorded": list({claim.name for claim in claims if not claim.notes.records_success})
+        or "{}",
         **recording.timings(claims),
         **recording.keeping(records),
     }
@@ -183,10 +188,10 @@ def transitions_of(
     pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
     for claim in claims:
         change = transitions[claim.id]
-        change.worker = claim.process or recording.process_name()
+        change.worker = claim.notes.process or recording.process_name()
         change.error_type, change.traceback, change.masked_traceback = (
             text and encoding.escaped(text)
-            for text in (change.error_type, change.traceback, claim.masked_traceback)
+            for text in (change.error_type, change.traceback, claim.notes.masked_traceback)
         )
     given = {
         "transitions": as_json(transitions),

@@ -96,7 +96,7 @@ class Lifecycle:
         if around_hooks:
             ending = await self._unwind(around_hooks, ending, errors_count=False)
         if signals.job_finished.receivers:
-            duration = timedelta(seconds=time.monotonic() - (self._claim.began_at or 0))
+            duration = timedelta(seconds=time.monotonic() - (self._claim.notes.began_at or 0))
             await self._notify(signals.job_finished, outcome=str(ending[0].kind), duration=duration)
         if receivers:
             ending = await self._unwind(receivers, ending, errors_count=True)
@@ -127,7 +127,7 @@ class Lifecycle:
 
     async def _load(self) -> Job:
         try:
-            job: Job = await self._runner.call(self._definition.load, self._claim.arguments)
+            job: Job = await self._runner.call(self._definition.load, self._context._arguments)
         except Exception as error:
             self._needs_other_code = needs_other_code(error)
             raise
@@ -168,7 +168,9 @@ class Lifecycle:
         if self._timer.has_expired:
             raise TimeIsUp
         claim = self._claim
-        if claim.was_told_to_stop or (claim.is_cancelled and self._definition.options.atomic):
+        if claim.notes.was_told_to_stop or (
+            claim.notes.is_cancelled and self._definition.options.atomic
+        ):
             raise Stopping
 
     def _success(self, value: Any) -> Succeeded:

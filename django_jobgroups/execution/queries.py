@@ -13,7 +13,7 @@ from django_jobgroups.db.local_settings import LocalSettings, bounded, durable
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.sql import NOW, array
 from django_jobgroups.groups.conditions import any_ancestor
-from django_jobgroups.job.eligibility import HAS_EXPIRED, may_start
+from django_jobgroups.job.eligibility import may_start
 from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ STILL_CLAIMED = f"SELECT id FROM jobgroups_job WHERE {CLAIMED}"
 
 STARTABLE = Prepared(f"""
     SELECT id FROM jobgroups_job AS job
-    WHERE {CLAIMED} AND NOT is_cancelled AND NOT {HAS_EXPIRED} AND {may_start("job")}
+    WHERE {CLAIMED} AND NOT is_cancelled AND {may_start("job")}
 """)
 
 MARK_STARTED = Prepared(f"""

@@ -54,7 +54,7 @@ def comes_of_a_cancel(error: BaseException, claim: Claim) -> bool:
     if isinstance(error, ClaimLost):  # An atomic job's commit was refused.
         return True
     is_interruption = isinstance(error, Stopping) or errors.is_cancelled_query(error)
-    return claim.is_cancelled and (claim.was_told_to_stop or is_interruption)
+    return claim.notes.is_cancelled and (claim.notes.was_told_to_stop or is_interruption)
 
 
 def without_an_attempt(

@@ -3,7 +3,9 @@
 from functools import cache
 from typing import Any
 
-from django_jobgroups.db import database
+from django import db
+
+from django_jobgroups.db import database, errors
 from django_jobgroups.exceptions import GroupClosed
 from django_jobgroups.groups.conditions import GroupState, ancestors_of, any_ancestor
 from django_jobgroups.job.rows import Claim
@@ -63,17 +65,23 @@ def note_addition(group_id: int | None) -> None:
         being_opened[group_id] = True
 
 
-def refusal(group_id: int, what: str = "jobs") -> GroupClosed:
-    sql = f"SELECT state, {IS_CANCELLED_ABOVE} FROM jobgroups_group AS g WHERE id = %(id)s"
+def refusal(group_id: int, what: str = "jobs") -> Exception:
+    """Why an insert into the group has added nothing."""
+    sql = f"""
+        SELECT state, {IS_CANCELLED_ABOVE}, queueing_complete FROM jobgroups_group AS g
+        WHERE id = %(id)s
+    """
     match database.execute(sql, id=group_id):
-        case [(GroupState.ACTIVE, True)]:
+        case [(GroupState.ACTIVE, True, _)]:
             reason = f"is inside a group that was cancelled, and takes no more {what}"
-        case [(GroupState.ACTIVE, _)]:
+        case [(GroupState.ACTIVE, _, False)]:
+            return db.IntegrityError(errors.SKIPPED)
+        case [(GroupState.ACTIVE, _, _)]:
             reason = (
                 "is marked queueing complete: only its running members, and those of its "
                 "descendants and of earlier stages, may add to it"
             )
-        case [(state, _)]:
+        case [(state, _, _)]:
             reason = f"is {state} and takes no more {what}"
         case _:
             reason = "no longer exists"

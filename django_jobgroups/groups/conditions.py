@@ -4,14 +4,15 @@ A group's ``path`` lists its ancestors from the root down, as in ``7/12/``, and 
 its descendants are one range of an index. Each function takes the name of a group's row.
 """
 
-from enum import StrEnum
+from django.db.models import TextChoices
+from django.utils.translation import gettext_lazy as _
 
 
-class GroupState(StrEnum):
-    ACTIVE = "active"
-    CANCELLING = "cancelling"
-    COMPLETED = "completed"
-    CANCELLED = "cancelled"
+class GroupState(TextChoices):
+    ACTIVE = "active", _("active")
+    CANCELLING = "cancelling", _("cancelling")
+    COMPLETED = "completed", _("completed")
+    CANCELLED = "cancelled", _("cancelled")
 
 
 LIVE_STATES = (GroupState.ACTIVE, GroupState.CANCELLING)

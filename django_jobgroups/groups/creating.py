@@ -8,13 +8,13 @@ import msgspec
 
 from django_jobgroups import compat
 from django_jobgroups.db import database, encoding
-from django_jobgroups.db.sql import array
+from django_jobgroups.db.sql import array, as_json
 from django_jobgroups.groups import admission, changes, stages
 from django_jobgroups.groups.conditions import MAX_DEPTH, GroupState, ancestors_of
 from django_jobgroups.groups.nesting import BLOCKS_CHILDREN
 from django_jobgroups.job import enqueueing
 from django_jobgroups.job.enqueueing import EnqueueOptions
-from django_jobgroups.job.rows import Claim, NewJob, ResolvedOptions
+from django_jobgroups.job.rows import Claim, NewJob
 from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from django_jobgroups.job.base import Job
 
 
-CALLBACK_COLUMNS = ", ".join(["event", "run_at", "delay", *NewJob.__struct_fields__])
+CALLBACK_COLUMNS = ", ".join(["event", *NewJob.__struct_fields__])
 
 AS_ROOT = "SELECT NULL::bigint, '', false, 'hold'"
 AS_CHILD = f"SELECT id, path || id || '/', {BLOCKS_CHILDREN}, failure_policy"
@@ -65,20 +65,17 @@ def create(
     columns: Mapping[str, Any],
     parent_id: int | None,
     caller: Claim | None,
-    callbacks: Mapping[str, tuple[NewJob, ResolvedOptions]],
+    callbacks: Mapping[str, NewJob],
     earlier_ids: Collection[int],
 ) -> dict[str, Any]:
     """Return the new row. ``callbacks`` are by the state that they follow."""
     parent, values = admission.for_caller(parent_id, caller) if parent_id else ("", {})
-    records = [
-        {**msgspec.structs.asdict(new_job), "event": event, "run_at": at.run_at, "delay": at.delay}
-        for event, (new_job, at) in callbacks.items()
-    ]
+    records = [{**msgspec.structs.asdict(job), "event": event} for event, job in callbacks.items()]
     rows = database.execute_named(
         _statement(parent, bool(callbacks), bool(earlier_ids)),
         **columns,
         **values,
-        callbacks=msgspec.json.encode(records).decode(),
+        callbacks=as_json(records),
         earlier_ids=array(earlier_ids),
     )
     if parent_id and not rows:
@@ -125,7 +122,7 @@ def create_row(model: type["JobGroup"], options: GroupOptions, is_complete: bool
     jobs, callbacks = [], {}
     for event, job, job_options in _callbacks_in(options):
         resolved = enqueueing.resolve_options(job_options)
-        callbacks[str(event)] = enqueueing.submit(job, resolved, enqueueing.keep), resolved
+        callbacks[str(event)] = enqueueing.submit(job, resolved, enqueueing.keep)
         jobs.append(job)
     columns.update(waiting=waits, queueing_complete=is_complete)
     caller = enqueueing.enqueuing_job.get()

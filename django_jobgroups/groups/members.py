@@ -4,15 +4,17 @@ Each function takes the most members to move by group id, and returns how many i
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
+from django import db
 from django.db import transaction
 
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.prepared import Prepared
-from django_jobgroups.db.refusals import count_of
+from django_jobgroups.db.refusals import count_of_locked
 from django_jobgroups.db.sql import NOW, array
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.groups.ledger import entries_for
@@ -60,7 +62,8 @@ def _changing(members: str, changes: str) -> Prepared:
                  LATERAL ({members} LIMIT given.size) AS chunk
         ),
         {changes}
-        SELECT group_id, count(*) FROM changed WHERE {count_of("changed")} > 0 GROUP BY group_id
+        SELECT group_id, count(*) FROM changed WHERE {count_of_locked("changed")} > 0
+        GROUP BY group_id
     """)
 
 
@@ -142,7 +145,7 @@ RELEASE_THESE = f"""
         WHERE id = ANY (%(ids)s::bigint[]) AND (state = 'held') IS TRUE FOR UPDATE SKIP LOCKED
     ),
     changed AS (UPDATE jobgroups_job SET state = 'ready' WHERE {IN_CHUNK} RETURNING 1)
-    SELECT {count_of("changed")}
+    SELECT {count_of_locked("changed")}
 """
 
 # Only where it keeps another member waiting.
@@ -171,7 +174,7 @@ def try_releasing(job_ids: list[int]) -> None:
 
 def make_way(job_id: int) -> None:
     """A member that cannot be claimed makes way under ``max_concurrency``, and is tried later."""
-    with database.after_the_fact(f"Could not postpone job {job_id} either"):
+    with suppress(db.Error):  # Its row may take no change at all.
         if database.execute(POSTPONE, bounded(), id=job_id):
             wake(Topic.MAINTENANCE)
 

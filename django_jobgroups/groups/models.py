@@ -10,7 +10,6 @@ from asgiref.sync import sync_to_async
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Now
-from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups import signals
@@ -19,7 +18,7 @@ from django_jobgroups.db.models import Table, alters_data, loose_group_key
 from django_jobgroups.groups import changes
 from django_jobgroups.groups.conditions import GroupState
 from django_jobgroups.groups.queryset import JobGroupManager, JobGroupQuerySet
-from django_jobgroups.groups.settler import group_ended, settle_on_commit
+from django_jobgroups.groups.settler import settle_on_commit
 from django_jobgroups.groups.tables import Progress
 from django_jobgroups.history.models import JobAttempt
 from django_jobgroups.job import enqueueing, origin, results
@@ -32,11 +31,7 @@ if TYPE_CHECKING:
 
 
 class JobGroup(Table):
-    class State(models.TextChoices):
-        ACTIVE = GroupState.ACTIVE.value, _("active")
-        CANCELLING = GroupState.CANCELLING.value, _("cancelling")
-        COMPLETED = GroupState.COMPLETED.value, _("completed")
-        CANCELLED = GroupState.CANCELLED.value, _("cancelled")
+    State = GroupState
 
     class FailurePolicy(models.TextChoices):
         HOLD = "hold", _("hold the group")
@@ -256,15 +251,12 @@ class JobGroup(Table):
         database.on_commit(self._refresh_after_change)
         return True
 
-
-@receiver(group_ended)
-def _announce_end(row: dict[str, Any], **kwargs: object) -> None:
-    group = JobGroup.from_row(row)
-    label = f"Group {group.pk} {group.name!r}" if group.name else f"Group {group.pk}"
-    level = logging.DEBUG if group.parent_id else logging.INFO
-    if group.state == JobGroup.State.COMPLETED:
-        logger.log(level, "%s completed.", label)
-        signals.group_completed.notify(JobGroup, group=group)
-    else:
-        logger.log(level, "%s was cancelled; reason: %r.", label, group.cancel_reason)
-        signals.group_cancelled.notify(JobGroup, group=group)
+    def _announce_end(self) -> None:
+        label = f"Group {self.pk} {self.name!r}" if self.name else f"Group {self.pk}"
+        level = logging.DEBUG if self.parent_id else logging.INFO
+        if self.state == GroupState.COMPLETED:
+            logger.log(level, "%s completed.", label)
+            signals.group_completed.notify(JobGroup, group=self)
+        else:
+            logger.log(level, "%s was cancelled; reason: %r.", label, self.cancel_reason)
+            signals.group_cancelled.notify(JobGroup, group=self)

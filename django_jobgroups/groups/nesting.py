@@ -7,8 +7,9 @@ from collections.abc import Collection
 
 from django_jobgroups.db import database
 from django_jobgroups.db.prepared import Prepared
+from django_jobgroups.db.refusals import updating
 from django_jobgroups.db.sql import array
-from django_jobgroups.groups import members
+from django_jobgroups.groups import ledger, members
 from django_jobgroups.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.groups.conditions import LIVE_STATES, any_ancestor, children_of, is_blocking
 
@@ -44,17 +45,20 @@ HAS_FAILURES = _any([members.in_state("failed", "g.id"), FAILING_CHILD])
 
 _IS_BLOCKED_ABOVE = any_ancestor("g", is_blocking("ancestor"))
 
-FOLLOW_ANCESTORS = Prepared(f"""
-    UPDATE jobgroups_group AS g SET blocked_above = {_IS_BLOCKED_ABOVE}, (state, cancel_reason) = (
+FOLLOW_ANCESTORS = Prepared(
+    updating(
+        "jobgroups_group AS g",
+        f"""{THESE} AND finished_at IS NULL AND (
+        blocked_above <> {_IS_BLOCKED_ABOVE} OR (state = 'active' AND {IS_CANCELLED_ABOVE})
+    ) IS TRUE""",
+        f"""blocked_above = {_IS_BLOCKED_ABOVE}, (state, cancel_reason) = (
         SELECT CASE WHEN follows THEN 'cancelling' ELSE g.state END,
                CASE WHEN follows THEN 'Its parent, group ' || g.parent_id || ', was cancelled.'
                     ELSE g.cancel_reason END
         FROM (SELECT g.state = 'active' AND {IS_CANCELLED_ABOVE}) AS above (follows)
+    )""",
     )
-    WHERE {THESE} AND finished_at IS NULL AND (
-        blocked_above <> {_IS_BLOCKED_ABOVE} OR (state = 'active' AND {IS_CANCELLED_ABOVE})
-    ) IS TRUE
-""")
+)
 
 _LOCKED = (f"SELECT * FROM (SELECT id {end} FOR NO KEY UPDATE SKIP LOCKED) AS c" for end in LAGGING)
 LOCK_LAGGING = Prepared(f"""
@@ -64,27 +68,34 @@ LOCK_LAGGING = Prepared(f"""
 
 _FAILS_PARENT = f"(failure_policy <> 'continue' AND {HAS_FAILURES})"
 
-REPORT_FAILURES = Prepared(f"""
-    WITH changed AS (
-        UPDATE jobgroups_group AS g SET fails_parent = NOT fails_parent
-        WHERE {THESE} AND (fails_parent <> {_FAILS_PARENT}) IS TRUE RETURNING parent_id
+REPORT_FAILURES = Prepared(
+    updating(
+        "jobgroups_group AS g",
+        f"{THESE} AND (fails_parent <> {_FAILS_PARENT}) IS TRUE",
+        "fails_parent = NOT fails_parent",
+        returning="parent_id",
     )
-    INSERT INTO jobgroups_ledger (group_id) SELECT DISTINCT parent_id FROM changed
-    RETURNING group_id
-""")
+)
 
 
 def follow_ancestors(group_ids: Collection[int]) -> None:
     database.execute(FOLLOW_ANCESTORS, ids=array(group_ids))
 
 
-def pass_down(parent_ids: Collection[int]) -> set[int]:
+def lock_lagging(parent_ids: Collection[int]) -> set[int]:
+    """Lock a chunk of the children that have yet to follow these groups, and return their ids."""
+    return {pk for (pk,) in database.execute(LOCK_LAGGING, ids=array(parent_ids))}
+
+
+def pass_down(parent_ids: Collection[int], refused: Collection[int]) -> set[int]:
     """Bring a chunk of the children into line, and return their ids."""
-    child_ids = {pk for (pk,) in database.execute(LOCK_LAGGING, ids=array(parent_ids))}
+    child_ids = lock_lagging(parent_ids).difference(refused)
     follow_ancestors(child_ids)
     return child_ids
 
 
 def report_failures(child_ids: Collection[int]) -> set[int]:
-    """Note which of them have failures that count for their parents. Return the parents to tell."""
-    return {pk for (pk,) in database.execute(REPORT_FAILURES, ids=array(child_ids))}
+    """Note which children have failures that count for their parents, and list those parents."""
+    parent_ids = {pk for (pk,) in database.execute(REPORT_FAILURES, ids=array(child_ids))}
+    ledger.touch(parent_ids)
+    return parent_ids

@@ -10,12 +10,12 @@ from django.db.models.expressions import RawSQL
 
 from django_jobgroups import compat
 from django_jobgroups.db import database
-from django_jobgroups.db.models import PinnedQuerySet
+from django_jobgroups.db.models import OnRow, PinnedQuerySet
 from django_jobgroups.groups import admission, changes, conditions, ledger
 from django_jobgroups.groups.conditions import GroupState
 from django_jobgroups.groups.creating import GroupOptions, create_row
 from django_jobgroups.groups.settler import settle_on_commit
-from django_jobgroups.groups.tables import Stage, Totals
+from django_jobgroups.groups.tables import Stage
 from django_jobgroups.job.models import JobRecord
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 class JobGroupQuerySet(compat.AnyCreateOptions, PinnedQuerySet["JobGroup"]):
     def with_progress(self) -> Self:
         """Load the counts along with the groups, so that ``progress()`` needs no query."""
-        return self.annotate(job_totals=Totals())
+        return self.annotate(
+            job_totals=OnRow(ledger.totals_of("g"), "g", "id, path", models.Field())
+        )
 
     def with_descendants(self) -> "JobGroupQuerySet":
         """These groups and all that are inside them."""

@@ -1,11 +1,11 @@
 """Who settles groups, and for how long: a caller for a moment, and workers until none is left."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from django import db
-from django.dispatch import Signal
+from django.apps import apps
 
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database
@@ -14,17 +14,20 @@ from django_jobgroups.db.sql import array
 from django_jobgroups.db.sweeps import Sweeper
 from django_jobgroups.groups import ledger, members, settling
 from django_jobgroups.groups.admission import being_opened
-from django_jobgroups.groups.settling import GROUPS_AT_ONCE, Settlement, settle_batch
+from django_jobgroups.groups.settling import (
+    GROUPS_AT_ONCE,
+    NONE_REFUSED,
+    Refused,
+    Settlement,
+    settle_batch,
+)
 
 # How long block(), cancel() and the like go on settling before they leave the rest to workers.
 CALLER_SECONDS = 0.2
 
-# Sent with the ``row`` of each group that has ended here. The group's model announces it.
-group_ended = Signal()
-
 
 def settle(
-    group_ids: Iterable[int], deadline: float = float("inf"), refused_jobs: Collection[int] = ()
+    group_ids: Iterable[int], deadline: float = float("inf"), refused: Refused = NONE_REFUSED
 ) -> Settlement:
     """Settle each group once. Those that are not reached by the deadline count as unfinished."""
     ids, total = sorted(set(group_ids).difference(list(being_opened))), Settlement()
@@ -33,7 +36,7 @@ def settle(
             total.unfinished.update(ids[start:])
             break
         try:
-            settlement = settle_batch(batch := ids[start : start + GROUPS_AT_ONCE], refused_jobs)
+            settlement = settle_batch(batch := ids[start : start + GROUPS_AT_ONCE], refused)
         except db.Error as error:
             if not may_be_one_rows_fault(error):
                 raise
@@ -43,7 +46,8 @@ def settle(
         total.unfinished |= settlement.unfinished
         total.contended |= settlement.contended
         for row in settlement.ended:
-            group_ended.send(None, row=row)
+            # The model is looked up, since its own methods settle.
+            apps.get_model("django_jobgroups", "JobGroup").from_row(row)._announce_end()
     return total
 
 
@@ -131,7 +135,9 @@ class Settler:
         return 0 if settled or isolator.is_searching() or self._held.is_searching() else NEVER
 
     def _settle(self, group_ids: set[int]) -> settling.Settlement:
-        settlement = settle(group_ids, refused_jobs=self._held.set_aside)
+        settlement = settle(
+            group_ids, refused=Refused(self._held.set_aside, self._isolator.set_aside)
+        )
         if settlement.released:
             self._on_new_jobs()
         return settlement

@@ -16,14 +16,17 @@ from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.prepared import Prepared
-from django_jobgroups.db.refusals import count_of
-from django_jobgroups.db.sql import NOW, array
+from django_jobgroups.db.refusals import count_of, updating
+from django_jobgroups.db.sql import array
 from django_jobgroups.groups import ledger, members, nesting, stages
 from django_jobgroups.groups.admission import IS_CANCELLED_ABOVE
 from django_jobgroups.groups.conditions import GROUP_IS_OPEN, GROUP_RUNS_MEMBERS, root_above
 from django_jobgroups.groups.nesting import THESE
-from django_jobgroups.job.eligibility import WAITING_STATES, entry_state, expiry, member_entry_state
-from django_jobgroups.job.rows import LIMIT_COLUMNS
+from django_jobgroups.job.eligibility import (
+    WAITING_STATES,
+    due_state,
+)
+from django_jobgroups.job.inserting import insertion
 
 # These bound the transaction, and so how long block() or cancel() can wait for it.
 GROUPS_AT_ONCE = 100
@@ -39,16 +42,19 @@ LOCK = Prepared(f"""
     FROM jobgroups_group AS g WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
 """)
 
-CANCEL_ON_FAILURE = Prepared(f"""
-    UPDATE jobgroups_group AS g SET state = 'cancelling', cancel_reason = coalesce((
+CANCEL_ON_FAILURE = Prepared(
+    updating(
+        "jobgroups_group AS g",
+        f"{THESE} AND (state = 'active' AND {nesting.HAS_FAILURES}) IS TRUE",
+        f"""state = 'cancelling', cancel_reason = coalesce((
         SELECT 'Job ' || id || ' (' || name || ') failed.'
         {members.in_state("failed", "g.id", members.FIRST_TO_RUN)} LIMIT 1
     ), (
         SELECT concat('A job failed in group ', id, nullif(' (' || name || ')', ' ()'), '.')
         {nesting.FAILING_CHILD} LIMIT 1
-    ))
-    WHERE {THESE} AND (state = 'active' AND {nesting.HAS_FAILURES}) IS TRUE
-""")
+    ))""",
+    )
+)
 
 
 def _has(*states: str, condition: str = "") -> str:
@@ -80,33 +86,30 @@ NEXT_STEPS = Prepared(f"""
     FROM jobgroups_group AS g WHERE {THESE} AND finished_at IS NULL
 """)
 
+INSERT_CALLBACKS = insertion(
+    "FROM callback",
+    state=due_state("callback.parent_id"),
+    group_id="parent_id",
+    root_id=root_above("callback"),
+    ended_group_id="group_id",
+    outlasts_cancel="event = 'cancelled'",
+)
+
 # A child's callback job is a member of its parent from the moment the child ends.
 END = Prepared(f"""
-    WITH locked AS (SELECT ctid FROM jobgroups_group WHERE {THESE}),
-    ended AS (
+    WITH ended AS (
         UPDATE jobgroups_group
         SET state = CASE state WHEN 'active' THEN 'completed' ELSE 'cancelled' END,
             finished_at = clock_timestamp()
         WHERE {THESE} RETURNING *
     ),
     callback AS (
-        DELETE FROM jobgroups_callback WHERE group_id = ANY (%(ids)s::bigint[])
-        RETURNING *, coalesce(run_at, {NOW} + delay * interval '1 second') AS run_after
+        SELECT stored.*, parent_id, path
+        FROM jobgroups_callback AS stored JOIN ended ON (group_id, event) = (ended.id, ended.state)
+        WHERE group_id = ANY (%(ids)s::bigint[])
     ),
-    enqueued AS (
-        INSERT INTO jobgroups_job (
-            name, queue, priority, arguments, metadata, run_after, expires_at, state,
-            group_id, root_id, ended_group_id, outlasts_cancel {LIMIT_COLUMNS}
-        )
-        SELECT callback.name, queue, priority, arguments, metadata, run_after,
-               {expiry("run_after", "expires_after")}, coalesce((
-                   SELECT {member_entry_state("run_after")} FROM jobgroups_group
-                   WHERE id = ended.parent_id
-               ), {entry_state("run_after")}),
-               parent_id, {root_above("ended")}, ended.id, event = 'cancelled' {LIMIT_COLUMNS}
-        FROM callback JOIN ended ON (group_id, event) = (ended.id, ended.state)
-        RETURNING group_id, root_id
-    ),
+    dropped AS (DELETE FROM jobgroups_callback WHERE group_id = ANY (%(ids)s::bigint[])),
+    enqueued AS ({INSERT_CALLBACKS} RETURNING group_id, root_id),
     counted AS ({ledger.entries_for("enqueued", added="count(*)")}),
     marked AS ({stages.MARK_ENDED}),
     affected AS (
@@ -116,7 +119,8 @@ END = Prepared(f"""
         RETURNING group_id
     )
     SELECT *, ARRAY (SELECT group_id FROM affected) AS affected_ids FROM ended
-    WHERE {count_of("ended", table="jobgroups_group")} > 0
+    WHERE {count_of("ended", "cardinality(%(ids)s::bigint[])")} > 0
+      AND {count_of("enqueued", "(SELECT count(*) FROM callback)")} >= 0
 """)
 
 
@@ -155,8 +159,17 @@ class Settlement:
             raise error
 
 
-def settle_batch(group_ids: Collection[int], refused_jobs: Collection[int] = ()) -> Settlement:
-    """``refused_jobs`` are held members that the database does not let go, and that stay."""
+class Refused(NamedTuple):
+    """The rows that the database is known not to let change. Settling goes on past them."""
+
+    members: Collection[int] = ()
+    children: Collection[int] = ()
+
+
+NONE_REFUSED = Refused()
+
+
+def settle_batch(group_ids: Collection[int], refused: Refused = NONE_REFUSED) -> Settlement:
     settlement = Settlement()
     with database.own_transaction(bounded()):
         groups = list(starmap(Locked, database.execute(LOCK, ids=array(group_ids))))
@@ -166,7 +179,7 @@ def settle_batch(group_ids: Collection[int], refused_jobs: Collection[int] = ())
             ledger.fold(locked)
             _follow_others(groups, settlement)
             members.take_back({group.id: MEMBERS_AT_ONCE for group in groups if group.has_keys})
-            _take_steps(locked, settlement, refused_jobs)
+            _take_steps(locked, settlement, refused)
             # Last, so that no group ends with a failure that its parent does not know of.
             if nested := [group.id for group in groups if group.is_nested]:
                 settlement.unfinished |= nesting.report_failures(nested)
@@ -180,10 +193,11 @@ def settle_batch(group_ids: Collection[int], refused_jobs: Collection[int] = ())
 
 
 def follow_others(group_id: int) -> None:
-    """Only the first part of settling, which leaves the members alone and the group on the list."""
+    """Do only the first part of settling a group, and list its children to be settled singly."""
     with database.own_transaction(bounded()):
         rows = database.execute(LOCK, ids=array([group_id]))
         _follow_others(list(starmap(Locked, rows)), Settlement())
+        ledger.touch(nesting.lock_lagging([group_id]))
 
 
 def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
@@ -197,15 +211,13 @@ def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
         nesting.follow_ancestors(nested)
 
 
-def _take_steps(
-    group_ids: list[int], settlement: Settlement, refused_jobs: Collection[int]
-) -> None:
+def _take_steps(group_ids: list[int], settlement: Settlement, refused: Refused) -> None:
     steps = _next_steps(group_ids)
     if parent_ids := {step.group_id for step in steps if step.has_lagging_children}:
-        _pass_down(parent_ids, settlement)
+        _pass_down(parent_ids, settlement, refused.children)
     ending = [step.group_id for step in steps if step.action == "end"]
     moves = [step for step in steps if step.moves_members]
-    moved = _move_members(moves, refused_jobs)
+    moved = _move_members(moves, refused.members)
     settlement.released |= any(s.action == "release" and s.group_id in moved for s in moves)
     # A group that is now full needs no second look.
     unsure = [
@@ -228,8 +240,8 @@ def _next_steps(group_ids: Collection[int]) -> list[Step]:
     return list(starmap(Step, rows))
 
 
-def _pass_down(parent_ids: set[int], settlement: Settlement) -> None:
-    if child_ids := nesting.pass_down(parent_ids):
+def _pass_down(parent_ids: set[int], settlement: Settlement, refused: Collection[int]) -> None:
+    if child_ids := nesting.pass_down(parent_ids, refused):
         ledger.touch(child_ids)
         settlement.unfinished |= child_ids | parent_ids
         settlement.released = True  # Members that were never held may start again.

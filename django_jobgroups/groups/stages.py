@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from django_jobgroups.db import database
 from django_jobgroups.db.prepared import Prepared
+from django_jobgroups.db.refusals import count_of, updating
 from django_jobgroups.db.sql import array
 from django_jobgroups.groups.conditions import GroupState, ancestors_of, is_below
 
@@ -34,7 +35,7 @@ CHECK = Prepared(f"""
     ),
     passed AS (
         UPDATE jobgroups_stage SET state = '{LinkState.PASSED}'
-        WHERE id = ANY (ARRAY (SELECT id FROM seen WHERE state = 'completed'))
+        WHERE id = ANY (ARRAY (SELECT id FROM seen WHERE state = 'completed')) RETURNING 1
     ),
     awaited AS (
         UPDATE jobgroups_stage SET state = '{LinkState.AWAITED}'
@@ -42,7 +43,13 @@ CHECK = Prepared(f"""
           AND (state = '{LinkState.UNCHECKED}') IS TRUE
     )
     SELECT earlier_id, state, name FROM seen
+    WHERE {count_of("passed", "(SELECT count(*) FROM seen WHERE state = 'completed')")} >= 0
 """)
+
+OPEN = updating("jobgroups_group", "id = %(id)s", "waiting = false")
+CANCEL = updating(
+    "jobgroups_group", "id = %(id)s", "state = 'cancelling', cancel_reason = %(reason)s"
+)
 
 # Part of the statement that ends these groups.
 MARK_ENDED = f"""
@@ -90,15 +97,10 @@ def follow_earlier(group_id: int) -> bool:
         if GroupState.CANCELLED in states:
             earlier_id, _, name = min(s for s in stages if s[1] == GroupState.CANCELLED)
             label = f"{earlier_id} ({name})" if name else earlier_id
-            database.execute(
-                """UPDATE jobgroups_group SET state = 'cancelling', cancel_reason = %(reason)s
-                   WHERE id = %(id)s""",
-                id=group_id,
-                reason=f"Earlier stage {label} was cancelled.",
-            )
+            database.execute(CANCEL, id=group_id, reason=f"Earlier stage {label} was cancelled.")
         if states != {GroupState.COMPLETED}:
             return None not in states
-    database.execute("UPDATE jobgroups_group SET waiting = false WHERE id = %(id)s", id=group_id)
+    database.execute(OPEN, id=group_id)
     return True
 
 

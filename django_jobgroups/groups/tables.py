@@ -1,13 +1,11 @@
 """The small tables beside a group's row, and the progress that is read from its ledger."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from django.db import models
-from django.db.models import F, Field, Func, Q
+from django.db.models import Q
 
 from django_jobgroups.db.models import MomentField, Table, loose_group_key
-from django_jobgroups.groups import ledger
 from django_jobgroups.groups.stages import LinkState
 from django_jobgroups.limits.models import LimitColumns
 
@@ -86,14 +84,3 @@ class Progress:
         if not self.total:
             return 100.0 if self.has_ended else 0.0
         return 100 * (self.total - self.pending) / self.total
-
-
-class Totals(Func):
-    """A group's counts as a list. As a subquery, it costs nothing for rows outside the page."""
-
-    def __init__(self) -> None:
-        super().__init__(F("pk"), F("path"), output_field=Field())
-
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
-        pk, path = (compiler.compile(column)[0] for column in self.get_source_expressions())
-        return f"(SELECT {ledger.totals_of('g')} FROM (SELECT {pk}, {path}) AS g (id, path))", ()

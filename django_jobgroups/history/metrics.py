@@ -15,7 +15,7 @@ from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.sql import NOW
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
-from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.history.outcomes import ERRORS, AttemptOutcome
 
 KEEP = timedelta(days=30)
 
@@ -156,6 +156,6 @@ def attempts_in(figures: Figures) -> int:
 
 def error_rate(figures: Figures) -> float | None:
     """Among the attempts that came to a success or an error."""
-    errors = figures[AttemptOutcome.ERRORED] + figures[AttemptOutcome.FAILED]
+    errors = sum(figures[outcome] for outcome in ERRORS)
     decided = errors + figures[AttemptOutcome.SUCCEEDED]
     return errors / decided if decided else None

@@ -11,14 +11,7 @@ from django_jobgroups.history.outcomes import AttemptOutcome
 class JobAttempt(Table):
     """An attempt that has ended, or a job that was cancelled or expired before one began."""
 
-    class Outcome(models.TextChoices):
-        SUCCEEDED = AttemptOutcome.SUCCEEDED.value, _("succeeded")
-        ERRORED = AttemptOutcome.ERRORED.value, _("errored")
-        FAILED = AttemptOutcome.FAILED.value, _("failed")
-        SNOOZED = AttemptOutcome.SNOOZED.value, _("snoozed")
-        INTERRUPTED = AttemptOutcome.INTERRUPTED.value, _("interrupted")
-        CANCELLED = AttemptOutcome.CANCELLED.value, _("cancelled")
-        EXPIRED = AttemptOutcome.EXPIRED.value, _("expired")
+    Outcome = AttemptOutcome
 
     job_id = models.BigIntegerField()
     group_id = models.BigIntegerField(null=True, blank=True)

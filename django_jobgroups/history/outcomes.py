@@ -1,15 +1,26 @@
-"""The ways in which an attempt can end, as the history, the metrics and the pages know them."""
+"""The ways in which an attempt can end.
 
-from enum import StrEnum
+The history, the metrics, Prometheus, the admin and the command all take theirs from here.
+"""
+
+from django.db.models import TextChoices
+from django.utils.translation import gettext_lazy as _
 
 
-class AttemptOutcome(StrEnum):
-    """How an attempt has ended, in the words that users see."""
+class AttemptOutcome(TextChoices):
+    SUCCEEDED = "succeeded", _("succeeded")
+    ERRORED = "errored", _("errored")
+    FAILED = "failed", _("failed")
+    SNOOZED = "snoozed", _("snoozed")
+    INTERRUPTED = "interrupted", _("interrupted")
+    CANCELLED = "cancelled", _("cancelled")
+    EXPIRED = "expired", _("expired")
 
-    SUCCEEDED = "succeeded"
-    ERRORED = "errored"
-    FAILED = "failed"
-    SNOOZED = "snoozed"
-    INTERRUPTED = "interrupted"
-    CANCELLED = "cancelled"
-    EXPIRED = "expired"
+
+# After these, the job's row is gone.
+FINAL = (AttemptOutcome.SUCCEEDED, AttemptOutcome.CANCELLED, AttemptOutcome.EXPIRED)
+# These count towards the error rate.
+ERRORS = (AttemptOutcome.ERRORED, AttemptOutcome.FAILED)
+# The overview has a bar for each of the first, and a column for each of the second.
+CHARTED = (AttemptOutcome.SUCCEEDED, *ERRORS)
+TABULATED = (*CHARTED, AttemptOutcome.INTERRUPTED, AttemptOutcome.EXPIRED)

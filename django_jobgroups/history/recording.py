@@ -103,12 +103,12 @@ def timings(claims: Sequence[Claim]) -> dict[str, str]:
 
 
 def _timing_of(claim: Claim) -> tuple[int, int]:
-    if claim.began_at is None:  # It has not begun, or it is another process's.
-        return (UNKNOWN if claim.claimed_at else 0), UNKNOWN
+    if claim.notes.began_at is None:  # It has not begun, or it is another process's.
+        return (UNKNOWN if claim.notes.claimed_at else 0), UNKNOWN
     if claim.interruption:  # It only reports on an attempt that never did, whose start is kept.
         return 0, UNKNOWN
-    delay = claim.began_at - (claim.claimed_at or claim.began_at)
-    return int(delay * 1e6), int((claim.ended_at - claim.began_at) * 1e6)
+    delay = claim.notes.began_at - (claim.notes.claimed_at or claim.notes.began_at)
+    return int(delay * 1e6), int((claim.notes.ended_at - claim.notes.began_at) * 1e6)
 
 
 def process_name(pid: int | None = None) -> str:

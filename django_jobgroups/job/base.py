@@ -2,14 +2,17 @@
 
 import random
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack, dataclass_transform
 
 from asgiref.sync import sync_to_async
 
+from django_jobgroups.arguments.codec import Codec
+from django_jobgroups.arguments.nested_jobs import NestableJob
+from django_jobgroups.db.sql import as_json
+from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.job import enqueueing, registry
 from django_jobgroups.job.enqueueing import EnqueueOptions
 from django_jobgroups.limits.limit import Limit
@@ -20,8 +23,6 @@ if TYPE_CHECKING:
     from django_jobgroups.job.models import JobRecord
 
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 DAY = 24 * 3600
 
 
@@ -30,24 +31,11 @@ def default_retry_delay(attempt: int) -> timedelta:
     return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
 
 
-def _unreserved(method: F) -> F:
-    """Let a field take the method's name. A dataclass would make a plain method its default."""
-
-    class OnlyOnInstances:
-        def __get__(self, job: object, owner: type) -> Any:
-            if job is None:
-                raise AttributeError(method.__name__)
-            return partial(method, job)
-
-    return cast(F, OnlyOnInstances())
-
-
 @dataclass_transform(kw_only_default=True, field_specifiers=(field, Field))
-class Job:
+class Job(NestableJob):
     """Subclass it, annotate the arguments as fields, and write ``perform``."""
 
     _definition: ClassVar[registry.Definition]
-    _is_job = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -71,7 +59,6 @@ class Job:
         """How long to wait after the given attempt, counted from 1, has raised."""
         return default_retry_delay(attempt)
 
-    @_unreserved
     def limited_by(self) -> Limit | None:
         """The job's limit, unless it is enqueued with one. Called after the enqueue hooks."""
         return None
@@ -116,6 +103,30 @@ class Job:
     def on_failure(self, error: BaseException, /) -> Any:
         """Called when the job has failed for good."""
 
+    @classmethod
+    def _from_entry(cls, arguments: Mapping[str, Any], *, are_json: bool) -> "Job":
+        """The job that a schedule entry with these arguments stands for."""
+        if not are_json:
+            return cls(**arguments)
+        job: Job = cls._definition.load(as_json(arguments), takes_bare_keys=True)
+        return job
+
+    def _name_to_store(self) -> str:
+        self._definition.check_storable(self)
+        return self._definition.options.name
+
+    @classmethod
+    def _codec_named(cls, name: object) -> Codec:
+        if name is None and cls is not Job:  # Version 0.1.0 stored no name.
+            name = cls._definition.options.name
+        if not (definition := registry.find(str(name))):
+            raise UnknownJob(f"No job class has the name {name!r}.")
+        return definition.arguments
+
+    @classmethod
+    def _removed_fields(cls) -> Sequence[str]:
+        return cls._definition.options.removed_fields
+
 
 RESERVED_NAMES = {
     *("Meta", "_definition"),
@@ -135,6 +146,8 @@ def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
     annotated = annotated_names(job_class)
     for name in annotated & RESERVED_NAMES:
         raise TypeError(f"{name} cannot be a field: Job uses that name.")
+    if not callable(job_class.limited_by):
+        raise TypeError("limited_by must be a method that returns a Limit or None.")
     if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
         raise TypeError(
             "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "

@@ -36,6 +36,8 @@ class JobContext:
     def __init__(self, claim: Claim, host: "Host") -> None:
         self._claim = claim
         self._host = host
+        # As stored. A large job's are fetched after its attempt has begun.
+        self._arguments, self._metadata = claim.arguments, claim.metadata
 
     def __str__(self) -> str:
         return f"Job {self.id} {self.name!r} (attempt {self.attempt})"
@@ -86,7 +88,7 @@ class JobContext:
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """What ``job_enqueuing`` receivers added."""
-        return METADATA.load(self._claim.metadata) if self._claim.metadata else {}
+        return METADATA.load(self._metadata) if self._metadata else {}
 
     def report_progress(self, done: int, total: int | None = None, message: str = "") -> None:
         """Say how far the job has got. It makes no query, so call it as often as you like."""
@@ -94,7 +96,7 @@ class JobContext:
             done = _as_count("done", done)
         if not (total is None or (type(total) is int and 0 <= total <= MAX_COUNT)):
             total = _as_count("total", total)
-        self._claim.progress = done, total, str(message)
+        self._claim.notes.progress = done, total, str(message)
         self._host.note_progress(self._claim)
 
     @property
@@ -119,10 +121,10 @@ class JobContext:
     def raise_if_stopping(self) -> None:
         """Give the job up if it or its group was cancelled, or its worker is shutting down."""
         claim, host = self._claim, self._host
-        if not (claim.is_cancelled or host.is_stopping()):
-            claim.is_cancelled |= host.is_cancelled(claim)
-        if claim.is_cancelled or host.is_stopping():
-            claim.was_told_to_stop = True
+        if not (claim.notes.is_cancelled or host.is_stopping()):
+            claim.notes.is_cancelled |= host.is_cancelled(claim)
+        if claim.notes.is_cancelled or host.is_stopping():
+            claim.notes.was_told_to_stop = True
             raise Stopping
 
     async def araise_if_stopping(self) -> None:
@@ -130,7 +132,7 @@ class JobContext:
 
     def _save(self, stored: str) -> None:
         claim, host = self._claim, self._host
-        self._has_saved, claim.checkpoint = True, stored
+        self._has_saved, claim.notes.checkpoint = True, stored
         if database.is_in_transaction():
             is_saved = progress.save_checkpoint_in_transaction(claim, host.role_and_path)
         elif others := [w for w in db.connections.all(initialized_only=True) if w.in_atomic_block]:
@@ -166,15 +168,12 @@ def current_job() -> JobContext:
 def current_secrets() -> Secrets:
     """Those in the running job's arguments and metadata, sought only when first asked for."""
     context = running_job.get()
-    # A large job's arguments are fetched after its attempt has begun.
-    if context is None or context._claim.arguments is None:
+    if context is None or context._arguments is None:
         return Secrets()
     if context._secrets is None:
         # Not registry.find(), which may log, and so come back here.
         definition, secrets = registry.definitions.get(context.name), Secrets()
-        secrets.collect_stored(
-            definition.job_class if definition else None, context._claim.arguments
-        )
-        secrets.collect_stored(None, context._claim.metadata or "")
+        secrets.collect_stored(definition.job_class if definition else None, context._arguments)
+        secrets.collect_stored(None, context._metadata or "")
         context._secrets = secrets
     return context._secrets

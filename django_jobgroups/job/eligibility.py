@@ -7,25 +7,29 @@ of date at once, so claims ask again, and settling mends the state. Limits are n
 claim counts a key's jobs and takes tokens.
 """
 
-from enum import StrEnum
+from django.db.models import TextChoices
+from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.db.sql import NOW
 from django_jobgroups.groups.conditions import GROUP_IS_OPEN, any_ancestor, is_blocking
 from django_jobgroups.limits.limit import Scope
 
 
-class JobState(StrEnum):
-    READY = "ready"
-    RUNNING = "running"
-    SCHEDULED = "scheduled"
-    HELD = "held"
-    FAILED = "failed"
+class JobState(TextChoices):
+    READY = "ready", _("runnable")
+    RUNNING = "running", _("running")
+    SCHEDULED = "scheduled", _("scheduled")
+    HELD = "held", _("held by its group")
+    FAILED = "failed", _("failed")
 
 
 WAITING_STATES = (JobState.READY, JobState.HELD, JobState.SCHEDULED)
 
-# With max_concurrency, only settling releases members, as room comes free.
-_NEEDS_NO_RELEASE = f"({GROUP_IS_OPEN} AND max_concurrency IS NULL)"
+# The state of a member that is due, from its group's row. With max_concurrency, only settling
+# releases members, as room comes free.
+MEMBER_DUE_STATE = (
+    f"CASE WHEN {GROUP_IS_OPEN} AND max_concurrency IS NULL THEN 'ready' ELSE 'held' END"
+)
 
 # Conditions on a job's row.
 IS_IN_A_LANE = "state = 'ready' AND NOT parked"
@@ -34,12 +38,18 @@ IS_CLAIMABLE_BY_KEY = f"{IS_IN_A_LANE} AND limit_key IS NOT NULL AND quarantined
 IS_DUE = f"state = 'scheduled' AND run_after <= {NOW}"
 HAS_EXPIRED = f"((expires_at <= {NOW}) IS TRUE)"
 
-# The state of a row named ``job`` that has become due.
-DUE_STATE = f"""
-    CASE WHEN job.group_id IS NULL THEN 'ready'
-         WHEN (SELECT {_NEEDS_NO_RELEASE} FROM jobgroups_group WHERE id = job.group_id) THEN 'ready'
-         ELSE 'held' END
-"""
+# The columns that ``may_start()`` reads.
+DECIDING_COLUMNS = "queue, name, limit_key, group_id, outlasts_cancel, expires_at"
+
+
+def due_state(group_id: str) -> str:
+    """The state of a job that is due, given its group's id or NULL."""
+    return f"""CASE WHEN {group_id} IS NULL THEN 'ready' ELSE coalesce(
+        (SELECT {MEMBER_DUE_STATE} FROM jobgroups_group WHERE id = {group_id}), 'held'
+    ) END"""
+
+
+DUE_STATE = due_state("job.group_id")
 
 # The same for a job that may be moving to another group, which settling then releases it in.
 RETRIED_STATE = "CASE WHEN group_id IS NULL THEN 'ready' ELSE 'held' END"
@@ -83,9 +93,14 @@ def oldest_of_key(key: str) -> str:
 def may_start(job: str) -> str:
     """Whether a due job may start now, given the name of its row."""
     return f"""(
-        {groups_let_start(job)} AND NOT {queue_is_paused(f"{job}.queue")}
-        AND NOT {name_is_paused(f"{job}.name")}
-        AND ({job}.limit_key IS NULL OR NOT {key_is_paused(f"{job}.limit_key")})
+        ({job}.expires_at <= {NOW}) IS NOT TRUE AND NOT {is_paused(job)} AND {groups_let_start(job)}
+    )"""
+
+
+def is_paused(job: str) -> str:
+    return f"""(
+        {queue_is_paused(f"{job}.queue")} OR {name_is_paused(f"{job}.name")}
+        OR ({job}.limit_key IS NOT NULL AND {key_is_paused(f"{job}.limit_key")})
     )"""
 
 
@@ -99,21 +114,3 @@ def groups_let_start(job: str) -> str:
         SELECT NOT ({is_closed("own")} OR {any_ancestor("own", is_closed("ancestor"))})
         FROM jobgroups_group AS own WHERE own.id = {job}.group_id
     ))"""
-
-
-def expiry(run_after: str, seconds: str) -> str:
-    """When a new job expires. NULL if the seconds are."""
-    return f"greatest({run_after}, {NOW}) + {seconds} * interval '1 second'"
-
-
-def entry_state(run_after: str) -> str:
-    """The state of a new job that has no group."""
-    if run_after == NOW:
-        return "'ready'"
-    return f"CASE WHEN {run_after} > {NOW} THEN 'scheduled' ELSE 'ready' END"
-
-
-def member_entry_state(run_after: str) -> str:
-    """The state of a new member, in a query on its group's row."""
-    later = "" if run_after == NOW else f"WHEN {run_after} > {NOW} THEN 'scheduled'"
-    return f"CASE {later} WHEN {_NEEDS_NO_RELEASE} THEN 'ready' ELSE 'held' END"

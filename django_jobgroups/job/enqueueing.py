@@ -1,11 +1,10 @@
 """From a job object to its row: options, hooks, signals and serialisation."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from datetime import datetime, timedelta
-from itertools import chain
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
@@ -13,10 +12,11 @@ from django.utils import timezone
 
 from django_jobgroups import signals
 from django_jobgroups.arguments.codec import MAX_BYTES, METADATA
+from django_jobgroups.arguments.nested_jobs import NestableJob
 from django_jobgroups.db import database, encoding
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import inserting
-from django_jobgroups.job.rows import Claim, NewJob, ResolvedOptions
+from django_jobgroups.job.rows import Claim, NewJob
 from django_jobgroups.limits.limit import Limit
 from django_jobgroups.utils import validation, wrapping
 from django_jobgroups.utils.awaiting import resolve
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 CHUNK_JOBS = 2000
 CHUNK_CHARACTERS = 4_000_000
-# A first chunk this small is also the last.
+# Up to these, one statement is quicker than the two that copying takes.
 FEW_JOBS = 100
 FEW_CHARACTERS = 100_000
 
@@ -46,6 +46,17 @@ class EnqueueOptions(TypedDict, total=False):
     run_after: datetime | timedelta | None
     limit: Limit | None
     expires_after: timedelta | None
+
+
+class ResolvedOptions(NamedTuple):
+    """Checked ``EnqueueOptions``. The job is due at ``run_at``, or else in ``delay`` seconds."""
+
+    queue: str | None
+    priority: int | None
+    limit: Limit | None
+    expires_after: timedelta | None
+    run_at: datetime | None = None
+    delay: float = 0
 
 
 def enqueue(
@@ -66,20 +77,18 @@ def enqueue(
         raise ValueError("replace needs a unique_key, which says what to replace.")
     resolved = resolve_options(options)
 
-    def write(new_job: NewJob) -> dict[str, Any]:
-        if group_id:
-            return inserting.insert_member(new_job, resolved, group_id, enqueuing_job.get())
+    def write(new_job: NewJob) -> tuple[dict[str, Any], bool]:
         if unique_key is None:
-            return inserting.insert(new_job, resolved, None)
+            return inserting.insert([new_job], group_id, enqueuing_job.get()) or {}, True
         unique = inserting.Uniqueness(
             _in_namespace("unique_key", unique_key, new_job.metadata),
             [encoding.escaped(name) for name in job._definition.options.names],
             replace,
         )
-        return inserting.insert(new_job, resolved, unique)
+        return inserting.insert_unique(new_job, unique)
 
-    row = submit(job, resolved, write)
-    if row["is_new"]:
+    row, is_new = submit(job, resolved, write)
+    if is_new:
         announce([job])
     return row
 
@@ -94,48 +103,33 @@ async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptio
 
 
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
-    resolved, caller = resolve_options(options), enqueuing_job.get()
-    with database.lazy_atomic() as block:
-        chunks = _chunks(jobs, resolved)
-        first_jobs, first_new_jobs = first = next(chunks, ([], []))
-        if len(first_new_jobs) <= FEW_JOBS and _characters_in(first_new_jobs) <= FEW_CHARACTERS:
-            block.skip_if_unused()
-            inserting.insert_few(first_new_jobs, resolved, group_id, caller)
-            announce(first_jobs)
-            return len(first_new_jobs)
-        writer = inserting.BulkWriter(resolved, group_id, caller)
-        for chunk, new_jobs in chain([first], chunks):
-            writer.write(new_jobs)
-            announce(chunk)
-        return writer.finish()
-
-
-def _characters_in(new_jobs: list[NewJob]) -> int:
-    return sum(len(new_job.arguments) + len(new_job.metadata) for new_job in new_jobs)
-
-
-def _chunks(
-    jobs: Iterable["Job"], resolved: ResolvedOptions
-) -> Iterator[tuple[list["Job"], list[NewJob]]]:
-    # A chunk is complete before it is written: a query during COPY would hang.
+    resolved, caller, count = resolve_options(options), enqueuing_job.get(), 0
     chunk: list[Job] = []
     new_jobs: list[NewJob] = []
     characters = 0
-    for job in jobs:
-        new_job = submit(job, resolved, keep)
-        chunk.append(job)
-        new_jobs.append(new_job)
-        characters += len(new_job.arguments) + len(new_job.metadata)
-        if len(new_jobs) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
-            yield chunk, new_jobs
-            chunk, new_jobs, characters = [], [], 0
-    if new_jobs:
-        yield chunk, new_jobs
+    with database.lazy_atomic() as block:
+        for job in jobs:
+            chunk.append(job)
+            new_jobs.append(new_job := submit(job, resolved, keep))
+            count += 1
+            characters += len(new_job.arguments) + len(new_job.metadata)
+            # A chunk is complete before it is written: a query during COPY would hang.
+            if len(chunk) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
+                inserting.copy(new_jobs, group_id, caller)
+                announce(chunk)
+                chunk, new_jobs, characters = [], [], 0
+        if 0 < len(chunk) <= FEW_JOBS and characters <= FEW_CHARACTERS:
+            block.skip_if_unused()
+            inserting.insert(new_jobs, group_id, caller)
+        elif chunk or not count:  # A closed group refuses even no jobs.
+            inserting.copy(new_jobs, group_id, caller)
+        announce(chunk)
+    return count
 
 
 def submit(job: "Job", resolved: ResolvedOptions, write: Callable[[NewJob], T]) -> T:
     """Run the enqueue hooks and receivers, serialise the job, and pass it to ``write``."""
-    if isinstance(job, type) or not hasattr(job, "_definition"):
+    if not isinstance(job, NestableJob):
         raise TypeError(f"Expected an instance of a Job subclass, not {job!r}.")
     if not signals.job_enqueuing.receivers:
         return write(_new_job(job, resolved, {}))
@@ -181,10 +175,12 @@ def _new_job(job: "Job", resolved: ResolvedOptions, metadata: dict[str, Any]) ->
         options.priority if resolved.priority is None else resolved.priority,
         encoding.escaped_json(definition.arguments.dump(job)),
         encoding.escaped_json(METADATA.dump(metadata)) if metadata else "",
+        run_at=resolved.run_at,
+        delay=resolved.delay,
     )
     encoding.check("The job's name", new_job.name)
     encoding.check("queue", new_job.queue)
-    if limit := resolved.limit or (definition.has_limit and _limit_of(job)):
+    if limit := resolved.limit or _limit_of(job):
         new_job.limit_key = _in_namespace("A limit's key", limit.key, new_job.metadata)
         new_job.limit_rate = limit.rate
         new_job.limit_concurrency, new_job.limit_ordered = limit.concurrency, limit.ordered or None
@@ -208,11 +204,12 @@ def _in_namespace(what: str, key: str, metadata: str) -> str:
 
 
 def _limit_of(job: "Job") -> Limit | None:
-    method = f"{type(job).__name__}.limited_by()"
     try:
-        return _checked(f"The value of {method}", resolve(job.limited_by()))
+        limit = job.limited_by()
+        return limit if limit is None else _checked("The value of limited_by()", resolve(limit))
     except Exception as error:
         with suppress(AttributeError):  # The exception may be frozen.
+            method = f"{type(job).__name__}.limited_by()"
             error.add_note(f"This was raised by {method}, so the job was not enqueued.")
         raise
 
@@ -235,23 +232,24 @@ def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:
         validation.check_priority("priority", priority)
-    resolved = ResolvedOptions(queue, priority, limit=_checked("limit", options.get("limit")))
+    limit = _checked("limit", options.get("limit"))
     if (expires_after := options.get("expires_after")) is not None:
         validation.check_period("expires_after", expires_after)
-        resolved.expires_after = expires_after
 
     match options.get("run_after"):
         case None:
-            pass
+            return ResolvedOptions(queue, priority, limit, expires_after)
         case timedelta() as delay:
             validation.check_delay("run_after", delay)
-            resolved.delay = delay.total_seconds()
-        case datetime() as moment if timezone.is_aware(moment):
-            resolved.run_at = moment
-        case datetime() as moment if not settings.USE_TZ:
-            resolved.run_at = timezone.make_aware(moment, timezone.get_default_timezone())
+            return ResolvedOptions(
+                queue, priority, limit, expires_after, delay=delay.total_seconds()
+            )
+        case datetime() as moment if timezone.is_aware(moment) or not settings.USE_TZ:
+            if timezone.is_naive(moment):
+                moment = timezone.make_aware(moment, timezone.get_default_timezone())
+            validation.check_moment("run_after", moment)
+            # JSON takes only a plain datetime, and no offset that has seconds.
+            run_at = datetime.combine((utc := moment.astimezone(UTC)).date(), utc.timetz())
+            return ResolvedOptions(queue, priority, limit, expires_after, run_at=run_at)
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")
-    if resolved.run_at:
-        validation.check_moment("run_after", resolved.run_at)
-    return resolved

@@ -1,110 +1,51 @@
-"""Inserting jobs, alone or into a group."""
+"""Writing a new job's row: with ``INSERT``, with ``COPY`` for many, or over a waiting twin."""
 
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
+from django import db
 
 from django_jobgroups.claiming.lanes import UNGROUPED, Lane
 from django_jobgroups.claiming.wakeups import Topic, wake
-from django_jobgroups.db import database
+from django_jobgroups.db import database, errors
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.sql import NOW, as_json, from_epoch
 from django_jobgroups.groups import admission
 from django_jobgroups.groups.conditions import root_above
-from django_jobgroups.groups.ledger import entries_for
-from django_jobgroups.job.eligibility import HAS_EXPIRED, entry_state, expiry, member_entry_state
-from django_jobgroups.job.rows import LIMIT_COLUMNS, Claim, NewJob, ResolvedOptions
+from django_jobgroups.job.eligibility import HAS_EXPIRED, MEMBER_DUE_STATE
+from django_jobgroups.job.rows import COPIED_COLUMNS, FIELDS, TIMING, Claim, NewJob
 from django_jobgroups.utils.validation import LATEST
 
-NEW_JOB_COLUMNS = "name, queue, priority, arguments, metadata"
-COLUMNS = f"{NEW_JOB_COLUMNS}, run_after, state"
-VALUES = "%(name)s, %(queue)s, %(priority)s::smallint, %(arguments)s, %(metadata)s"
-LIMIT_VALUES = """,
-    %(limit_key)s, %(limit_concurrency)s::integer, %(limit_rate)s, %(limit_ordered)s::boolean
-"""
-EXTRA_COLUMNS = f"{LIMIT_COLUMNS}, expires_at"
+# Another caller may take a unique key between two statements, and a worker free it again.
+TRIES_FOR_KEY = 100
 
-# What the database decides about a new job. The rest of its row is the new job and the defaults.
-# As one column, with the times as numbers, it loads several times faster.
+# A callback is a stored ``NewJob``, so its table has the types of the fields.
+GIVEN_JOBS = "json_populate_recordset(NULL::jobgroups_callback, %(jobs)s)"
+
+# What the database decides about a new job. As one column, with the times as numbers, it loads
+# several times faster.
 DECIDED = """json_build_array(
-    id, state, date_part('epoch', run_after), date_part('epoch', enqueued_at),
-    date_part('epoch', expires_at), root_id
+    id, state, root_id, date_part('epoch', run_after), date_part('epoch', enqueued_at),
+    date_part('epoch', expires_at)
 )::text"""
 
-INSERT = f"""
-    INSERT INTO jobgroups_job ({COLUMNS}, unique_key {{extra_columns}})
-    VALUES ({VALUES}, {{run_after}}, {{state}}, %(unique_key)s {{extra_values}}) {{on_conflict}}
-    RETURNING {DECIDED}
-"""
-
-IS_TWIN = "unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'"
-
-# Such a job must stand in for no other.
+# A job that never runs must stand in for no other.
 NEVER_RUNS = f"({HAS_EXPIRED} OR run_after > '{LATEST}')"
+IS_TWIN = "unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'"
 FREE_KEY = f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {NEVER_RUNS}"
 
 # The lock keeps the job from starting before the caller's data is committed.
-FIND_WAITING = f"""
-    SELECT *, false AS is_new FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS}
-    LIMIT 1 FOR {{lock}}
-"""
+TWIN = f"FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS} LIMIT 1"
+FIND_TWIN = Prepared(f"SELECT * {TWIN} FOR SHARE")
 
-FIND_TWIN = Prepared(FIND_WAITING.format(lock="SHARE"))
+KEPT_BY_TWIN = ("name", "queue", "priority")
 
-REPLACE = f"""
-    WITH waiting AS MATERIALIZED ({FIND_WAITING.format(lock="NO KEY UPDATE")})
-    UPDATE jobgroups_job SET (arguments, metadata, run_after, state {EXTRA_COLUMNS}) = (
-        %(arguments)s, %(metadata)s, {{run_after}}, {{state}} {{extra_values}}
-    )
-    WHERE id = (SELECT id FROM waiting)
-    RETURNING *, false AS is_new
-"""
-
-# Where new jobs go: one row of run_after, entry_state, group_id and root_id, unless it is refused.
-ENTRY = "SELECT {run_after}, {state}, NULL::bigint, NULL::bigint"
-MEMBER_ENTRY = f"SELECT {{run_after}}, {{state}}, id, {root_above('g')} {{admitting_group}}"
-WITH_ENTRY = "WITH entry (run_after, entry_state, group_id, root_id) AS MATERIALIZED ({entry})"
-
-INSERT_MEMBER = f"""
-    {WITH_ENTRY},
-    counted AS (
-        INSERT INTO jobgroups_ledger (group_id, root_id, added)
-        SELECT group_id, root_id, 1 FROM entry
-    )
-    INSERT INTO jobgroups_job ({COLUMNS}, group_id, root_id {{extra_columns}})
-    SELECT {VALUES}, run_after, entry_state, group_id, root_id {{extra_values}} FROM entry
-    RETURNING {DECIDED}
-"""
-
-INSERT_FEW = f"""
-    {WITH_ENTRY},
-    added AS (
-        INSERT INTO jobgroups_job ({COLUMNS}, group_id, root_id {EXTRA_COLUMNS})
-        SELECT {NEW_JOB_COLUMNS}, run_after, entry_state, group_id, root_id {LIMIT_COLUMNS},
-               {expiry("run_after", "expires_after")}
-        FROM entry, json_to_recordset(%(new_jobs)s) AS new_job (
-            name text, queue text, priority smallint, arguments text, metadata text,
-            limit_key text, limit_concurrency integer, limit_rate text, limit_ordered boolean,
-            expires_after float
-        )
-        RETURNING group_id, root_id
-    ),
-    counted AS ({entries_for("added", added="count(*)")})
-    SELECT entry_state FROM entry
-"""
-
-ADMIT_MANY = f"""
-    {WITH_ENTRY}
-    SELECT date_part('epoch', greatest(run_after, {NOW})), run_after::text, entry_state, group_id,
-           root_id
-    FROM entry
-"""
-
-COPY = (
-    f"COPY jobgroups_job ({NEW_JOB_COLUMNS} {EXTRA_COLUMNS}, run_after, state, group_id, root_id)"
-)
+PARAMETER = "%({})s"
+_copied_values = attrgetter(*COPIED_COLUMNS)
 
 
 class Uniqueness(NamedTuple):
@@ -113,127 +54,154 @@ class Uniqueness(NamedTuple):
     replaces: bool
 
 
-def insert(new_job: NewJob, resolved: ResolvedOptions, unique: Uniqueness | None) -> dict[str, Any]:
-    """Insert the job, or find the one that waits with the same key."""
-    run_after = _run_after(resolved)
-    insertion = _insertion(run_after, bool(unique), _has_extras(new_job))
-    values = {**msgspec.structs.asdict(new_job), **_timing(resolved), "unique_key": None}
-    if not unique:
-        return _announced(_new_row(values, database.execute(insertion, **values)[0]))
-
-    values.update(unique_key=unique.key, names=unique.names)
-    finding = _replacement(run_after) if unique.replaces else FIND_TWIN
-    # Another caller may take the key between the two statements, and a worker free it again.
-    while not (found := _find_waiting(finding, values)):
-        if rows := database.execute(insertion, **values):
-            return _announced(_new_row(values, rows[0]))
-        database.execute(FREE_KEY, **values)
-    return _announced(found[0])
+def insertion(source: str, fields: Collection[str] = FIELDS, value: str = "{}", **more: str) -> str:
+    """The ``INSERT`` of new jobs, given the form of each field's value and more columns' values."""
+    columns = {**_columns(fields, value, more.pop("state", "'ready'")), **more}
+    names, values = ", ".join(columns), ", ".join(columns.values())
+    return f"INSERT INTO jobgroups_job ({names}) SELECT {values} {source}"
 
 
-def insert_member(
-    new_job: NewJob, resolved: ResolvedOptions, group_id: int, caller: Claim | None
-) -> dict[str, Any]:
-    entry, parameters = _entry(resolved, group_id, caller)
-    values = {**msgspec.structs.asdict(new_job), **parameters}
-    sql = _member_insertion(entry, _has_extras(new_job))
-    if not (rows := database.execute(sql, **values)):
-        raise admission.refusal(group_id)
-    admission.note_addition(group_id)
-    return _announced(_new_row(values, rows[0]))
-
-
-def insert_few(
-    new_jobs: list[NewJob], resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
-) -> None:
-    """In one statement, where copying them in takes three."""
-    entry, parameters = _entry(resolved, group_id, caller)
-    sql = Prepared(INSERT_FEW.format(entry=entry))
-    rows = database.execute(sql, new_jobs=as_json(new_jobs), **parameters)
+def insert(
+    jobs: Sequence[NewJob],
+    group_id: int | None,
+    caller: Claim | None,
+    unique_key: str | None = None,
+) -> dict[str, Any] | None:
+    """Insert a few jobs, and return the row of the first. None if its unique key is taken."""
+    admitting, values = admission.for_caller(group_id, caller) if group_id else ("", {})
+    row = {**msgspec.structs.asdict(jobs[0]), "group_id": group_id, "unique_key": unique_key}
+    sql = _statement(_fields_in(jobs), len(jobs) == 1, admitting, unique_key is not None)
+    given = row if len(jobs) == 1 else {"jobs": as_json(jobs)}
+    rows = database.execute(sql, **{**given, **values}, count=len(jobs))
     if group_id and not rows:
         raise admission.refusal(group_id)
-    if new_jobs:
-        admission.note_addition(group_id)
-        wake(Topic.for_state(rows[0][0]))
+    if len(rows) < len(jobs):
+        if unique_key is not None:
+            return None
+        raise db.IntegrityError(errors.SKIPPED)
+    admission.note_addition(group_id)
+    row["id"], row["state"], row["root_id"], *times = msgspec.json.decode(rows[0][0])
+    row["run_after"], row["enqueued_at"], row["expires_at"] = [
+        at and from_epoch(at) for at in times
+    ]
+    wake(Topic.for_state(row["state"]), _lane_of(row) if len(jobs) == 1 else None)
+    return row
 
 
-class BulkWriter:
-    """Copies jobs in, within the caller's transaction."""
+def insert_unique(job: NewJob, unique: Uniqueness) -> tuple[dict[str, Any], bool]:
+    """Return the row of the job, or of its twin that waits with the key, and whether it is new."""
+    values = {**msgspec.structs.asdict(job), "unique_key": unique.key, "names": unique.names}
+    for _ in range(TRIES_FOR_KEY):
+        if twins := _lock_twin(_replacement() if unique.replaces else FIND_TWIN, values):
+            wake(Topic.for_state(twins[0]["state"]), _lane_of(twins[0]))
+            return twins[0], False
+        if row := insert([job], None, None, unique.key):
+            return row, True
+        database.execute(FREE_KEY, **values)
+    raise db.IntegrityError(errors.SKIPPED)
 
-    def __init__(
-        self, resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
-    ) -> None:
-        entry, parameters = _entry(resolved, group_id, caller)
-        rows = database.execute(ADMIT_MANY.format(entry=entry), **parameters)
-        if group_id and not rows:
-            raise admission.refusal(group_id)
-        self._due_at = datetime.fromtimestamp(rows[0][0], UTC)
-        self._shared = rows[0][1:]
-        self._count = 0
 
-    def write(self, new_jobs: list[NewJob]) -> None:
-        with database.cursor() as cursor, cursor.copy(f"{COPY} FROM STDIN") as copy:
-            for new_job in new_jobs:
-                row = msgspec.structs.astuple(new_job)
-                if new_job.expires_after:
-                    row = (*row[:-1], self._due_at + timedelta(seconds=new_job.expires_after))
-                copy.write_row(row + self._shared)
-        self._count += len(new_jobs)
-
-    def finish(self) -> int:
-        _, state, group_id, root_id = self._shared
-        if group_id:
-            database.execute(
-                """INSERT INTO jobgroups_ledger (group_id, root_id, added)
-                   VALUES (%(group_id)s, %(root_id)s, %(count)s)""",
-                group_id=group_id,
-                root_id=root_id,
-                count=self._count,
+def copy(jobs: Sequence[NewJob], group_id: int | None, caller: Claim | None) -> None:
+    """Insert many jobs that are due together, a third faster, within the caller's transaction."""
+    admitting, values = admission.for_caller(group_id, caller) if group_id else ("", {})
+    timing = {"run_at": jobs[0].run_at, "delay": jobs[0].delay} if jobs else {}
+    shared = _columns([name for name in timing if timing[name]], PARAMETER, "due_state")
+    sql = f"""
+        {_admitting(admitting)}
+        SELECT date_part('epoch', greatest({shared["run_after"]}, {NOW})),
+               ({shared["run_after"]})::text, {shared["state"]}, group_id, root_id FROM entry
+    """
+    if not (rows := database.execute(sql, **timing, **values, count=len(jobs))):
+        raise admission.refusal(group_id or 0)
+    if not jobs:
+        return
+    due_at, entry = datetime.fromtimestamp(rows[0][0], UTC), rows[0][1:]
+    columns = f"{', '.join(COPIED_COLUMNS)}, expires_at, run_after, state, group_id, root_id"
+    with (
+        database.cursor() as cursor,
+        cursor.copy(f"COPY jobgroups_job ({columns}) FROM STDIN") as to,
+    ):
+        for job in jobs:
+            expires_at = (
+                due_at + timedelta(seconds=job.expires_after) if job.expires_after else None
             )
-            admission.note_addition(group_id)
-        wake(Topic.for_state(state))
-        return self._count
+            to.write_row((*_copied_values(job), expires_at, *entry))
+    admission.note_addition(group_id)
+    wake(Topic.for_state(entry[1]))
 
 
-def _has_extras(new_job: NewJob) -> bool:
-    """Their columns are otherwise left out, as each parameter slows a single enqueue."""
-    return bool(new_job.limit_key or new_job.expires_after)
+def _fields_in(jobs: Sequence[NewJob]) -> tuple[str, ...]:
+    """Those that any of the jobs has set, since planning takes longer than inserting."""
+    given = {name for job in msgspec.to_builtins(jobs, builtin_types=[datetime]) for name in job}
+    return tuple([name for name in FIELDS if name in given])
 
 
-def _extras(run_after: str, has_extras: bool) -> dict[str, str]:
-    values = f"{LIMIT_VALUES}, {expiry(run_after, '%(expires_after)s::float')}"
-    return {"extra_columns": EXTRA_COLUMNS * has_extras, "extra_values": values * has_extras}
-
-
-@cache
-def _insertion(run_after: str, is_unique: bool, has_extras: bool) -> str:
-    return Prepared(
-        INSERT.format(
-            run_after=run_after,
-            state=entry_state(run_after),
-            on_conflict="ON CONFLICT DO NOTHING" if is_unique else "",
-            **_extras(run_after, has_extras),
+def _columns(fields: Collection[str], value: str, due_state: str) -> dict[str, str]:
+    """The SQL for each column of a job that has these fields."""
+    columns = {name: value.format(name) for name in fields if name in COPIED_COLUMNS}
+    run_at, delay, expires_after = (value.format(name) for name in TIMING)
+    times = {
+        "run_at": f"{run_at}::timestamptz",
+        "delay": f"{NOW} + {delay}::float * interval '1 s'",
+    }
+    if given := [sql for name, sql in times.items() if name in fields]:
+        run_after = f"coalesce({', '.join(given)}, {NOW})"
+        due_state = f"CASE WHEN {run_after} > {NOW} THEN 'scheduled' ELSE {due_state} END"
+    else:
+        run_after = NOW
+    if "expires_after" in fields:
+        columns["expires_at"] = (
+            f"greatest({run_after}, {NOW}) + {expires_after}::float * interval '1 s'"
         )
-    )
+    return {**columns, "run_after": run_after, "state": due_state}
+
+
+def _admitting(admitting_group: str) -> str:
+    """A ``WITH`` that counts the jobs. Its ``entry`` has a row unless the group refuses them."""
+    head = "WITH entry (group_id, root_id, due_state) AS"
+    if not admitting_group:
+        return f"{head} (SELECT NULL::bigint, NULL::bigint, 'ready')"
+    return f"""
+        {head} MATERIALIZED (SELECT id, {root_above("g")}, {MEMBER_DUE_STATE} {admitting_group}),
+        counted AS (
+            INSERT INTO jobgroups_ledger (group_id, root_id, added)
+            SELECT group_id, root_id, %(count)s::bigint FROM entry
+        )
+    """
 
 
 @cache
-def _replacement(run_after: str) -> str:
-    state = entry_state(run_after)
-    return Prepared(REPLACE.format(run_after=run_after, state=state, **_extras(run_after, True)))
+def _statement(
+    fields: tuple[str, ...], is_single: bool, admitting_group: str, is_unique: bool
+) -> str:
+    sources = ["entry"] * bool(admitting_group) + [f"{GIVEN_JOBS} AS given"] * (not is_single)
+    more = {"unique_key": "%(unique_key)s"} if is_unique else {}
+    if admitting_group:
+        more = {"group_id": "entry.group_id", "root_id": "root_id", "state": "due_state"}
+    source = f"FROM {', '.join(sources)}" if sources else ""
+    return Prepared(f"""
+        {admitting_group and _admitting(admitting_group)}
+        {insertion(source, fields, PARAMETER if is_single else "{}", **more)}
+        {"ON CONFLICT DO NOTHING" if is_unique else ""} RETURNING {DECIDED}
+    """)
 
 
 @cache
-def _member_insertion(entry: str, has_extras: bool) -> str:
-    return Prepared(INSERT_MEMBER.format(entry=entry, **_extras("run_after", has_extras)))
+def _replacement() -> str:
+    columns = _columns([name for name in FIELDS if name not in KEPT_BY_TWIN], PARAMETER, "'ready'")
+    return Prepared(f"""
+        WITH twin AS MATERIALIZED (SELECT id {TWIN} FOR NO KEY UPDATE)
+        UPDATE jobgroups_job SET ({", ".join(columns)}) = ({", ".join(columns.values())})
+        WHERE id = (SELECT id FROM twin) RETURNING *
+    """)
 
 
-def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
-    if database.connection().get_autocommit():
+def _lock_twin(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+    connection = database.connection()
+    if connection.get_autocommit():
         return database.execute_named(sql, **values)
     # A job that is claimed just as it is found stays locked although it is not returned, and its
     # worker could not finish it until the caller commits.
-    connection = database.connection()
     savepoint = connection.savepoint() or ""
     if not (rows := database.execute_named(sql, **values)):
         connection.savepoint_rollback(savepoint)
@@ -241,43 +209,6 @@ def _find_waiting(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
     return rows
 
 
-def _new_row(row: dict[str, Any], decided: database.Row) -> dict[str, Any]:
-    row["id"], row["state"], run_after, enqueued_at, expires_at, row["root_id"] = (
-        msgspec.json.decode(decided[0])
-    )
-    row["run_after"], row["enqueued_at"] = from_epoch(run_after), from_epoch(enqueued_at)
-    row["expires_at"], row["is_new"] = expires_at and from_epoch(expires_at), True
-    return row
-
-
-def _announced(row: dict[str, Any]) -> dict[str, Any]:
-    tree = UNGROUPED if row["limit_key"] else row["root_id"] or row.get("group_id") or UNGROUPED
-    lane = Lane(row["queue"], row["priority"], tree, row["id"], row["name"], row["limit_key"])
-    wake(Topic.for_state(row["state"]), lane)
-    return row
-
-
-def _run_after(resolved: ResolvedOptions) -> str:
-    """The simplest expression that will do, since planning takes longer than inserting."""
-    if resolved.run_at:
-        return "%(run_at)s::timestamptz"
-    return f"{NOW} + %(delay)s * interval '1 second'" if resolved.delay else NOW
-
-
-def _timing(resolved: ResolvedOptions) -> dict[str, Any]:
-    return {"run_at": resolved.run_at, "delay": resolved.delay}
-
-
-def _entry(
-    resolved: ResolvedOptions, group_id: int | None, caller: Claim | None
-) -> tuple[str, dict[str, Any]]:
-    admitting, parameters = admission.for_caller(group_id, caller) if group_id else ("", {})
-    return _entry_sql(_run_after(resolved), admitting), {**_timing(resolved), **parameters}
-
-
-@cache
-def _entry_sql(run_after: str, admitting_group: str) -> str:
-    if not admitting_group:
-        return ENTRY.format(run_after=run_after, state=entry_state(run_after))
-    state = member_entry_state(run_after)
-    return MEMBER_ENTRY.format(run_after=run_after, state=state, admitting_group=admitting_group)
+def _lane_of(row: dict[str, Any]) -> Lane:
+    tree = UNGROUPED if row["limit_key"] else row["root_id"] or row["group_id"] or UNGROUPED
+    return Lane(row["queue"], row["priority"], tree, row["id"], row["name"], row["limit_key"])

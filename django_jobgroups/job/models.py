@@ -80,12 +80,7 @@ JobRecordManager = models.Manager.from_queryset(JobRecordQuerySet)
 
 
 class JobRecord(StoredJob, LimitColumns):
-    class State(models.TextChoices):
-        READY = JobState.READY.value, _("runnable")
-        RUNNING = JobState.RUNNING.value, _("running")
-        SCHEDULED = JobState.SCHEDULED.value, _("scheduled")
-        HELD = JobState.HELD.value, _("held by its group")
-        FAILED = JobState.FAILED.value, _("failed")
+    State = JobState
 
     state = models.TextField(choices=State, db_collation="C")
     ended_group = loose_group_key(null=True, blank=True)
@@ -206,7 +201,7 @@ class JobRecord(StoredJob, LimitColumns):
         """Discard the job if it waits, or stop it if it runs. Return whether it did either."""
         has_changed = bool(self._as_queryset()._cancel())
         if (caller := enqueuing_job.get()) and caller.id == self.pk:
-            caller.is_cancelled = True  # Its worker cannot see into its transaction.
+            caller.notes.is_cancelled = True  # Its worker cannot see into its transaction.
         self._refresh_after_change()
         return has_changed
 

@@ -51,10 +51,6 @@ class Options:
 
 OPTION_NAMES = [field.name for field in fields(Options)]
 NOT_INHERITED = {"name", "aliases"}
-# Outside Meta these are a mistake. The other options' names are free for a class's own use.
-REFUSED_OUTSIDE_META = NOT_INHERITED | {
-    *("queue", "priority", "max_attempts", "timeout", "atomic", "at_most_once", "keep_result")
-}
 
 
 def read_options(job_class: type, field_names: Collection[str]) -> Options:
@@ -96,7 +92,7 @@ def _names_in(meta: type) -> list[str]:
 
 
 def _refuse_misplaced_options(base: type, field_names: Collection[str]) -> None:
-    for name in vars(base).keys() & REFUSED_OUTSIDE_META:
+    for name in vars(base).keys() & OPTION_NAMES:
         is_field = name in field_names and name in annotated_names(base)
         is_method = hasattr(vars(base)[name], "__get__")
         if not is_field and not is_method:

@@ -59,7 +59,7 @@ def write_progress(claims: Sequence[Claim]) -> None:
             "message": encoding.escaped(progress[2][:MAX_MESSAGE_LENGTH]),
         }
         for claim in claims
-        if (progress := claim.progress)
+        if (progress := claim.notes.progress)
     }
     database.execute(WRITE_PROGRESS, bounded(), reports=as_json([*reports.values()]))
 
@@ -94,5 +94,5 @@ def _values_of(claim: Claim) -> dict[str, object]:
     return {
         "id": claim.id,
         "token": claim.token,
-        "value": encoding.escaped_json(claim.checkpoint or ""),
+        "value": encoding.escaped_json(claim.notes.checkpoint or ""),
     }

@@ -33,10 +33,6 @@ class Definition:
             if name not in field_names and not name.startswith("_")
         }
         self.hooks = collect_hooks(job_class)
-        # A field or an attribute of that name is no limit.
-        self.has_limit = "limited_by" not in field_names and inspect.isroutine(
-            getattr(job_class, "limited_by", None)
-        )
         self.arguments = Codec(job_class.__name__, job_class)
         self.timeout_seconds = self.options.timeout.total_seconds()
         self.is_async = any(
@@ -94,13 +90,6 @@ finders: list[Callable[[str], Definition | None]] = []
 
 def find(name: str) -> Definition | None:
     return definitions.get(name) or next(filter(None, (finder(name) for finder in finders)), None)
-
-
-def _codec_of(name: str) -> Codec | None:
-    return definition.arguments if (definition := find(name)) else None
-
-
-Codec.of_job_name = _codec_of
 
 
 def register(definition: Definition) -> None:

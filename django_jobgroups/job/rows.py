@@ -1,13 +1,12 @@
 """A job's row as Python sees it: on its way into the table, and once it is claimed."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 
 import msgspec
 
-from django_jobgroups.db.sql import array
-from django_jobgroups.limits.limit import Limit
+from django_jobgroups.db.sql import NOW, array
 
 
 class Interruption(StrEnum):
@@ -20,8 +19,8 @@ class Interruption(StrEnum):
     COMMITTED = "committed"  # An atomic job had succeeded, but its row could not be removed.
 
 
-class NewJob(msgspec.Struct, gc=False):
-    """A serialised job."""
+class NewJob(msgspec.Struct, gc=False, omit_defaults=True):
+    """A serialised job. Each field is a column of ``Callback``, and most of ``JobRecord`` too."""
 
     name: str
     queue: str
@@ -32,63 +31,84 @@ class NewJob(msgspec.Struct, gc=False):
     limit_concurrency: int | None = None
     limit_rate: str | None = None
     limit_ordered: bool | None = None
-    expires_after: float | None = None  # In seconds.
-
-
-class ResolvedOptions(msgspec.Struct):
-    """Checked enqueue options: the job is due at ``run_at``, or else in ``delay`` seconds."""
-
-    queue: str | None = None
-    priority: int | None = None
+    # It is due at a moment, or else after a delay. The two spans are in seconds.
     run_at: datetime | None = None
     delay: float = 0
-    limit: Limit | None = None
-    expires_after: timedelta | None = None
+    expires_after: float | None = None
 
 
-class Claim(msgspec.Struct, gc=False):
-    """A worker's right to run a job. It lasts while the row has this token."""
+FIELDS = NewJob.__struct_fields__
+TIMING = ("run_at", "delay", "expires_after")
+# The fields that become the job's columns as they are.
+COPIED_COLUMNS = [name for name in FIELDS if name not in TIMING]
+
+
+class Notes(msgspec.Struct, gc=False):
+    """What a process notes about a claim while it has it. Times are the monotonic clock's."""
+
+    # Written before the job is handed to a slot.
+    claimed_at: float = 0
+    start_by: float = float("inf")  # After this, the job's row is checked again first.
+    process: str = ""  # The process that had the claim, if another one recovers it.
+    # Written by the attempt.
+    began_at: float | None = None
+    ended_at: float = 0
+    records_success: bool = True
+    masked_traceback: str | None = None
+    progress: tuple[int, int | None, str] | None = None
+    checkpoint: str | None = None  # The one that is being saved.
+    # Any thread may set these, and none clears them.
+    is_cancelled: bool = False
+    was_told_to_stop: bool = False
+
+
+class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """A worker's right to run a job, with the job's row as it was claimed.
+
+    It lasts while the row has this token. Each field but the notes is read from the column of its
+    name, unless ``claim_columns()`` says otherwise.
+    """
 
     id: int
     token: int
     name: str
     queue: str
     priority: int
-    group_id: int | None = None
-    ended_group_id: int | None = None
-    attempts: int = 0
-    crashes: int = 0
-    free_retries: int = 0
-    interruption: str = Interruption.NONE
-    arguments: str | None = None
-    metadata: str | None = None
-    has_errors: bool = False  # Of earlier attempts.
+    group_id: int | None
+    root_id: int | None
+    ended_group_id: int | None
+    limit_key: str | None
+    worker_id: int | None
+    attempts: int
+    crashes: int
+    free_retries: int
+    interruption: str
+    was_cancelled: bool
+    has_errors: bool  # Of earlier attempts.
+    # None if they are large. The attempt then fetches them, which bounds a batch in bytes.
+    arguments: str | None
+    metadata: str | None
     # In seconds since the epoch, by the database's clock.
-    enqueued_at: float = 0
-    run_after: float = 0
-    started_at: float = 0
-    limit_key: str | None = None
-    root_id: int | None = None
-    expires_at: float | None = None
-    is_cancelled: bool = False
-    # Filled in by the worker.
-    worker_id: int | None = None
-    start_by: float = float("inf")
-    was_told_to_stop: bool = False
-    has_receipt: bool = False
-    # For the history. The times are the monotonic clock's.
-    claimed_at: float = 0
-    began_at: float | None = None
-    ended_at: float = 0
-    process: str = ""  # If it is another than this one.
-    records_success: bool = True
-    masked_traceback: str | None = None
-    # What the job has last reported, or is saving.
-    progress: tuple[int, int | None, str] | None = None
-    checkpoint: str | None = None
+    enqueued_at: float
+    run_after: float
+    started_at: float
+    expires_at: float | None
+
+    notes: Notes = msgspec.field(default_factory=Notes)
 
 
-LIMIT_COLUMNS = ", limit_key, limit_concurrency, limit_rate, limit_ordered"
+def claim_columns(inline_bytes: int = 8192) -> str:
+    """The select list whose rows make a ``Claim`` each."""
+    is_small = f"octet_length(arguments) + octet_length(metadata) <= {inline_bytes}"
+    computed = {
+        "token": "claim",
+        "was_cancelled": "is_cancelled",
+        "has_errors": "errors IS NOT NULL",
+        "started_at": f"(SELECT date_part('epoch', {NOW}))",
+        **{text: f"CASE WHEN {is_small} THEN {text} END" for text in ("arguments", "metadata")},
+        **{at: f"date_part('epoch', {at})" for at in ("enqueued_at", "run_after", "expires_at")},
+    }
+    return ", ".join(computed.get(name, name) for name in Claim.__struct_fields__[:-1])
 
 
 # The rows whose claims still stand. IS TRUE makes the pairs a hashed filter: as a join, stale

@@ -71,7 +71,7 @@ class Override(Control):
 
 
 class KeyBucket(Table):
-    """The starts that a key's rate has yet to make up for. A key with no row owes none."""
+    """The starts that the rate of a key or a queue has yet to make up for."""
 
     key = models.TextField(primary_key=True)
     spent = models.FloatField()
@@ -81,14 +81,3 @@ class KeyBucket(Table):
     class Meta(Table.Meta):
         db_table = "jobgroups_key_bucket"
         indexes = [models.Index(name="jobgroups_key_bucket_expiry", fields=["until"])]
-
-
-class Bucket(Table):
-    """The starts that a rate-limited queue has saved up."""
-
-    queue = models.TextField(primary_key=True)
-    tokens = models.FloatField()
-    filled_at = models.DateTimeField()
-
-    class Meta(Table.Meta):
-        db_table = "jobgroups_bucket"

@@ -46,13 +46,6 @@ CLEAR_OVERRIDE = """
 DROP_ENDED_PAUSES = Sweep(
     purpose="delete pause", table="jobgroups_pause", condition=f"until <= {NOW}", order="until"
 )
-DROP_FULL_BUCKETS = Sweep(
-    purpose="delete the bucket of the key",
-    table="jobgroups_key_bucket",
-    condition=f"until <= {NOW}",
-    order="until",
-    key="key",
-)
 
 
 def pause(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.limits import keys
-from django_jobgroups.limits.limit import RateLimit
 
 # Any others are found again by a survey.
 MAX_KEYS = 5000
@@ -79,8 +78,8 @@ class WaitingKeys:
         misses = self._misses[key]
         if not (head and head.has_room):
             return float("inf")
-        if head.rate and head.tokens < 1:
-            return RateLimit.parse(head.rate).pause(head.tokens)
+        if head.rate and (wait := head.bucket.seconds_to_wait()):
+            return wait
         if misses > MAX_RETRIES:
             return float("inf")
         return FIRST_RETRY_SECONDS * 2.0 ** (misses - 1) if misses else 0

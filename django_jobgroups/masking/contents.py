@@ -7,9 +7,15 @@ from typing import Any
 
 import msgspec
 
-from django_jobgroups.utils.annotations import signature
-
 Items = dict[Any, Any] | list[Any]
+
+
+class RenamesFields:
+    """A record whose stored fields lack the names by which a secret is known."""
+
+    @classmethod
+    def _fields_to_show(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 def items_of(value: Any) -> Items | None:
@@ -21,7 +27,7 @@ def items_of(value: Any) -> Items | None:
         return None
     if (names := field_names(kind)) is not None:
         fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-        return name_task_arguments(kind, fields)
+        return _as_shown(kind, fields)
     if issubclass(kind, Mapping):
         return dict(value)
     return list(value) if issubclass(kind, list | tuple | set | frozenset | deque) else None
@@ -46,18 +52,8 @@ def read_stored(job_class: type | None, stored: str) -> dict[str, Any] | None:
         fields = msgspec.json.decode(stored or "{}", type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    return name_task_arguments(job_class, fields)
+    return _as_shown(job_class, fields)
 
 
-def name_task_arguments(job_class: type | None, fields: dict[str, Any]) -> dict[str, Any]:
-    """For a ``django.tasks`` task, only its arguments, with names for the positional ones."""
-    task: Any = getattr(job_class, "task", None)
-    if not hasattr(task, "takes_context") or type(fields.get("args")) is not list:
-        return fields
-    parameters = list(signature(task.func).parameters.values())[task.takes_context :]
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    named = dict(zip(names, fields["args"], strict=False))
-    if rest := fields["args"][len(names) :]:
-        name = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
-        named[f"*{name}"] = rest
-    return {"args": named or [], "kwargs": fields.get("kwargs", {})}
+def _as_shown(kind: type | None, fields: dict[str, Any]) -> dict[str, Any]:
+    return kind._fields_to_show(fields) if kind and issubclass(kind, RenamesFields) else fields

@@ -6,27 +6,26 @@ from typing import Any
 from django.db.models import Manager, Model, QuerySet
 from django.utils.functional import LazyObject
 
-from django_jobgroups.compat import unwrap
-from django_jobgroups.masking.contents import Items, field_names, items_of, keys_of
-from django_jobgroups.masking.names import holds_secret
+from django_jobgroups.masking.contents import Items, field_names, items_of
+from django_jobgroups.masking.names import is_secret
 from django_jobgroups.masking.secrets import MASK, Secrets
+from django_jobgroups.masking.walking import Walker
 
-MAX_VALUES_IN_FIELD = 100
-MAX_DEPTH = 10
-MAX_TEXT_LENGTH = 500
 MAX_SEARCHED = 10_000
+# The reprs of these may make a query, and so may a model's.
+MAY_QUERY = (LazyObject, QuerySet, Manager)
 
 FORMS: dict[type, str] = {list: "[%s]", tuple: "(%s)", dict: "{%s}", set: "{%s}"}
 
 
 def masked_repr(value: Any) -> str:
-    return _Writer(value).write(value, depth=0)
+    return str(_Writer(value).walk(value))
 
 
 def job_repr(job: Any) -> str:
     """The job's class and fields, even if this is called from its own ``__repr__``."""
     try:
-        return _Writer(job).write_items(type(job), items_of(job) or {}, depth=0)
+        return _Writer(job).collection(job, items_of(job) or {}, depth=0)
     except Exception:
         return object.__repr__(job)
 
@@ -36,55 +35,47 @@ def is_generated(method: object) -> bool:
     return "__create_fn__" in getattr(getattr(method, "__wrapped__", None), "__qualname__", "")
 
 
-class _Writer:
+class _Writer(Walker):
+    max_depth = 10
+    max_text_length = 500
+    max_values_in_field = 100
+
     def __init__(self, root: Any) -> None:
-        self._values_left = MAX_VALUES_IN_FIELD
-        self._secrets = Secrets()
+        super().__init__(Secrets())
         with suppress(Exception):
-            self._secrets.collect(root, MAX_SEARCHED)
+            self.secrets.collect(root, MAX_SEARCHED)
 
-    def write(self, value: Any, depth: int) -> str:
-        self._values_left -= 1
-        try:
-            return self._write(unwrap(value), depth)
-        except Exception:
-            return f"<{type(value).__name__}>"
+    def items_of(self, value: Any) -> Items | None:
+        is_opaque = issubclass(type(value), (*MAY_QUERY, Model)) or _has_own_repr(type(value))
+        return None if is_opaque else items_of(value) or None
 
-    def write_items(self, kind: type, items: Items, depth: int) -> str:
+    def leaf(self, value: Any) -> str:
+        kind = type(value)
+        if issubclass(kind, MAY_QUERY):
+            return self.unreadable(value)
+        if issubclass(kind, Model):
+            pk, name = vars(value).get(value._meta.pk.attname), value._meta.pk.name
+            return f"<{value._meta.label} pk={MASK if is_secret(name, pk) else self.walk(pk)}>"
+        return repr(value) if kind is str else self.text(repr(value))
+
+    def collection(self, value: Any, items: Items, depth: int) -> str:
+        kind = type(value)
         is_record = field_names(kind) is not None
         parts = []
-        for key in keys_of(items):
-            if is_record and depth == 0:
-                self._values_left = MAX_VALUES_IN_FIELD
-            if self._values_left <= 0 or depth >= MAX_DEPTH:
-                parts.append("...")
-                break
-            part = repr(MASK) if holds_secret(items, key) else self.write(items[key], depth + 1)
+        for key, shown in self.walk_items(items, depth, are_fields=is_record and depth == 0):
             if isinstance(items, dict):
-                part = f"{key}={part}" if is_record else f"{self.write(key, depth + 1)}: {part}"
-            parts.append(part)
-
-        text = ", ".join(parts) + ("," if kind is tuple and len(items) == 1 else "")
+                shown = f"{key}={shown}" if is_record else f"{self.walk(key, depth + 1)}: {shown}"
+            parts.append(shown)
+        text = ", ".join(parts + ["..."] * (len(parts) < len(items)))
+        text += "," if kind is tuple and len(items) == 1 else ""
         if is_record:
             return f"{kind.__qualname__}({text})"
-        if kind in FORMS:
-            return FORMS[kind] % text
-        return f"{kind.__name__}({FORMS[type(items)] % text})"
+        return (
+            FORMS[kind] % text if kind in FORMS else f"{kind.__name__}({FORMS[type(items)] % text})"
+        )
 
-    def _write(self, value: Any, depth: int) -> str:
-        kind = type(value)
-        if kind is str:
-            return repr(self._secrets.mask(value, MAX_TEXT_LENGTH))
-        # The reprs of these may make a query.
-        if issubclass(kind, LazyObject | QuerySet | Manager):
-            return f"<{kind.__name__}>"
-        if issubclass(kind, Model):
-            pk = vars(value).get(value._meta.pk.attname)
-            is_secret = holds_secret({value._meta.pk.name: pk}, value._meta.pk.name)
-            return f"<{value._meta.label} pk={MASK if is_secret else self.write(pk, depth)}>"
-        if not _has_own_repr(kind) and (items := items_of(value)):
-            return self.write_items(kind, items, depth)
-        return self._secrets.mask(repr(value), MAX_TEXT_LENGTH)
+    def unreadable(self, value: Any) -> str:
+        return f"<{type(value).__name__}>"
 
 
 def _has_own_repr(kind: type) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import migrations
 
-from django_jobgroups.migrations._deploying import is_migrated_here, locked
+from django_jobgroups.migrations._deploying import RunPythonAsSQL, is_migrated_here, locked
 
 FORMAT = 3
 
@@ -67,10 +67,6 @@ def allow(apps: Any, editor: Any) -> None:
             with locked(editor, table):
                 editor.execute(f"DROP TRIGGER IF EXISTS jobgroups_older_release ON {table}")
         editor.execute("DROP FUNCTION IF EXISTS jobgroups_refuse_older_release")
-
-
-class RunPythonAsSQL(migrations.RunPython):
-    reduces_to_sql = True  # So that sqlmigrate shows the statements.
 
 
 class Migration(migrations.Migration):

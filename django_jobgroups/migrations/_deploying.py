@@ -82,6 +82,10 @@ def _wait_for_holders(connection: Any, table: str, mode: str) -> None:
         time.sleep(LOOK_EVERY_SECONDS)
 
 
+class RunPythonAsSQL(migrations.RunPython):
+    reduces_to_sql = True  # So that sqlmigrate shows the statements.
+
+
 class OneTableMigration(migrations.Migration):
     """It changes one existing table, as locking two could deadlock with a worker."""
 

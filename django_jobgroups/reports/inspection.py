@@ -11,14 +11,14 @@ from django_jobgroups.db.sql import NOW, array, loadable
 from django_jobgroups.groups import members
 from django_jobgroups.groups.conditions import ancestors_of, is_below, with_descendants
 from django_jobgroups.groups.ledger import totals_of
-from django_jobgroups.job.eligibility import WAITING_STATES, may_start, oldest_of_key
+from django_jobgroups.job.eligibility import WAITING_STATES, is_paused, oldest_of_key
 from django_jobgroups.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
 
 MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
 RUNNING_LISTED = 2000
 
-GATES = "id, queue, name, limit_key, NULL::bigint AS group_id, outlasts_cancel"
+GATES = "id, queue, name, limit_key"
 
 
 def _first(columns: str, state: str) -> str:
@@ -61,7 +61,7 @@ ACTIVITY = f"""
 
 LIMITED_MEMBERS = f"""
     SELECT min(id) FROM ({_first(GATES, "ready")} UNION ALL {_first(GATES, "held")}) AS member
-    WHERE limit_key IS NOT NULL OR NOT {may_start("member")}
+    WHERE limit_key IS NOT NULL OR {is_paused("member")}
     GROUP BY queue, name, limit_key ORDER BY 1 LIMIT %(kinds)s
 """
 

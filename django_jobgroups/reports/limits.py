@@ -3,17 +3,24 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import BooleanField, F, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.claiming.lanes import UNGROUPED, Lane
 from django_jobgroups.db import encoding
-from django_jobgroups.job.eligibility import WAITING_STATES, JobState
+from django_jobgroups.db.models import OnRow
+from django_jobgroups.job.eligibility import (
+    DECIDING_COLUMNS,
+    WAITING_STATES,
+    JobState,
+    groups_let_start,
+    is_paused,
+)
 from django_jobgroups.limits import keys, reports
 from django_jobgroups.limits.limit import Scope
-from django_jobgroups.models import JobGroup, JobRecord, Override, Pause
+from django_jobgroups.models import JobRecord, Override, Pause
 from django_jobgroups.reports import queue_counts
 from django_jobgroups.utils import formatting
 
@@ -37,22 +44,13 @@ def being_due() -> Q:
 
 def being_held() -> Q:
     """A filter for the jobs that a group keeps back, or a pause or a key's limit may."""
-
-    def paused(*scopes: Scope) -> QuerySet[Any, Any]:
-        return pauses().filter(scope__in=scopes).order_by().values("target")
-
-    gates = (
-        Q(queue__in=paused(Scope.QUEUE))
-        | Q(name__in=paused(Scope.JOB))
-        | Q(limit_key__in=paused(Scope.KEY, Scope.SNOOZE))
-        | Q(limit_key__in=Override.objects.filter(scope=Scope.KEY).values("target"))
-        | Q(limit_concurrency__gt=0)
-        | Q(limit_rate__gt="")
-        | Q(limit_ordered=True)
-    )
-    closed = JobGroup.objects.filter(Q(blocked=True) | Q(waiting=True) | Q(blocked_above=True))
-    unpromoted = Q(state=JobState.SCHEDULED, run_after__lte=Now(), group__in=closed)
-    return Q(state=JobState.HELD) | (being_due() & gates) | unpromoted
+    is_limited = Q(limit_concurrency__gt=0) | Q(limit_rate__gt="") | Q(limit_ordered=True)
+    is_limited |= Q(limit_key__in=Override.objects.filter(scope=Scope.KEY).values("target"))
+    # A ready job's state answers for its groups, which spares a look at them for each.
+    paused = OnRow(is_paused("job"), "job", DECIDING_COLUMNS, BooleanField())
+    closed = OnRow(f"NOT {groups_let_start('job')}", "job", DECIDING_COLUMNS, BooleanField())
+    unpromoted = Q(state=JobState.SCHEDULED, run_after__lte=Now()) & Q(closed)
+    return Q(state=JobState.HELD) | (being_due() & (is_limited | Q(paused))) | unpromoted
 
 
 def busiest_keys(only: str = "") -> Keys:

@@ -54,7 +54,7 @@ def _message(job_name: str, error_type: str, traceback: str, *documents: str | N
     known = [document for document in documents if document is not None]
     if len(known) < len(documents):
         return ""  # It could hold a secret that the message repeats.
-    masker = Masker.knowing(job_name, *known)
+    masker = Masker(job_name, *known)
     return message_in(masker.error(traceback), error_type)
 
 
@@ -68,7 +68,7 @@ def progress_of(job_ids: Collection[int]) -> dict[int, JobProgress]:
         "pk", "name", *(if_small(column, MAX_EXAMPLE_BYTES) for column in ("arguments", "metadata"))
     )
     messages = {
-        pk: Masker.knowing(name, *documents).error(reports[pk].message)
+        pk: Masker(name, *documents).error(reports[pk].message)
         for pk, name, *documents in jobs
         if None not in documents  # It could hold a secret that the message repeats.
     }

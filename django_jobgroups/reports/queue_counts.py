@@ -90,7 +90,7 @@ TALLY = f"""
                queue, name, has_numbers,
                CASE WHEN NOT has_numbers OR {IS_DUE} THEN limit_key END AS limit_key,
                CASE WHEN {IS_DUE} THEN group_id END AS group_id, false AS outlasts_cancel,
-               count(*) AS jobs, min(run_after) AS oldest
+               NULL::timestamptz AS expires_at, count(*) AS jobs, min(run_after) AS oldest
         FROM ({{jobs}}) AS job GROUP BY 1, 2, 3, 4, 5, 6
     ) AS counted
     GROUP BY 1, 2, 3

@@ -8,17 +8,15 @@ from functools import cache
 from typing import Any
 
 from django_jobgroups.job.context import current_secrets, running_job
-from django_jobgroups.masking.contents import items_of, keys_of
+from django_jobgroups.masking.contents import Items
 from django_jobgroups.masking.errors import original_of
-from django_jobgroups.masking.names import holds_secret
-from django_jobgroups.masking.secrets import MASK, Secrets
+from django_jobgroups.masking.walking import Walker
 
 # The other parts of an event are the SDK's own ids, times and versions.
 PARTS = {
     *("exception", "threads", "message", "logentry", "breadcrumbs", "spans"),
     *("extra", "tags", "contexts", "user", "request"),
 }
-MAX_DEPTH = 20
 PROBE = "django_jobgroups.probe"
 
 _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default=None)
@@ -52,9 +50,9 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
         return event
     if hint and hint.get("exc_info") and _is_duplicate(hint):
         return None
-    secrets = current_secrets()
+    walker = _EventWalker(current_secrets())
     for part in event.keys() & PARTS:
-        event[part] = _mask(event[part], secrets, depth=0)
+        event[part] = walker.walk(event[part])
     return event
 
 
@@ -68,37 +66,33 @@ def _is_duplicate(hint: dict[str, Any]) -> bool:
     return last is not None and last is not reported and original_of(last) is error
 
 
-def _mask(value: Any, secrets: Secrets, depth: int) -> Any:
-    if type(value) is str:
-        return secrets.mask(value)
-    if type(value) is datetime:  # A breadcrumb's time, in which a year could pass for a PIN.
-        return value
-    try:
-        if (items := items_of(value)) is None:
-            # The SDK will send this object's repr.
-            text = repr(value)
-            return value if (masked := secrets.mask(text)) == text else masked
-        if depth == MAX_DEPTH:
-            return "…"
-        copy = items.copy()
-        for key in keys_of(items):
-            if key == "stacktrace" and isinstance(items[key], dict):
-                for frame in items[key].get("frames", ()):
-                    _mask_frame(frame, secrets)
-            else:
-                hides = holds_secret(items, key)
-                copy[key] = MASK if hides else _mask(items[key], secrets, depth + 1)
-    except Exception:  # The SDK would send the event as it is.
-        return MASK
-    return copy
+class _EventWalker(Walker):
+    def leaf(self, value: Any) -> Any:
+        # A year in a breadcrumb's time could pass for a PIN.
+        if type(value) in (str, datetime):
+            return value
+        text = repr(value)  # It is what the SDK will send.
+        return value if (masked := self.text(text)) == text else masked
 
+    def collection(self, value: Any, items: Items, depth: int) -> Any:
+        trace = items.get("stacktrace") if isinstance(items, dict) else None
+        if not (isinstance(items, dict) and isinstance(trace, dict)):
+            return super().collection(value, items, depth)
+        for frame in trace.get("frames", ()):
+            self._mask_frame(frame)
+        return {
+            **super().collection(value, {**items, "stacktrace": None}, depth),
+            "stacktrace": trace,
+        }
 
-def _mask_frame(frame: dict[str, Any], secrets: Secrets) -> None:
-    if (frame.get("module") or "").startswith("django_jobgroups."):
-        frame.pop("vars", None)  # They hold the stored JSON, which the SDK may have cut anywhere.
-    elif "vars" in frame:
-        frame["vars"] = _mask(frame["vars"], secrets, depth=0)
-    for name in frame.keys() & {"pre_context", "post_context"}:
-        frame[name] = [secrets.mask(str(line), is_code=True) for line in frame[name]]
-    if isinstance(line := frame.get("context_line"), str):
-        frame["context_line"] = secrets.mask(line, is_code=True)
+    def _mask_frame(self, frame: dict[str, Any]) -> None:
+        if (frame.get("module") or "").startswith("django_jobgroups."):
+            frame.pop(
+                "vars", None
+            )  # They hold the stored JSON, which the SDK may have cut anywhere.
+        elif "vars" in frame:
+            frame["vars"] = self.walk(frame["vars"])
+        for name in frame.keys() & {"pre_context", "post_context"}:
+            frame[name] = [self.secrets.mask(str(line), is_code=True) for line in frame[name]]
+        if isinstance(line := frame.get("context_line"), str):
+            frame["context_line"] = self.secrets.mask(line, is_code=True)

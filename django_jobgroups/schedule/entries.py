@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-import msgspec
 from django.conf import settings
 
 from django_jobgroups.conf import conf
@@ -124,13 +123,9 @@ class Entry:
         definition = registry.find(self.job_name)
         if definition is None or definition.is_abstract:
             raise ValueError(f"No job has the name {self.job_name!r}.")
-        # A task's arguments are its function's, not the fields of its job class.
-        build_task = getattr(definition.job_class, "_from_schedule", None)
-        if build_task or not self.is_stored:
-            return cast("Job", (build_task or definition.job_class)(**self.arguments))
-        stored = msgspec.json.encode(self.arguments).decode()
         try:
-            return cast("Job", definition.load(stored, takes_bare_keys=True))
+            job_class: type[Job] = definition.job_class
+            return job_class._from_entry(self.arguments, are_json=self.is_stored)
         except UnknownJob as error:
             raise ValueError(error) from None
 

@@ -25,9 +25,9 @@ class Upcoming:
 
 
 def upcoming(limit: int | None = None) -> list[Upcoming]:
-    """Each entry that is enabled and not broken, with its next slot, soonest first."""
+    """Each entry that is enabled and not broken, with its next time, soonest first."""
     entries: list[tuple[Entry, Firing]] = [
-        (entry, slot) for entry, slot in in_settings() if slot.enabled and not slot.error
+        (entry, row) for entry, row in in_settings() if row.enabled and not row.error
     ]
     for stored in Schedule.objects.filter(enabled=True, error="").order_by("due_at")[:limit]:
         with suppress(TypeError, ValueError):
@@ -48,12 +48,12 @@ def upcoming(limit: int | None = None) -> list[Upcoming]:
 
 def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
     named = settings_by_name()
-    slots = ScheduleSlot.objects.in_bulk(named)
+    rows = ScheduleSlot.objects.in_bulk(named)
     for name, setting in named.items():
         with suppress(TypeError, ValueError):  # The system checks report these.
             yield (
                 Entry(name, setting),
-                slots.get(name) or ScheduleSlot(name=name, rule="", error=""),
+                rows.get(name) or ScheduleSlot(name=name, rule="", error=""),
             )
 
 
@@ -62,17 +62,14 @@ def next_runs(entry: Entry, firing: Firing, count: int) -> list[datetime]:
 
 
 def _times_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
-    slot = now = datetime.now(UTC)
+    moment = now = datetime.now(UTC)
     if entry.every and firing.rule == entry.rule:
         last = firing.fired_until
-        last = (
-            last
-            if timezone.is_aware(last)
-            else timezone.make_aware(last, timezone.get_default_timezone())
-        )
-        slot = entry.times.latest_between(last, now) or last
+        if timezone.is_naive(last):
+            last = timezone.make_aware(last, timezone.get_default_timezone())
+        moment = entry.times.latest_between(last, now) or last
     while True:
-        yield (slot := entry.times.next_after(slot))
+        yield (moment := entry.times.next_after(moment))
 
 
 def run_now(entry: Entry) -> int:
@@ -82,21 +79,21 @@ def run_now(entry: Entry) -> int:
         if entry.is_stored:
             Schedule.objects.filter(name=entry.name).update(last_job_id=job_id)
         else:
-            _change_slot(entry, last_job_id=job_id)
+            _change_row(entry, last_job_id=job_id)
     return job_id
 
 
 def switch(entry: Entry, enabled: bool) -> bool:
     """For an entry in the settings. Return whether anything has changed."""
-    slots = ScheduleSlot.objects.filter(name=entry.name)
-    if enabled:  # It makes up for no slot that it was off for.
-        return bool(slots.filter(enabled=False).update(enabled=True, fired_until=Now()))
-    was_on = not slots.filter(enabled=False).exists()
-    _change_slot(entry, enabled=False)
+    rows = ScheduleSlot.objects.filter(name=entry.name)
+    if enabled:  # It makes up for no time that it was off for.
+        return bool(rows.filter(enabled=False).update(enabled=True, fired_until=Now()))
+    was_on = not rows.filter(enabled=False).exists()
+    _change_row(entry, enabled=False)
     return was_on
 
 
-def _change_slot(entry: Entry, **values: object) -> None:
+def _change_row(entry: Entry, **values: object) -> None:
     ScheduleSlot.objects.update_or_create(
         name=entry.name, defaults=values, create_defaults={"rule": entry.rule, **values}
     )

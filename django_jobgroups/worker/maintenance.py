@@ -20,9 +20,8 @@ from django_jobgroups.groups.settler import Settler
 from django_jobgroups.history import metrics, recording
 from django_jobgroups.history.pruning import HistoryPruner
 from django_jobgroups.job import progress, receipts, results, waiting
-from django_jobgroups.limits import pauses
+from django_jobgroups.limits import pauses, rates
 from django_jobgroups.schedule import firing
-from django_jobgroups.schedule.firing import Scheduler, StoredScheduler
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections.own import OwnConnection
@@ -55,7 +54,7 @@ HISTORY_EVERY_SECONDS = 5.0
 
 LEFTOVERS = [
     pauses.DROP_ENDED_PAUSES,
-    pauses.DROP_FULL_BUCKETS,
+    rates.DROP_FULL_BUCKETS,
     progress.DROP_PROGRESS,
     progress.DROP_CHECKPOINTS,
     receipts.DROP_UNNEEDED,
@@ -93,9 +92,10 @@ Chore = Callable[[], float]
 
 
 # One cheap query, so that an idle worker makes no other for all of these.
-LOOK_AHEAD = Prepared(
-    f"SELECT {waiting.SWEEPS_WITH_ROWS}, {waiting.SECONDS_TO_NEXT_JOB}, ({firing.NEXT_DUE})"
-)
+LOOK_AHEAD = Prepared(f"""
+    SELECT {waiting.SWEEPS_WITH_ROWS}, {waiting.SECONDS_TO_NEXT_JOB},
+           {firing.SECONDS_TO_NEXT_STORED}
+""")
 
 
 class Outlook(NamedTuple):
@@ -116,15 +116,14 @@ class Maintenance:
             self.settler.settle_refused,
             self._look_ahead,
             *(partial(self._sweep, sweep) for sweep in waiting.SWEEPS),
-            Scheduler().fire_due,
-            self._fire_stored,
+            self._fire_schedule,
             *(cleanup.do_chunk for cleanup in self._cleanups),
         ]
         self._alarm = threading.Condition()
         self._due_at = 0.0
         self._outlook = Outlook()
         self._sweeper = Sweeper()
-        self._stored_scheduler = StoredScheduler()
+        self._scheduler = firing.Scheduler()
         self._rounds_begun = self._caught_up_in_round = 0
 
     def start(self) -> None:
@@ -202,7 +201,6 @@ class Maintenance:
             wake(Topic.CLAIM)
         return 0 if count or has_more else NEVER  # Their groups need settling, and more may be due.
 
-    def _fire_stored(self) -> float:
-        if (seconds := self._outlook.to_next_stored_schedule) is None:
-            return NEVER
-        return seconds if seconds > 0 else self._stored_scheduler.fire_due()
+    def _fire_schedule(self) -> float:
+        seconds = self._outlook.to_next_stored_schedule
+        return self._scheduler.fire_due(NEVER if seconds is None else seconds)

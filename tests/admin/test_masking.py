@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from django_jobgroups.backend import as_job
-from django_jobgroups.job.masking import MASK, Masker
+from django_jobgroups.job.masking import Masker
+from django_jobgroups.masking.secrets import MASK
 from tests.admin.pages import JOBS, url_of
 from tests.admin.scenes import Raise, drained
 

@@ -3,11 +3,13 @@
 from datetime import timedelta
 
 import pytest
+from django.db import DatabaseError
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, Limit, current_job, enqueue_many
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Result, Schedule, Worker
 from django_jobgroups.testing import drain
+from tests.groups.shortcuts import callbacks, filled, state
 from tests.resilience.servers import TIMEOUT, query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
@@ -237,14 +239,63 @@ def test_pruning_goes_on_past_rows_that_cannot_be_deleted(meddle, jobworker):
     assert [model.objects.get().pk for model in (JobAttempt, Result, JobGroup)] == kept
 
 
-def test_a_schedule_that_cannot_be_written_or_read_stops_no_other(meddle, jobworker):
+def test_a_schedule_that_cannot_be_written_or_read_stops_no_other(loudly_or_not, jobworker):
     entry = {"job": "tests.testapp.jobs.Noop", "every": timedelta(seconds=1)}
     for name in ("unwritable", "unreadable"):
         Schedule.objects.create(name=name, **entry)
     query("UPDATE jobgroups_stored_schedule SET due_at = '-infinity' WHERE name = 'unreadable'")
     refuse("UPDATE", "stored_schedule", "NEW.name = 'unwritable'")
-    jobworker()
+    worker = jobworker()
     all_else_goes_on()
+    worker.wait_for_output("'unwritable' did not fire")
+
+
+@pytest.mark.parametrize("end", ["completed", "cancelled"])
+def test_a_stage_that_cannot_follow_the_earlier_does_so_once_it_can(loudly_or_not, jobworker, end):
+    earlier = JobGroup.objects.create()
+    with JobGroup.objects.open(after=[earlier], **callbacks()) as later:
+        later.enqueue(Noop())
+    refuse("UPDATE", "group", f"NEW.id = {later.pk}")
+    earlier.cancel() if end == "cancelled" else earlier.mark_queueing_complete()
+    jobworker().wait_for_output(f"Could not settle group {later.pk}")
+    query("DROP TRIGGER refuse ON jobgroups_group")
+    eventually(lambda: notes(f"group {end}"))
+
+
+def test_a_group_ends_only_with_its_completion_job(loudly_or_not, jobworker):
+    group = filled(Noop())
+    refuse("INSERT", "job", "NEW.ended_group_id IS NOT NULL")
+    jobworker().wait_for_output(f"Could not settle group {group.pk}")
+    assert state(group) == "active"
+    query("DROP TRIGGER refuse ON jobgroups_job")
+    eventually(lambda: notes("group completed"))
+
+
+def test_a_child_that_cannot_be_cancelled_holds_up_no_sibling(loudly_or_not, jobworker):
+    parent = JobGroup.objects.create(blocked=True)
+    stuck, _ = (filled(Noop(), name=name, parent=parent) for name in ("stuck", "sibling"))
+    refuse("UPDATE", "group", f"NEW.id = {stuck.pk}")
+    parent.cancel()
+    jobworker().wait_for_output(f"Could not settle group {stuck.pk}")
+    eventually(lambda: notes("sibling cancelled"))
+    query("DROP TRIGGER refuse ON jobgroups_group")
+    eventually(lambda: notes("stuck cancelled"))
+
+
+@pytest.mark.parametrize(
+    "enqueue",
+    [
+        lambda job: job.enqueue(),
+        lambda job: job.enqueue(unique_key="key"),
+        lambda job: enqueue_many([Noop(), job]),
+        lambda job: JobGroup.objects.create().enqueue(job),
+    ],
+)
+def test_a_job_that_cannot_be_inserted_is_its_callers_error(loudly_or_not, enqueue):
+    refuse("INSERT", "job", "NEW.arguments ~ 'refused'")
+    with pytest.raises(DatabaseError, match=r"^(No\.|A trigger has skipped the row\.$)"):
+        enqueue(Note(label="refused"))
+    assert not JobRecord.objects.exists()
 
 
 class Save(Job):

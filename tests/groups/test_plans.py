@@ -89,12 +89,12 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
         {"jobgroups_job_lanes", "Tid Scan"},
         20,
     )
-    claims = claim(portions, None, quarantined=False)
+    claims = claim(portions, None, quarantined=False).claims
     assert reads(database.execute_all, [finishing.success_of(claims, {})]) == (
         {"jobgroups_job_pkey", "Tid Scan"},
         20,
     )
-    claims = claim(portions, None, quarantined=False)
+    claims = claim(portions, None, quarantined=False).claims
     transitions = {claim.id: Transition() for claim in claims}
     assert reads(database.execute_all, [finishing.transitions_of(claims, transitions)]) == (
         {"jobgroups_job_pkey", "Tid Scan"},
@@ -109,7 +109,7 @@ def test_the_hot_statements_read_only_the_rows_they_need(reads, statistics):
     indexes, rows = reads(keys.heads, [lane for lane, _ in keyed], quarantined=False)
     assert indexes == {f"jobgroups_job_key_{name}" for name in ("lanes", "order", "running")}
     assert rows < 10
-    assert len(claim(keyed, None, quarantined=False)) == 11
+    assert len(claim(keyed, None, quarantined=False).claims) == 11
 
 
 def test_progress_beside_a_wide_tree_is_not_compiled(db):

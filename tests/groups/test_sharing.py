@@ -8,8 +8,7 @@ from django.db.models import F
 
 from django_jobgroups import Job, enqueue_many
 from django_jobgroups.claiming import lanes, statements
-from django_jobgroups.limits.limit import RateLimit
-from django_jobgroups.models import Bucket, JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
 from django_jobgroups.testing import drain
 from tests.groups.shortcuts import claim_members, filled
 from tests.support.waiting import eventually
@@ -106,14 +105,12 @@ class Crowded(Flaky):
 
 
 class TestRateLimits:
-    LIMIT = RateLimit(100, 3600)
-
     def claim(self, size):
         [lane] = lanes.survey(["mail"], quarantined=False)
-        return len(statements.claim_within(self.LIMIT, (lane, size), None, quarantined=False)[0])
+        return len(statements.claim([(lane, size)], None, quarantined=False, queue_rate="100/h")[0])
 
     def pass_time(self, **duration):
-        Bucket.objects.update(filled_at=F("filled_at") - timedelta(**duration))
+        KeyBucket.objects.update(spent_at=F("spent_at") - timedelta(**duration))
 
     def test_an_hour_of_eager_claims_stays_near_the_limit(self):
         enqueue_many([Noop()] * 500, queue="mail")

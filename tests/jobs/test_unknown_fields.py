@@ -187,14 +187,12 @@ def test_after_a_day_it_fails_with_its_arguments_whole(connect):
     assert failed == [Import]
 
 
-def test_removed_fields_add_up_along_the_mro_and_leave_the_name_free():
+def test_removed_fields_add_up_along_the_mro():
     class Mixin(Job):
         class Meta:
             removed_fields = ["a"]
 
     class Both(Mixin, Note):
-        removed_fields = "the class's own attribute"
-
         class Meta:
             removed_fields = ["b"]
 

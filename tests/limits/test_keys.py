@@ -9,8 +9,7 @@ from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, hooks, 
 from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.execution.outcomes import Retry
 from django_jobgroups.groups.settler import settle_fully
-from django_jobgroups.limits import pauses
-from django_jobgroups.limits.limit import RateLimit
+from django_jobgroups.limits import pauses, rates
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain, run
 from tests.groups.shortcuts import FAILED, OOPS, filled, finish, state
@@ -35,7 +34,7 @@ class OfTenant(Note):
 
 def drop_expired():
     pauses.DROP_ENDED_PAUSES.apply()
-    pauses.DROP_FULL_BUCKETS.apply()
+    rates.DROP_FULL_BUCKETS.apply()
 
 
 def keys():
@@ -57,17 +56,12 @@ class TestEnqueueing:
         settle_fully(JobGroup.objects.values_list("pk", flat=True))
         assert keys() == ["default", "given", "default", None, "given", "given", "callback"]
 
-    def test_a_field_or_attribute_may_have_the_methods_name(self):
-        class Field(Noop):
-            limited_by: str
-
-        class Attribute(Noop):
-            limited_by = "law"
-
+    @pytest.mark.parametrize(
+        "body", [{"__annotations__": {"limited_by": str}}, {"limited_by": "law"}]
+    )
+    def test_nothing_else_can_have_the_methods_name(self, body):
         with pytest.raises(TypeError, match="limited_by"):
-            Field()
-        enqueue_many([Field(limited_by="law"), Attribute()])
-        assert (keys(), drain()) == ([None, None], 2)
+            type("Odd", (Noop,), body)
 
     @pytest.mark.parametrize(
         ("arguments", "message"),
@@ -162,7 +156,7 @@ class TestRate:
     def test_it_adds_to_the_queues(self):
         add(Limit("a", rate="100/d"), *range(20))
         [lane] = lanes.survey(None, quarantined=False)
-        claims, _ = statements.claim_within(RateLimit(1, 3600), (lane, 20), None, quarantined=False)
+        claims, _ = statements.claim([(lane, 20)], None, quarantined=False, queue_rate="1/h")
         assert (len(claims), len(claim_all())) == (1, 9)
 
     def test_nothing_is_kept_once_the_wait_is_over(self):

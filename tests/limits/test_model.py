@@ -136,7 +136,7 @@ class Model:
                     break
                 expected.append(job.id)
             portions = [(surveyed[place], size)] if place in surveyed else []
-            claims = statements.claim(portions, None, quarantined=False)
+            claims = statements.claim(portions, None, quarantined=False).claims
             assert sorted(claim.id for claim in claims) == expected, place
             self.claims |= {claim.id: claim for claim in claims}
 

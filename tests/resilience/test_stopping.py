@@ -3,6 +3,8 @@ import signal
 import pytest
 
 from django_jobgroups import current_job, enqueue_many
+from django_jobgroups.claiming.statements import LOCK_QUEUE
+from django_jobgroups.db import database
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from tests.resilience.jobs import AtomicWait, CCall, Payment, Wait, Watched, wait_until_none_is_left
 from tests.resilience.marks import locked, mark, marks, wait_for
@@ -84,11 +86,11 @@ def test_when_the_grace_ends_jobs_are_handed_back_but_a_payment_is_not_rerun(job
 
 @pytest.mark.parametrize("claim_returns", [True, False])
 def test_a_stop_during_a_claim_strands_nothing(jobworker, claim_returns):
-    """The claim waits for the rate limit's row, which the test has locked."""
-    query("INSERT INTO jobgroups_bucket VALUES ('default', 10, now())")
+    """The claim waits for the lock on the queue's rate, which the test has."""
     Polite(label="job").enqueue()
     with Session() as session, session.transaction():
-        [(pid,)] = session.run(query, "SELECT pg_backend_pid() FROM jobgroups_bucket FOR UPDATE")
+        [(pid,)] = session.run(query, "SELECT pg_backend_pid()")
+        session.run(lambda: database.execute(LOCK_QUEUE, queue="default"))
         grace = 1000 if claim_returns else 0
         worker = jobworker("--grace", grace, RATE_LIMITS={"default": "100/s"})
         blocked = "SELECT pid FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"

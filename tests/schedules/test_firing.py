@@ -107,7 +107,7 @@ def test_no_query_is_made_before_a_slot_is_due(schedule, monkeypatch):
     scheduler = Scheduler()
     scheduler.fire_due()
     monkeypatch.delattr(database, "execute")
-    assert scheduler.fire_due() > 0
+    assert scheduler.fire_due(seconds_to_next_stored=60) > 0
 
 
 @pytest.mark.django_db(transaction=True)

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from django_jobgroups import Job, signals
 from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
-from django_jobgroups.schedule.firing import Scheduler, StoredScheduler
+from django_jobgroups.schedule.firing import Scheduler
 from django_jobgroups.testing import drain, enqueued
 from tests.admin.conftest import log_in, operator, visit  # noqa: F401
 from tests.admin.pages import history, url_of
@@ -45,8 +45,8 @@ def billing(**arguments):
 
 
 def fire():
-    Scheduler().fire_due()
-    while StoredScheduler().fire_due() == 0:
+    scheduler = Scheduler()
+    while scheduler.fire_due() == 0:
         pass
 
 

@@ -41,6 +41,7 @@ def result_ids():
 
 def restore(release):
     migrate(release.migration)
+    query("TRUNCATE jobgroups_bucket")  # It has no model now, so no test's end empties it.
     query(Path(__file__).with_name(f"{release.version}.sql").read_text())
     migrate()
 

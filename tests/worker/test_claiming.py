@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 from itertools import islice
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -16,9 +17,8 @@ from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
 from django_jobgroups.db import sessions
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
-from django_jobgroups.job.rows import Claim
 from django_jobgroups.limits.waiting_keys import GIVE_WAY_SECONDS
-from django_jobgroups.models import Bucket, JobGroup, Worker
+from django_jobgroups.models import JobGroup, KeyBucket, Worker
 from django_jobgroups.worker.connections.pool import ConnectionPool
 from django_jobgroups.worker.process.serving import QueryQueue
 from django_jobgroups.worker.shared_state import SharedState
@@ -79,7 +79,7 @@ class TestFairness:
 
 class TestPrefetch:
     def claims(self, count):
-        return [Claim(n, 1, "job", "a", 0) for n in range(count)]
+        return [SimpleNamespace(name="job") for _ in range(count)]
 
     def test_a_new_or_slow_class_takes_a_whole_thread(self):
         prefetch = Prefetch(4)
@@ -127,7 +127,9 @@ class TestClaimer:
     def test_a_distant_worker_allows_for_the_claims_way_back(self, claimer, prefetch, clock):
         Noop().enqueue()
         prefetch.latency = 0.3
-        assert claimer.claim(1)[0].start_by == pytest.approx(clock.now + 0.3 + START_WITHIN_SECONDS)
+        assert claimer.claim(1)[0].notes.start_by == pytest.approx(
+            clock.now + 0.3 + START_WITHIN_SECONDS
+        )
 
     def test_many_groups_get_one_turn_a_lap_a_page_at_a_time(self, claimer, clock):
         claimer._fairness.page_size = 3
@@ -154,7 +156,7 @@ class TestClaimer:
 
     def test_a_claim_says_by_when_it_must_start(self, claimer, clock):
         Noop().enqueue()
-        assert claimer.claim(1)[0].start_by == clock.now + START_WITHIN_SECONDS
+        assert claimer.claim(1)[0].notes.start_by == clock.now + START_WITHIN_SECONDS
 
     def test_claims_of_quick_jobs_grow_gradually(self, claimer, prefetch):
         enqueue_many([Noop()] * 200)
@@ -174,7 +176,7 @@ class TestClaimer:
         Noop().enqueue()
         assert [claimer.claim(2)[0].queue for _ in range(2)] == ["mail", "default"]
         assert claimer.next_chance() == pytest.approx(clock.now + 62, abs=1)
-        Bucket.objects.update(tokens=1)
+        KeyBucket.objects.all().delete()
         assert claimer.claim(2) == []
         clock.now += 63
         assert len(claimer.claim(2)) == 1
@@ -235,7 +237,7 @@ def test_an_old_claim_starts_only_if_its_group_is_still_open(transactional_db, c
         slot = ThreadSlot(
             0, Services(SharedState(1), pool, requests, sessions.current_role_and_path(), {})
         )
-        claim.start_by = 0
+        claim.notes.start_by = 0
         return slot.run(claim, time.monotonic())
 
     with Session() as dispatcher, Session() as job_thread:

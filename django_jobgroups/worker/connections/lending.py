@@ -160,7 +160,7 @@ class PooledConnections(Connections):
         claim, self._to_stop = self._to_stop, None
         context = running_job.get()
         if claim and context and context._claim is claim and self.is_working():
-            claim.was_told_to_stop = True
+            claim.notes.was_told_to_stop = True
             raise Stopping
 
     def _give_back(self, wrapper: BaseDatabaseWrapper) -> None:

@@ -74,10 +74,10 @@ class RunningJobs:
         # Only those that were there at the last look, so that quick jobs cost no query.
         before, self._running_before = self._running_before, running_ids()
         lasting = [claimed[pk] for pk in before & self._running_before & claimed.keys()]
-        if claims := [claim for claim in lasting if not claim.is_cancelled]:
+        if claims := [claim for claim in lasting if not claim.notes.is_cancelled]:
             answers = queries.is_to_be_interrupted(claims)
             for claim in claims:
-                claim.is_cancelled |= answers[claim.id]
+                claim.notes.is_cancelled |= answers[claim.id]
 
     def write_progress(self) -> None:
         if claims := [self.reporting.pop(pk) for pk in list(self.reporting)]:

@@ -144,7 +144,7 @@ class AsyncSlot(Slot):
 
     def _stop(self, claim: Claim) -> None:
         if claim is self._is_to_be_stopped() and self.timer.is_armed:
-            claim.was_told_to_stop = True
+            claim.notes.was_told_to_stop = True
             self.timer.cancel_task()
 
     def _submit(self, call: Call) -> None:

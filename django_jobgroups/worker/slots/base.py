@@ -148,7 +148,11 @@ class Slot(Host):
 
     def _is_to_be_stopped(self) -> Claim | None:
         claim = self.claim
-        return claim if claim and claim.is_cancelled and not claim.was_told_to_stop else None
+        return (
+            claim
+            if claim and claim.notes.is_cancelled and not claim.notes.was_told_to_stop
+            else None
+        )
 
     def _allow_for_outage(self) -> None:
         if any(self._status.is_cut_off):

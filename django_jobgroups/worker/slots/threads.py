@@ -153,10 +153,10 @@ class ThreadSlot(Slot):
     def _stop(self, claim: Claim) -> None:
         """No exception is injected, so plain Python runs on and the process stays sound."""
         if self.timer.bridge and self.timer.bridge.cancel_step():
-            claim.was_told_to_stop = True
+            claim.notes.was_told_to_stop = True
         self.connections.stop_at_query(claim)
         if self.subprocesses.are_running():
-            claim.was_told_to_stop = True
+            claim.notes.was_told_to_stop = True
             self.subprocesses.kill()
 
     def _give_up_thread(self, claim: Claim) -> None:

@@ -79,7 +79,7 @@ def recover(
     _end_abandoned_transactions(worker_id)
     claims = workers.claims_of(worker_id)
     for claim in claims:
-        claim.process = process_name(pid)
+        claim.notes.process = process_name(pid)
     _take_away(claims, outcome_of)
     workers.unregister(worker_id)
     wake(Topic.MAINTENANCE)
@@ -90,7 +90,9 @@ def recover_orphans(hosts: Mapping[int, str]) -> int:
     _end_abandoned_transactions()
     claims = workers.orphaned_claims(ORPHANS_AT_ONCE)
     for claim in claims:  # Its process id has gone with its supervisor.
-        claim.process = f"{hosts.get(claim.worker_id or 0, '')} worker {claim.worker_id}".strip()
+        claim.notes.process = (
+            f"{hosts.get(claim.worker_id or 0, '')} worker {claim.worker_id}".strip()
+        )
     if count := _take_away(claims, lambda claim: retry_policy.after_crash(claim, "vanished")):
         logger.warning("Recovered %d jobs from workers that vanished.", count)
         wake(Topic.MAINTENANCE)
