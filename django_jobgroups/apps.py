@@ -1,3 +1,5 @@
+"""The app: what it installs before any model loads, and the modules that it discovers."""
+
 from django.apps import AppConfig
 from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string

@@ -63,7 +63,7 @@ def check_routers(**kwargs: Any) -> list[checks.CheckMessage]:
 
 @checks.register("jobgroups")
 def check_isolation_levels(**kwargs: Any) -> list[checks.CheckMessage]:
-    """psycopg 3, which comes with this app, numbers the levels differently from psycopg2."""
+    """Refuse a level given as a number, which psycopg 3 reads differently from psycopg2."""
     return [
         checks.Error(
             f"DATABASES[{connection.alias!r}] gives its isolation_level as the number {level}, "

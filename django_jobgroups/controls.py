@@ -76,7 +76,7 @@ def _targets(**choices: Any) -> tuple[Scope, list[str]]:
 
 
 def _names_of(job: Any) -> list[str]:
-    """With its aliases, under which older jobs are stored."""
+    """The job's name and its aliases, under which older jobs are stored."""
     if isinstance(job, str):
         validation.check_label("job", job)
         definition = registry.find(job)

@@ -1,3 +1,5 @@
+"""The exceptions that jobs raise, and that their hooks and callers can get."""
+
 from datetime import timedelta
 
 from django_jobgroups.utils.validation import check_delay

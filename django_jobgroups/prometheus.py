@@ -28,10 +28,10 @@ Totals = dict[tuple[str, str], metrics.Figures]
 
 
 class Collector(prometheus_registry.Collector):
-    """It reads the database at each scrape, so every process gives the same figures."""
+    """Reads the figures from the database at each scrape, so every process gives the same."""
 
     def describe(self) -> list[Metric]:
-        """So that registering makes no query."""
+        """The metrics with no samples, so that registering makes no query."""
         return [*_gauges({}), *_counters({}, set())]
 
     def collect(self) -> list[Metric]:

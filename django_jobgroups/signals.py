@@ -77,7 +77,7 @@ class StepSignal(LifecycleSignal):
         entered.unwind(None)
 
     def requiring(self, sender: type, **named: Any) -> AbstractContextManager[None]:
-        """The same for a step that any receiver's exception stops."""
+        """Send, and wrap a step that any receiver's exception stops."""
         return within(self.require(sender, **named))
 
 

@@ -149,5 +149,5 @@ class SkinnedActionForm(ActionForm):
 
 
 def keep_messages_from_refresh(request: HttpRequest) -> dict[str, Any]:
-    """A refresh in the background must not use up the messages meant for the next page."""
+    """Template context that keeps a background refresh from using up the next page's messages."""
     return {"messages": ()} if REFRESH_HEADER in request.headers else {}

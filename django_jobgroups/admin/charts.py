@@ -68,7 +68,7 @@ def stacked_bars(title: str, starts: Sequence[datetime], series: Sequence[Series
 def time_lines(
     title: str, starts: Sequence[datetime], series: Sequence[Series], overall: Values
 ) -> Chart:
-    """On a logarithmic scale, since times range from microseconds to hours."""
+    """A line chart of times, on a logarithmic scale, as they range from microseconds to hours."""
     known = [value for each in series for value in each.values if value] or [0.01, 1]
     low = max((tick for tick in TIME_TICKS[:-1] if tick <= min(known)), default=TIME_TICKS[0])
     high = min((t for t in TIME_TICKS if t >= max(known) and t > low), default=TIME_TICKS[-1])
@@ -137,5 +137,5 @@ def _round_step(least: float) -> int:
 
 
 def _percents(*numbers: float) -> Mark:
-    """As text, which no locale gives a decimal comma."""
+    """The numbers as text, which no locale gives a decimal comma."""
     return tuple(f"{number:.2f}%" for number in numbers)

@@ -97,7 +97,7 @@ class Confirmation:
         return [*selection, ("action", self.action)]
 
     def _salt(self) -> str:
-        """Ties the evidence to one action on one selection."""
+        """The salt that ties the evidence to one action on one selection."""
         filters = sorted(self.request.GET.lists())
         return json.dumps([__name__, self.request.path, filters, self._order()])
 

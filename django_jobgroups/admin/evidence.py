@@ -57,7 +57,7 @@ class Evidence(msgspec.Struct, kw_only=True):
 
     @classmethod
     def load(cls, signed: str, salt: str) -> Self | None:
-        """None if it is missing, damaged, or from another question or version."""
+        """The evidence, or None if it is missing, damaged, or from another question or version."""
         try:
             evidence = msgspec.convert(data := signing.loads(signed, salt=salt), cls)
         except (signing.BadSignature, msgspec.ValidationError):
@@ -68,7 +68,7 @@ class Evidence(msgspec.Struct, kw_only=True):
 
 
 def _gaps(ids: Collection[int]) -> list[int]:
-    """These compress far better than the ids."""
+    """The gaps between the sorted ids, which compress far better than the ids."""
     return [later - earlier for earlier, later in pairwise([0, *sorted(ids)])]
 
 

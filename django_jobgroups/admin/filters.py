@@ -145,7 +145,7 @@ class ErrorFilter(ColumnFilter):
 
 
 class AgeFilter(ColumnFilter):
-    """Appears when the link to the jobs that a list has left out has chosen it."""
+    """Filters by id. It appears only after the link to the jobs that a list has left out."""
 
     title = _("id below")
     parameter_name = "before"
@@ -157,14 +157,14 @@ class AgeFilter(ColumnFilter):
 
 
 class KeyFilter(ColumnFilter):
-    """Appears when a link from a key has chosen it."""
+    """Filters by a limit's key. It appears only after a link from that key."""
 
     title = _("key")
     parameter_name = "limit_key"
 
 
 class GroupFilter(admin.SimpleListFilter):
-    """Covers a group's descendants. It offers the newest live roots; other groups link here."""
+    """Filters by a group, with its descendants. It offers the newest live roots."""
 
     title = _("group")
     parameter_name = "group"

@@ -130,7 +130,7 @@ class GroupActions(OperatorAdmin):
             )
 
     def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
-        """A ticked group stays chosen if it has left the list's filter since, as by ending."""
+        """The groups to act on. A ticked one counts even if it has left the list's filter since."""
         ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
         if not object_id_in(request) and request.POST.get("select_across", "0") == "0":
             queryset = self.get_queryset(request).filter(pk__in=ticked)

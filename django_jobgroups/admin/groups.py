@@ -138,7 +138,7 @@ def _labelled(groups: Iterable[JobGroup]) -> list[tuple[JobGroup, str]]:
 
 
 def _callbacks(group: JobGroup) -> dict[str, Any]:
-    """Before the end they are stored with the group. After it, one of them is an ordinary job."""
+    """Template context: the group's stored callbacks or, once it has ended, the job of one."""
     enqueued = JobRecord.objects.filter(ended_group=group).only("name", "queue", "state")
     return {
         "callbacks": list(group.callbacks.order_by("-event").values("event", "name", "queue")),
@@ -150,7 +150,7 @@ CHILDREN_A_PAGE = 20
 
 
 def children_of(request: HttpRequest, group: JobGroup) -> dict[str, Any]:
-    """Template context. The address chooses the state and the page."""
+    """Template context: a page of the group's children. The address chooses state and page."""
     if not (counts := relatives.children_by_state(group)):
         return {}
     chosen = request.GET.get("children", "")

@@ -44,7 +44,7 @@ FILTERS = (
 
 class JobList(SteadyList):
     def get_results(self, request: HttpRequest) -> None:
-        """One bounded pass over the table gives both the count and the page."""
+        """Find both the count and the page in one bounded pass over the table."""
         matching: Any = self.queryset
         # A posted action works on a queryset of its own, and shows no list.
         is_shown = request.method != "POST"
@@ -111,7 +111,7 @@ class JobRecordAdmin(JobActions):
     def change_view(
         self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
     ) -> HttpResponse:
-        """Once the job is gone, and for those who may see only its history, that is its page."""
+        """Show the job's history in its place if it is gone, or if the user may see only that."""
         if is_id(object_id) and self.job_permissions(request)["may_view_history"]:
             is_gone = self.get_object(request, object_id) is None
             if (is_gone or not self.has_view_permission(request)) and (

@@ -29,7 +29,7 @@ def object_id_in(request: HttpRequest) -> str | None:
 
 
 class OperatorAdmin(ReadOnlyAdmin):
-    """An object's page runs the same actions as the list, under the same permissions."""
+    """A list and its objects' pages, which run the same actions under the same permissions."""
 
     action_form = SkinnedActionForm
     list_per_page = 50
@@ -104,7 +104,7 @@ class OperatorAdmin(ReadOnlyAdmin):
         return [(name, label) for name, label, applies in buttons if applies and name in allowed]
 
     def keeping_filters(self, request: HttpRequest, url: str) -> str:
-        """So that the way back leads to the list as it was."""
+        """The URL with the list's filters, so that the way back leads to the list as it was."""
         filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
         return add_preserved_filters(filters, url)
 

@@ -28,7 +28,7 @@ MEDIAN, SLOW = 0.5, 0.95
 
 
 def dashboard(request: HttpRequest) -> dict[str, Any]:
-    """Template context. The address chooses the period."""
+    """Template context: the charts and the table of job classes, for the address's period."""
     period = request.GET.get("period", "")
     period = period if period in metrics.PERIODS else "hour"
     found = metrics.trends_of(metrics.PERIODS[period])

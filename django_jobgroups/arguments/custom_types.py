@@ -51,7 +51,7 @@ BY_NAME_KEY = "$by_name"
 
 
 def is_pydantic(kind: type) -> bool:
-    """Whoever has such a class has imported the package."""
+    """Whether the class is a pydantic model. If it is, the project has imported the package."""
     pydantic = sys.modules.get("pydantic")
     return bool(pydantic and issubclass(kind, pydantic.BaseModel))
 

@@ -27,7 +27,7 @@ def refer_to(instance: Model) -> dict[str, Any]:
 
 
 class Missing(Exception):
-    """Not a ``ValueError``, which msgspec would turn into an error of its own."""
+    """An instance is gone. As a ``ValueError``, msgspec would turn it into one of its own."""
 
     def __init__(self, model: type[Model], pk: object, database: str) -> None:
         super().__init__(f"{model._meta.label} {pk!r} no longer exists")
@@ -82,7 +82,7 @@ def _source_of(reference: dict[str, Any]) -> tuple[str, str]:
 
 
 def _key_in(reference: dict[str, Any], model: type[Model]) -> Any:
-    """None if it is none, as in a plain dict that only looks like a reference."""
+    """The reference's primary key, or None for a plain dict that only looks like a reference."""
     try:
         pk = model._meta.pk.to_python(reference["pk"])
     except (ValidationError, TypeError, ValueError):
@@ -99,7 +99,7 @@ def _load_one(model: type[Model], pk: Any, alias: str) -> Model | None:
 
 @cache
 def _lookup_sql(model: type[Model], alias: str) -> str | None:
-    """``get()`` spends most of its time on composing this. None if the project may vary it."""
+    """The query for one instance, which ``get()`` is slow to compose. None if it may vary."""
     meta = model._meta
     has_own_fields = any(not type(f).__module__.startswith("django.db.") for f in meta.fields)
     is_one_table = all(field.model is meta.concrete_model for field in meta.concrete_fields)

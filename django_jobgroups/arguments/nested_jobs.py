@@ -44,7 +44,7 @@ class StandIn(type):
 
 
 class Nested:
-    """Does the same for a job in a value."""
+    """Takes a job's place in a value, or msgspec would write it as a dataclass."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -52,7 +52,7 @@ class Nested:
 
 @cache
 def stored_type(declared: Any) -> Any:
-    """For a job class that has jobs in its fields, a dict of the fields. Else the type itself."""
+    """The type to decode. For a job class with jobs in its fields, that is a dict of them."""
     if not (is_job_class(declared) and (hints := field_types(declared))):
         return declared
     own = {field.name: hints[field.name] for field in dataclasses.fields(declared)}

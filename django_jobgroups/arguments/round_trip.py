@@ -82,7 +82,7 @@ def _find(sent: Any, received: Any, declared: Any) -> _Change | None:
 
 
 def _serves_for(sent: Any, kind: Any, declared: Any) -> bool:
-    """Whether it may come back as that other type, if it is equal."""
+    """Whether the sent value may come back as the other kind, provided that it is equal."""
     if isinstance(sent, bool) or _fields_of(kind) is not None:
         return type(sent) is kind
     if kind is list and isinstance(sent, tuple):

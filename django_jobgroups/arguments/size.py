@@ -16,7 +16,7 @@ from django_jobgroups.arguments.custom_types import is_pydantic
 
 
 def size_of(value: Any, limit: int) -> int:
-    """It stops once it is over the limit. A value that holds itself raises ``RecursionError``."""
+    """The value's size, counted up to the limit. A circular one raises ``RecursionError``."""
     return _measure(value, limit, {})
 
 

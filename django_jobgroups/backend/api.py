@@ -64,14 +64,14 @@ TWIN_ERRORS = {
 
 
 def signals_named(name: str) -> list[Signal]:
-    """On Django 6, code that still imports django-tasks listens to that package's signals."""
+    """The framework's signals of that name. On Django 6, django-tasks may have its own."""
     modules = {signals, sys.modules.get("django_tasks.signals", signals)}
     return [getattr(module, name) for module in modules]
 
 
 @contextmanager
 def errors_of_both_packages() -> Iterator[None]:
-    """Such code also catches that package's errors."""
+    """Let code that still imports django-tasks on Django 6 catch the block's errors too."""
     try:
         yield
     except Exception as error:

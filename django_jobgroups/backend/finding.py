@@ -40,7 +40,7 @@ def _source_of(module: str) -> Path | None:
 
 
 def _declares_task(module: ast.Module, name: str) -> bool:
-    """Whether it has a function of that name under the framework's ``@task``."""
+    """Whether the module has a function of that name under the framework's ``@task``."""
     imported = _imported_names(module)
     for node in module.body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:

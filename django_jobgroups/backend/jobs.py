@@ -47,14 +47,14 @@ class TaskJob(Job, RenamesFields):
 
     @classmethod
     def _from_entry(cls, arguments: Mapping[str, Any], *, are_json: bool) -> Self:
-        """A task's arguments are its function's, not the fields of its job class."""
+        """The job of a schedule entry, whose arguments are those of the task's function."""
         context = [None] if cls.task.takes_context else []
         signature(cls.task.func).bind(*context, **arguments)
         return cls._calling(**arguments)
 
     @classmethod
     def _fields_to_show(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Only the function's arguments, with names for the positional ones."""
+        """The function's arguments alone, with names for the positional ones."""
         if not hasattr(cls, "task") or type(fields.get("args")) is not list:
             return fields
         parameters = list(signature(cls.task.func).parameters.values())[cls.task.takes_context :]
@@ -141,7 +141,7 @@ class AsyncTaskJob(TaskJob):
 
 
 def job_name(task: AnyTask) -> str:
-    """Backends may differ in their options, so a task has a class for each that it is sent to."""
+    """The name of a task's job class. It has one for each backend, since their options differ."""
     return task.module_path if task.backend == "default" else f"{task.module_path}@{task.backend}"
 
 

@@ -85,7 +85,7 @@ FETCH = f"""
 
 
 def fetch(job_ids: Iterable[int], settings: LocalSettings | None = None) -> list[TaskState]:
-    """At most one for each id, unless the ids were reset by hand."""
+    """The stored states of these jobs: one for each at most, unless ids were reset by hand."""
     rows = database.execute(FETCH, settings, ids=array(job_ids))
     return [msgspec.json.decode(row, type=TaskState) for (row,) in rows]
 
@@ -144,7 +144,7 @@ def result_from(stored: TaskState, task: AnyTask) -> AnyResult:
 
 
 def first_result(claim: Claim, stored_arguments: str, task: AnyTask, token: str) -> AnyResult:
-    """That of a running task with no earlier error, which its claim says all about."""
+    """The result of a running task with no earlier error, built from its claim alone."""
     run_after = from_epoch(claim.run_after) if claim.run_after > claim.enqueued_at else None
     if (claim.queue, claim.priority, run_after) != (task.queue_name, task.priority, None):
         task = altered(task, queue_name=claim.queue, priority=claim.priority, run_after=run_after)
@@ -168,13 +168,13 @@ def first_result(claim: Claim, stored_arguments: str, task: AnyTask, token: str)
 
 
 def altered(task: AnyTask, **changes: Any) -> AnyTask:
-    """Unlike ``using()``, this does not validate: a job may be in a queue that QUEUES lacks."""
+    """A changed copy of the task. Unlike ``using()``, it takes a queue that QUEUES lacks."""
     values = {field.name: getattr(task, field.name) for field in fields(task)}
     return overwrite(object.__new__(type(task)), **{**values, **changes})
 
 
 def overwrite(frozen: T, **values: Any) -> T:
-    """The framework's dataclasses are frozen to their users, and backends write them this way."""
+    """Set fields of one of the framework's frozen dataclasses, as its backends do."""
     for name, value in values.items():
         object.__setattr__(frozen, name, value)
     return frozen

@@ -65,7 +65,7 @@ class Claimer:
         self._overtaken_in_survey = 0  # The last one after which overtaking found nothing.
 
     def free(self, keys: Collection[str]) -> None:
-        """A job of each of these keys has ended."""
+        """Try these keys again, since a job of each has ended."""
         self.surveyor.free(keys)
         if not self._serves_all_queues:
             self._handover.note_freed(keys, self._clock())
@@ -78,7 +78,7 @@ class Claimer:
         return min([self.surveyor.next_refresh(), *throttles, *self._handover.until.values()])
 
     def claim(self, at_most: int, completer: PendingOutcomes | None = None) -> list[Claim]:
-        """The completer's outcomes are written first, in the claim's round trip if that is next."""
+        """Claim the next batch. Pending outcomes are written first, in the same round trip."""
         if self.surveyor.next_refresh() <= self._clock():
             # Otherwise the survey would learn nothing from them that this claim needs.
             if completer and (completer.frees_keys() or not self.surveyor.knows_of_jobs()):
@@ -217,7 +217,7 @@ def _growth_limit(lane: Lane, prefetch: Prefetch) -> int:
 
 
 def _one_for_each_key(lanes: Iterable[Lane]) -> list[Lane]:
-    """A key may have lanes in several queues, which one statement would not count together."""
+    """The lanes without a key's further ones, which one statement would not count together."""
     firsts: dict[str | int, Lane] = {}
     for lane in lanes:
         firsts.setdefault(lane.key or len(firsts), lane)

@@ -214,7 +214,7 @@ def page(
 
 
 def last_ids() -> dict[LaneKind, LaneId]:
-    """Those that a lap which begins now has to reach."""
+    """The highest group id and key, which a lap that begins now has to reach."""
     [(group_id, key)] = database.execute(LAST_IDS, bounded())
     return {LaneKind.GROUP: group_id, LaneKind.KEY: key}
 
@@ -238,7 +238,7 @@ def _survey_sql(has_named_queues: bool) -> str:
 
 
 def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
-    """From the head of each lane to the head of the next, and after a page to the next priority."""
+    """SQL that skips from each lane's head to the next, and after a page to the next priority."""
     index = INDEXES[kind]
     all_queues = f"""
         (SELECT queue FROM jobgroups_job WHERE {index.condition} ORDER BY queue LIMIT 1)

@@ -101,7 +101,7 @@ Execute = Callable[..., list[list[database.Row]]]
 
 
 class ByName(NamedTuple):
-    """Only the jobs with these names, or only the others, among each lane's next ids."""
+    """A choice of only the jobs with these names, or only the others, among a lane's next ids."""
 
     names: Collection[str]
     are_wanted: bool

@@ -35,7 +35,7 @@ class Surveyor:
         self._survey_due_at = 0.0
 
     def look_again(self, lane: Lane | None = None) -> None:
-        """There may be new jobs, in this lane alone if one is given. Any thread may call this."""
+        """Note that there may be new jobs, in one lane if it is given. Any thread may call this."""
         if lane and lane.queue not in (self._queues or [lane.queue]):
             return
         if lane and self._is_idle() and not self._paused_names:
@@ -44,7 +44,7 @@ class Surveyor:
             self._survey_wanted = True
 
     def free(self, keys: Iterable[str]) -> None:
-        """A job of each of these keys has ended."""
+        """Try these keys again, since a job of each has ended."""
         for lane in self._waiting.take(keys):
             self.fairness.add(lane)
 
@@ -57,7 +57,7 @@ class Surveyor:
             self._waiting.add(lane, gave_jobs=given > 0)
 
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
-        """Until the next survey, since the database has refused its claim."""
+        """Skip the lane's next job until the next survey, since the database refused its claim."""
         if lanes.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}, and passing over it: {error}")
             members.make_way(lane.next_id)
@@ -123,7 +123,7 @@ class Surveyor:
         self._park(found)
 
     def _rest_after(self, started_at: float) -> None:
-        """Many lanes or dead index entries make a survey slow. Spend little time on those."""
+        """Put the next survey off, the longer the slower this one was."""
         now = self._clock()
         rest = max(0, self._survey_allowed_at - now) + 3 * (now - started_at - 0.005)
         self._survey_allowed_at = now + min(conf().poll_interval.total_seconds(), rest)

@@ -58,7 +58,7 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
 
 
 def hears_notifications(listener: BaseDatabaseWrapper, stopping: Event) -> bool:
-    """Behind a pooler in transaction mode, LISTEN succeeds and hears nothing."""
+    """Whether the listener gets a notification. Behind a pooler in transaction mode it does not."""
     session = _session_that_runs(listener, f"LISTEN {PROBE_CHANNEL}")
     try:
         database.execute(f"NOTIFY {PROBE_CHANNEL}")

@@ -120,7 +120,7 @@ def may_end_transactions() -> bool:
 
 
 def end_abandoned_transactions(departed_id: int | None) -> None:
-    """End those of this worker, and of all that have no row any more."""
+    """End the transactions of the departed worker, and of all workers that have no row."""
     statements = [NOTE_LIVE_WORKERS, AS_LOGIN_ROLE, END_ABANDONED_TRANSACTIONS]
     database.execute_all(statements, bounded(), departed_id=departed_id)
 

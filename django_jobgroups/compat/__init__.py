@@ -32,7 +32,7 @@ def roll_back_innermost_block(connection: BaseDatabaseWrapper) -> None:
 
 
 def close_with_its_blocks(connection: BaseDatabaseWrapper) -> None:
-    """``close()`` keeps a dead connection until its atomic block exits, which may be never."""
+    """Close a connection even inside an atomic block, where ``close()`` would keep it."""
     connection.in_atomic_block = connection.closed_in_transaction = False
     connection.needs_rollback = False
     connection.atomic_blocks.clear()

@@ -45,7 +45,7 @@ def require(package: str, behaviour: str, probe: Callable[[], bool]) -> None:
 
 
 def require_all() -> None:
-    """It needs no database."""
+    """Raise unless every private behaviour is as expected. This needs no database."""
     require("Django", "lend connections to jobs", _lends)
     require("psycopg", "reset a connection", _renews)
     require("Django", "keep cache backends between jobs", _keeps_backends)

@@ -37,7 +37,7 @@ _this_thread = threading.local()
 
 
 def before_connecting(callback: Callable[[BaseDatabaseWrapper], None] | None) -> None:
-    """On this thread, call it with each of Django's connections that is about to open."""
+    """On this thread, call the callback with each Django connection that is about to open."""
     _patch_connect()
     _this_thread.before_connecting = callback
 
@@ -85,7 +85,7 @@ def renewal_of(connection: psycopg.Connection) -> Callable[[], None]:
 
 
 def source_of_statement(own_modules: tuple[str, ...] = ()) -> str | None:
-    """In an execute wrapper, the function of Django's or of these modules that has made it."""
+    """In an execute wrapper, name the function of Django's or these modules that is querying."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
@@ -104,7 +104,7 @@ def has_running_loop() -> bool:
 
 
 def forget_running_loop() -> None:
-    """Django closes no connection on a thread in which a loop is running."""
+    """Make this thread look free of an event loop, or Django would close no connection on it."""
     asyncio._set_running_loop(None)
 
 
@@ -148,7 +148,7 @@ class DaemonThread(threading.Thread):
 
 
 def share_backends_between_contexts() -> None:
-    """Django keeps cache and task backends for each context, so each attempt would connect anew."""
+    """Keep cache and task backends for each thread, or each attempt would connect them anew."""
     tasks = (getattr(sys.modules.get(name), "task_backends", None) for name in TASK_PACKAGES)
     for handler in filter(None, [caches, *tasks]):
         keep_backends_by_thread(handler)
@@ -171,7 +171,7 @@ def adopt_context(context: Context) -> None:
 
 
 def release_logging_locks() -> None:
-    """Release those that this thread has. Before Python 3.13, an exception can leak them."""
+    """Release this thread's logging locks, which an exception can leak before Python 3.13."""
     private = vars(logging)
     handlers = filter(None, (reference() for reference in list(private["_handlerList"])))
     for lock in [private["_lock"], *(handler.lock for handler in handlers)]:

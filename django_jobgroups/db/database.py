@@ -44,7 +44,7 @@ def connection() -> BaseDatabaseWrapper:
 
 
 def is_in_transaction() -> bool:
-    """Unlike ``get_autocommit()``, this opens no connection."""
+    """Whether a transaction is open. Unlike ``get_autocommit()``, this does not connect."""
     wrapper = connection()
     return wrapper.connection is not None and not wrapper.autocommit
 
@@ -112,14 +112,14 @@ def execute(sql: str, settings: LocalSettings | None = None, /, **values: Any) -
 def execute_named(
     sql: str, settings: LocalSettings | None = None, /, **values: Any
 ) -> list[dict[str, Any]]:
-    """As ``execute``, with each row as a dict."""
+    """Run one statement as ``execute()`` does, and return each row as a dict."""
     return _execute([Statement(sql, values)], settings, dict_row)[-1]
 
 
 def execute_all(
     statements: Sequence[str | Statement], settings: LocalSettings | None = None, /, **values: Any
 ) -> list[list[Row]]:
-    """As ``execute``, for several statements in one round trip, and with the rows of each.
+    """Run several statements in one round trip and transaction, and return the rows of each.
 
     Wrappers around the cursor see only the last. The others have to be safe to repeat.
     """
@@ -157,7 +157,7 @@ def _send_with_upkeep(
     calls: Sequence[Statement],
     cache: prepared.Cache,
 ) -> list[list[Any]]:
-    """In the same round trip, keep the session's plans fit for the tables' sizes."""
+    """Send the calls, and with them what keeps the session's plans fit for the tables' sizes."""
     if cache.has_old_plans:
         _, *rows = send([Statement("DISCARD PLANS", {}), *calls])
         cache.has_old_plans = False

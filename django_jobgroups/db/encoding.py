@@ -41,7 +41,7 @@ def within(text: str, codec: str, escape: Callable[[str], str] = ascii) -> str:
 
 @lru_cache(maxsize=10_000)
 def has(codec: str, character: str) -> bool:
-    """Some of Python's codecs put in a look-alike, or spell a syllable out. PostgreSQL's do not."""
+    """Whether the codec has the character itself. Some of Python's would put in a look-alike."""
     if codec == "euc_jp" and character in MAPPED_OTHERWISE_IN_EUC_JP:
         return False
     encoded = character.encode(codec, "ignore")
@@ -49,7 +49,7 @@ def has(codec: str, character: str) -> bool:
 
 
 def escaped(text: str, alias: str | None = None) -> str:
-    """For the jobs' database, unless another is named."""
+    """The text with what the database cannot store escaped. By default it is the jobs' one."""
     return within(storable(text), _codec_for(text, alias))
 
 

@@ -41,7 +41,7 @@ def is_connection_error(error: BaseException) -> bool:
 
 
 def comes_of_connection_error(error: BaseException) -> bool:
-    """Also if it was raised from one, or if the server has ended an idle transaction."""
+    """Whether the error or any of its causes is a lost connection or an ended idle transaction."""
     causes: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and not any(cause is seen for seen in causes):
@@ -71,7 +71,7 @@ def is_own_conflict(error: BaseException) -> bool:
 
 
 def is_serializable_conflict(error: BaseException) -> bool:
-    """Under REPEATABLE READ or SERIALIZABLE, the transaction has lost out to another."""
+    """Whether a transaction above READ COMMITTED has lost out to another."""
     return sqlstate(error) == SERIALIZATION_FAILURE
 
 

@@ -34,7 +34,7 @@ APPLY = (
 
 
 def bounded(planning: LocalSettings = INDEXES_ONLY) -> LocalSettings:
-    """For a worker's own statements and for settling, none of which may wait long."""
+    """The settings for a worker's own statements and for settling, which may not wait long."""
     return {
         **planning,
         "plan_cache_mode": "force_generic_plan",

@@ -88,7 +88,10 @@ class _Numbers(dict[str, str]):
 
 
 def cache_of(wrapper: BaseDatabaseWrapper) -> Cache | None:
-    """None in an application's transaction, which a statement that is gone would break."""
+    """The session's cache.
+
+    None in an application's transaction, which a stale entry would break.
+    """
     if not (wrapper.autocommit or wrapper in retrying_transactions):
         return None
     if not (cache := _caches.get(wrapper.connection)):
@@ -98,7 +101,7 @@ def cache_of(wrapper: BaseDatabaseWrapper) -> Cache | None:
 
 
 def forget(connection: psycopg.Connection) -> None:
-    """The session has lost its prepared statements."""
+    """Forget a session's prepared statements, which it has lost."""
     _caches.pop(connection, None)
 
 

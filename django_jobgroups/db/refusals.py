@@ -33,7 +33,7 @@ def count_of(changed: str, *expected: str) -> str:
 
 
 def count_of_locked(changed: str, *, locked: str = "locked", table: str = "jobgroups_job") -> str:
-    """As ``count_of``, where ``locked`` has the ``ctid`` of each row that was to change.
+    """SQL for ``count_of()``, where ``locked`` has the ``ctid`` of each row that was to change.
 
     One that another transaction has changed since the statement began is locked too. But the
     statement cannot see it, and so it is not expected.
@@ -82,7 +82,7 @@ def halves(items: Sequence[T]) -> list[list[T]]:
 
 
 class Isolator(Generic[T]):
-    """For a change that a worker keeps making: finds the refused rows, and sets them aside.
+    """Finds the rows that refuse a change which a worker keeps making, and sets them aside.
 
     ``purpose`` names the change to one row in the log, as in "settle group".
     """
@@ -97,7 +97,7 @@ class Isolator(Generic[T]):
         return {*self.set_aside, *(key for keys in self._suspects for key in keys)}
 
     def suspect(self, keys: Sequence[T]) -> None:
-        """The change has failed for these rows together."""
+        """Note that the change has failed for these rows together."""
         self._suspects.extend(halves(keys))
 
     def is_searching(self) -> bool:

@@ -41,7 +41,7 @@ class Sweep:
         return int(database.execute(statement, bounded(), **values, choice=choice)[0][0])
 
     def keys(self, choice: Query, /, **values: object) -> list[Any]:
-        """Those of the next chunk's rows."""
+        """The keys of the next chunk's rows."""
         sql = f"SELECT {self.key} {self._chunk()} FOR UPDATE SKIP LOCKED"
         return [key for (key,) in database.execute(sql, bounded(), **values, choice=choice)]
 

@@ -80,7 +80,7 @@ class SavepointGuard:
 
 
 class LazyAtomic:
-    """As ``CheckedAtomic``, but in a transaction it costs no round trip until its first query."""
+    """A ``CheckedAtomic`` that, inside a transaction, costs no round trip until its first query."""
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self._connection = connection
@@ -96,7 +96,7 @@ class LazyAtomic:
         return self
 
     def skip_if_unused(self) -> None:
-        """Only one more statement follows, which is atomic by itself."""
+        """Set no savepoint for the one statement that is left, which is atomic by itself."""
         self._savepoint.has_queried = True
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

@@ -76,7 +76,7 @@ def _mask_for_history(context: JobContext, outcome: Outcome) -> None:
 
 
 def _load_if_plain(context: JobContext, definition: Definition | None) -> Job | None:
-    """None if loading runs the project's code, which has to wait for ``job_started``."""
+    """The job, or None if loading runs the project's code and so must follow ``job_started``."""
     if definition is None:
         raise UnknownJob(f"No job class has the name {context.name!r}.")
     return None if definition.arguments.may_query else definition.load(context._arguments or "")

@@ -37,7 +37,7 @@ class Completer:
         return bool(self._batches or self._unconfirmed or self._to_repeat)
 
     def job_ids(self) -> set[int]:
-        """Those whose outcomes may not be written yet."""
+        """The ids of the jobs whose outcomes may not be written yet."""
         batches = self._unconfirmed, self._to_repeat, *self._batches
         return {claim.id for batch in batches for claim, _ in batch}
 
@@ -88,7 +88,7 @@ class Completer:
     def execute_behind_batch(
         self, statements: Sequence[str], settings: LocalSettings, /, **values: Any
     ) -> list[list[database.Row]]:
-        """As ``database.execute_all``, with a batch of outcomes written in the same round trip."""
+        """Run the statements, with a batch of outcomes written ahead of them in the round trip."""
         if self._batches:
             try:
                 batch = self._next_statement()
@@ -113,7 +113,10 @@ class Completer:
         return finishing.success_of(claims, results, has_receipts=has_receipts, records=records)
 
     def _goes_unrecorded(self, claim: Claim) -> bool:
-        """Every other try leaves out the history, which may be all that is refused."""
+        """Whether this try leaves out the history, as every other does.
+
+        It may be all that is refused.
+        """
         return self._refusals[claim.id, claim.token] % 2 == 1
 
     def _note_written(self, rows: list[database.Row]) -> None:

@@ -26,7 +26,7 @@ _destination: ContextVar[Callable[[Call], None]] = ContextVar("destination")
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """It starts at the first call, and lasts as long as the process."""
+    """The process's event loop. It starts at the first call, and lasts as long as the process."""
     with _starting:
         if not (loop := _loops.get(os.getpid())):
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
@@ -46,7 +46,7 @@ def limit_blocking_connections(count: int) -> None:
 
 
 def run_elsewhere(call: Call) -> None:
-    """For the calls of a task that has outlived the attempt which created it."""
+    """Run a sync call of a task that has outlived the attempt which created it."""
     event_loop().run_in_executor(None, call)
 
 

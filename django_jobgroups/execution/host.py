@@ -42,7 +42,7 @@ class Connections:
         self.baseline = self.depths()  # Empty, except inside a test's transaction.
 
     def wrappers(self) -> Sequence[BaseDatabaseWrapper]:
-        """Those that may be open."""
+        """The connections that may be open."""
         return db.connections.all(initialized_only=True)
 
     def depths(self) -> Depths:
@@ -56,7 +56,7 @@ class Connections:
         return any(w.connection is not None and not w.autocommit for w in self.wrappers())
 
     def loss_behind(self, error: BaseException) -> Loss | None:
-        """None unless the error is about one of these, and not about one that the job opened."""
+        """The loss of one of these connections that explains the error, if there is one."""
         return None
 
     def roll_back_to(self, depths: Depths) -> bool:
@@ -91,7 +91,7 @@ class Timer:
     bridge: Bridge | None = None  # Of an async job, whose steps are cancelled instead.
 
     def arm(self, seconds: float) -> None:
-        """After that long, ``TimeIsUp`` may be raised anywhere in the attempt, once."""
+        """Start the timeout. After it, ``TimeIsUp`` may be raised anywhere in the attempt, once."""
 
     def disarm(self) -> None:
         pass

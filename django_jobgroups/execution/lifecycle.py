@@ -72,7 +72,7 @@ class Lifecycle:
         self._transaction = WorkTransaction(runner.host, claim, definition.options.atomic)
 
     async def run(self, job: Job | None, pending_error: Exception | None) -> Ending:
-        """``job`` is None if it has yet to be loaded."""
+        """Run the attempt's steps. ``job`` is None if it has yet to be loaded."""
         receivers: list[Entered] = []
         around_hooks: list[Entered] = []
         try:
@@ -164,7 +164,7 @@ class Lifecycle:
             return transaction.finish(success)
 
     def _raise_if_cut_short(self) -> None:
-        """A job that has caught its interruption and returned has not done its work."""
+        """Raise for a job that caught its interruption and returned, since its work is not done."""
         if self._timer.has_expired:
             raise TimeIsUp
         claim = self._claim
@@ -191,7 +191,7 @@ class Lifecycle:
             await self._notify(signals.job_succeeded)
 
     async def _after_exception(self, error: BaseException, job: Job | None) -> Ending:
-        """``job`` is None if its hooks are not to hear of it, having unwound or never begun."""
+        """Turn an exception into an ending. ``job`` is None if its hooks are not to hear of it."""
         options = self._definition.options
         self._timer.extend(self._definition.timeout_seconds)
         if self._timer.has_expired:
@@ -280,7 +280,7 @@ class Lifecycle:
         return default_retry_delay(attempt)
 
     async def _unwind(self, entered: list[Entered], ending: Ending, errors_count: bool) -> Ending:
-        """A wrapper's error always counts if it holds a transaction with the job's work."""
+        """Finish the wrappers. One's error always counts if its transaction has the job's work."""
         for wrapper, owns_transaction in reversed(entered):
             if owns_transaction and ending[1] is None and self._connections.any_is_broken():
                 ending = await self._after_exception(TransactionManagementError(CAUGHT_ERROR), None)

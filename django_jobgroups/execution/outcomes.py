@@ -43,11 +43,11 @@ class Outcome(msgspec.Struct, frozen=True):
     kind: ClassVar[AttemptOutcome] = AttemptOutcome.INTERRUPTED
 
     def transition(self) -> Transition | None:
-        """None if the job leaves no row to change."""
+        """How the job's row changes. None if it leaves no row to change."""
         return None
 
     def is_an_attempt(self) -> bool:
-        """Whether it belongs in the history."""
+        """Whether the outcome belongs in the history."""
         return True
 
 
@@ -187,7 +187,7 @@ def _reported_back(
     fails: bool = False,
     uses_attempt: bool = False,
 ) -> Transition:
-    """An attempt that has come to its own end clears the record of those that did not."""
+    """The transition of an attempt that came to its own end. It clears crashes and losses."""
     return Transition(
         fails=fails,
         delay=None if delay is None else max(0, delay.total_seconds()),

@@ -41,7 +41,7 @@ GROUPS = "SELECT * FROM jobgroups_group WHERE id = ANY (%(ids)s::bigint[])"
 
 
 def _cancelled(when: str) -> str:
-    """Those that are cancelled themselves, or are inside a group for which the condition holds."""
+    """SQL for the jobs that are cancelled, or are inside a group that meets the condition."""
     return f"""
         SELECT id FROM jobgroups_job AS job WHERE id = ANY (%(ids)s::bigint[]) AND (
             is_cancelled OR (NOT outlasts_cancel AND (

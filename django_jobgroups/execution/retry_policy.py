@@ -50,7 +50,7 @@ CRASHES_TO_FAIL = 5
 
 
 def comes_of_a_cancel(error: BaseException, claim: Claim) -> bool:
-    """For a claim that still stands. An error of the job's own is reported as any other."""
+    """Whether the job's cancel has caused the error. The claim must still stand."""
     if isinstance(error, ClaimLost):  # An atomic job's commit was refused.
         return True
     is_interruption = isinstance(error, Stopping) or errors.is_cancelled_query(error)
@@ -90,7 +90,7 @@ def without_an_attempt(
 
 
 def out_of_its_group(error: BaseException) -> BaseException:
-    """A TaskGroup wraps what its tasks raise, even if all of it only asks for another turn."""
+    """The error itself, or the ``Snooze`` or ``Stopping`` that is all that a TaskGroup wraps."""
     leaves = _leaves_of(error)
     if all(isinstance(leaf, Stopping | Snooze) for leaf in leaves):
         return max(
@@ -138,7 +138,7 @@ def pending_error(claim: Claim, last_error: str) -> Exception | None:
 
 
 def when_unknown(error: BaseException, claim: Claim, unknown_for: timedelta) -> Outcome:
-    """A deploy may be half done, so leave an unknown job to a worker with newer code."""
+    """Postpone a job that this code does not know, as a deploy may be half done, or fail it."""
     if unknown_for >= UNKNOWN_FOR_AT_MOST:
         logger.error("Job %d failed.", claim.id, exc_info=exc_info(error))
         return Failed(ErrorReport.of(error), uses_attempt=False)
@@ -175,12 +175,12 @@ def after_fatal_timeout(claim: Claim) -> Outcome:
 
 
 def _fail_without_hooks(claim: Claim, error: ErrorReport) -> Failed:
-    """Even the attempt that was only to run the error hooks did not come back."""
+    """Fail a job for which even the attempt that only runs the error hooks did not come back."""
     logger.error("Job %d %r failed in its hooks. %s", claim.id, claim.name, error.traceback)
     return Failed(error)
 
 
 def needs_other_code(error: BaseException) -> bool:
-    """Of an error that loading a job's arguments has raised."""
+    """Whether an error from loading a job's arguments may be gone with newer code."""
     is_unloadable = isinstance(error, InvalidArguments | UnknownJob)
     return is_unloadable and not isinstance(error, MissingInstance)

@@ -12,7 +12,7 @@ ROUTING_SIGNALS = signals.job_started, signals.job_errored, signals.job_failed
 
 
 def runs_on_the_loop(definition: Definition) -> bool:
-    """Sync code that comes before ``perform``, or around it, may leave state in its thread.
+    """Whether no sync code comes before ``perform``, or around it, to leave state in its thread.
 
     A tenant's schema is such state, and the job's queries would run without it on another thread.
     """

@@ -40,7 +40,7 @@ class Runner(ABC):
         """Run one of the worker's own queries."""
 
     def guarded(self, call: Step) -> Step:
-        """The same call, for code whose errors are only logged and must break no transaction."""
+        """Wrap ``call`` for code whose errors are only logged, and must break no transaction."""
         return call
 
 

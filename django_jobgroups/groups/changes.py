@@ -40,7 +40,7 @@ def set_blocked(group_id: int, blocked: bool) -> Changed:
 
 
 def cancel(group_id: int, reason: str, interrupts: bool) -> Changed:
-    """A second cancel can only add the interruption."""
+    """Cancel the group. A second cancel can only add the interruption."""
     changes = f"""
         state = 'cancelling', interrupts = %(interrupts)s,
         cancel_reason = CASE WHEN {IS_ACTIVE} THEN %(reason)s ELSE cancel_reason END

@@ -37,12 +37,12 @@ def ancestors_of(group: str) -> str:
 
 
 def root_above(group: str) -> str:
-    """NULL for a root."""
+    """The id of the root of the group's tree. NULL for a root."""
     return f"nullif(split_part({group}.path, '/', 1), '')::bigint"
 
 
 def any_ancestor(group: str, condition: str) -> str:
-    """Whether a condition holds for one of them, whose row is named ``ancestor``."""
+    """Whether a condition holds for an ancestor of the group, whose row is named ``ancestor``."""
     return f"""({group}.path <> '' AND (
         SELECT true FROM jobgroups_group AS ancestor
         WHERE ancestor.id = ANY ({ancestors_of(group)}) AND ({condition}) IS TRUE LIMIT 1
@@ -58,7 +58,7 @@ def is_below(descendant: str, group: str) -> str:
 
 
 def with_descendants(selection: str) -> str:
-    """From a query for groups' ids to one for those of their descendants too."""
+    """Widen a query for groups' ids to the ids of their descendants too."""
     return f"""
         SELECT member.id FROM jobgroups_group AS top, LATERAL (
             SELECT top.id UNION ALL

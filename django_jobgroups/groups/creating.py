@@ -109,7 +109,7 @@ class GroupOptions(TypedDict, total=False):
 
 
 def create_row(model: type["JobGroup"], options: GroupOptions, is_complete: bool) -> dict[str, Any]:
-    """Within the caller's transaction."""
+    """Create a group within the caller's transaction, and return its row."""
     columns = _checked_columns(model, options)
     parent, after = options.get("parent"), options.get("after")
     parent_id = None if parent is None else _id_of(model, parent, "The parent")
@@ -165,7 +165,7 @@ def _id_of(model: type["JobGroup"], group: object, role: str) -> int:
 
 
 def _lock_earlier_stages(ids: set[int], parent_id: int | None) -> bool:
-    """Return whether the new group has to wait for any of them."""
+    """Keep the earlier stages from deletion, and say whether the new group waits for any."""
     changes.keep_from_deletion(ids)
     earlier = stages.read_earlier(ids, parent_id)
     if gone := ids.difference(earlier):

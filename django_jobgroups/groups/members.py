@@ -165,7 +165,7 @@ def next_held(group_id: int) -> list[int]:
 
 
 def try_releasing(job_ids: list[int]) -> None:
-    """Change nothing, and raise if the database would refuse to release one of them."""
+    """Change nothing, and raise if the database would refuse to release one of the jobs."""
     with transaction.atomic(alias := database.connection().alias):
         statements = ["SET CONSTRAINTS ALL IMMEDIATE", RELEASE_THESE]
         database.execute_all(statements, bounded(), ids=array(job_ids))

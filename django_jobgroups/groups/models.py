@@ -120,12 +120,12 @@ class JobGroup(Table):
 
     @alters_data
     def mark_queueing_complete(self) -> bool:
-        """Let the group complete. Like the next three, return whether anything changed."""
+        """Let the group complete. Return whether anything changed."""
         return self._follow_up(changes.mark_queueing_complete(self._id))
 
     @alters_data
     def block(self) -> bool:
-        """Start no more members. Running ones finish."""
+        """Start no more members; running ones finish. Return whether anything changed."""
         return self._follow_up(changes.set_blocked(self._id, True), signals.group_blocked)
 
     @alters_data
@@ -158,7 +158,7 @@ class JobGroup(Table):
         return JobGroup.objects.filter(pk=self._id).delete()
 
     def progress(self) -> Progress:
-        """The counts of its members, and of its descendants' members."""
+        """The counts of the group's members, and of its descendants' members."""
         source: Any = self
         if not hasattr(source, "job_totals"):
             source = self._as_queryset().with_progress().get()

@@ -42,7 +42,7 @@ def prune_groups() -> Iterator[None]:
 
 
 def _prune_trees(root_ids: list[int]) -> Iterator[None]:
-    """Children go before their parents, so a tree is whole from its root down at all times."""
+    """Delete the trees, children first, so that each is whole from its root down at all times."""
     descendants = JobGroup.objects.filter(pk__in=root_ids).with_descendants().exclude(parent=None)
     needed = descendants.filter(reduce(or_, _needs())).values_list("path", flat=True).distinct()
     free = set(root_ids) - {int(path.partition("/")[0]) for path in needed}

@@ -98,7 +98,7 @@ def retry(selection: Query, top_id: int | None = None) -> Retried:
 
 
 def _open_parts_of_paths(group_ids: Collection[int]) -> dict[int, list[int]]:
-    """For these groups and their ancestors: the line from the root, as far as it takes jobs."""
+    """For each group and ancestor, the ids from its root down, as far as those take jobs."""
     parts: dict[int, list[int]] = {}
     rows = database.execute(PIN_WITH_ANCESTORS, ids=array(group_ids)) if group_ids else []
     for group_id, is_active, ancestors in sorted(rows):  # A parent is older than its children.

@@ -36,7 +36,7 @@ class LedgerEntry(Table):
 
 
 class Stage(Table):
-    """``later`` was created with ``after=[earlier]``."""
+    """A link between two groups: ``later`` was created with ``after=[earlier]``."""
 
     earlier = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_later")
     later = models.ForeignKey("JobGroup", models.CASCADE, related_name="links_to_earlier")

@@ -116,7 +116,7 @@ def bucket_of(seconds: str) -> str:
 
 
 def read(span: int, since: float = 0) -> list[Row]:
-    """A period can have two rows for one name and queue."""
+    """The metrics of one span. A period can have two rows for one name and queue."""
     rows = database.execute(READ, INDEXES_ONLY, span=span, since=since)
     return [Row(start, name, queue, _decode(figures)) for start, name, queue, figures in rows]
 
@@ -155,7 +155,7 @@ def attempts_in(figures: Figures) -> int:
 
 
 def error_rate(figures: Figures) -> float | None:
-    """Among the attempts that came to a success or an error."""
+    """The share of errors among the attempts that came to a success or an error."""
     errors = sum(figures[outcome] for outcome in ERRORS)
     decided = errors + figures[AttemptOutcome.SUCCEEDED]
     return errors / decided if decided else None

@@ -42,7 +42,7 @@ def of_successes(source: str) -> str:
 
 
 def of_others(source: str) -> str:
-    """``source`` also has an outcome, a worker, an error type and a traceback for each job."""
+    """Record attempts whose ``source`` also has an outcome, a worker, an error and a traceback."""
     return _recording(source, "outcome, worker, recorded_error, traceback", TIMED_IN_BATCH)
 
 
@@ -53,7 +53,7 @@ def of_unstarted(source: str, outcome: AttemptOutcome) -> str:
 
 
 def _recording(source: str, details: str, timing: tuple[str, str], is_wanted: str = "true") -> str:
-    """Parts of a WITH, for a source that has the ``JOB_COLUMNS``."""
+    """The queries of a WITH that record attempts, for a source that has the ``JOB_COLUMNS``."""
     run, wait = (
         f"date_part('epoch', {span})" for span in ("finished_at - began_at", "began_at - due_at")
     )

@@ -74,7 +74,7 @@ class Found:
 
 
 def find(search: Search, size: int) -> Found:
-    """A bare number may be a job's id or a word, so that job's attempts lead the first page."""
+    """Find a page of attempts. A bare number may be a job's id, whose attempts then come first."""
     term = searching.cleaned(search.word)
     search = replace(search, word="")
     if group := searching.labelled_group(term):
@@ -106,7 +106,7 @@ def _page(search: Search, size: int) -> Found:
 
 
 def _showing(word: str, attempts: QuerySet[JobAttempt], wanted: int) -> Iterator[Shown]:
-    """Only what can be seen counts, also for paging, or a search would confirm a guessed secret."""
+    """The attempts that show the word once masked, or a search would confirm a guessed secret."""
     pattern, ids = re.compile(_whole(word), re.IGNORECASE), _ids_in_small_range(attempts)
     first = list(ids[:wanted])
     yield from (each for each in _load(first) if pattern.search(each.preview))
@@ -117,7 +117,7 @@ def _showing(word: str, attempts: QuerySet[JobAttempt], wanted: int) -> Iterator
 
 
 def _ids_in_small_range(attempts: QuerySet[JobAttempt]) -> QuerySet[JobAttempt, int]:
-    """Newest first. The sum keeps the planner from walking the whole table in that order."""
+    """The ids, newest first. The sum only keeps the planner from walking the whole table."""
     return attempts.order_by(-(F("pk") + 0)).values_list("pk", flat=True)
 
 
@@ -151,7 +151,7 @@ def _matching(search: Search) -> QuerySet[JobAttempt]:
 def _with_word(
     attempts: QuerySet[JobAttempt], search: Search
 ) -> tuple[QuerySet[JobAttempt], int | None]:
-    """Those with the word among the next ones, and the id to go on from if there are more."""
+    """The next attempts that have the word, and the id to go on from if there are more."""
     attempts = attempts.filter(arguments__iregex=_whole(search.word, encoding.escaped_json))
     if search.job_id:
         return attempts, None

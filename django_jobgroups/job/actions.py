@@ -70,7 +70,7 @@ def delete(selection: Query) -> int:
 
 
 def cancel(selection: Query) -> int:
-    """Within the caller's transaction."""
+    """Cancel the selected jobs within the caller's transaction, and return their number."""
     count = _apply(DISCARD_WAITING, selection)
     if marked := _apply(MARK_CANCELLED, selection):
         _apply(DISCARD_MARKED, selection)

@@ -166,7 +166,7 @@ def current_job() -> JobContext:
 
 
 def current_secrets() -> Secrets:
-    """Those in the running job's arguments and metadata, sought only when first asked for."""
+    """The secrets in the running job's arguments and metadata, sought when first asked for."""
     context = running_job.get()
     if context is None or context._arguments is None:
         return Secrets()

@@ -131,7 +131,7 @@ def copy(jobs: Sequence[NewJob], group_id: int | None, caller: Claim | None) -> 
 
 
 def _fields_in(jobs: Sequence[NewJob]) -> tuple[str, ...]:
-    """Those that any of the jobs has set, since planning takes longer than inserting."""
+    """The fields that any of the jobs has set. Planning takes longer for each column."""
     given = {name for job in msgspec.to_builtins(jobs, builtin_types=[datetime]) for name in job}
     return tuple([name for name in FIELDS if name in given])
 

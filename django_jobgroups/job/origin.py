@@ -38,7 +38,7 @@ def load_job(name: str, arguments: str, metadata: str) -> Any:
 
 
 def load_result(name: str, value: str, metadata: str) -> Any:
-    """As its job declares it, or as plain JSON if the class is gone."""
+    """Load a result as its job declares it, or as plain JSON if the class is gone."""
     if not (definition := registry.find(name)):
         return msgspec.json.decode(value)
     return _load(definition.result, name, value, metadata)

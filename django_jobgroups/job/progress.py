@@ -65,7 +65,7 @@ def write_progress(claims: Sequence[Claim]) -> None:
 
 
 def save_checkpoints(claims: Sequence[Claim]) -> dict[int, bool]:
-    """False for a claim that is lost."""
+    """Save each claim's checkpoint. The answer is False for a claim that is lost."""
     return {
         c.id: bool(database.execute(SAVE_CHECKPOINT, bounded(), **_values_of(c))) for c in claims
     }

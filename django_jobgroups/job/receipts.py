@@ -66,7 +66,7 @@ DROP_UNNEEDED = Sweep(
 def write(
     claim: Claim, result: str | None, role_and_path: RoleAndSearchPath, *, commit: bool
 ) -> bool:
-    """In the job's transaction. False if the claim is void."""
+    """Write the receipt in the job's transaction. False if the claim is void."""
     result = result and encoding.escaped_json(result)
     try:
         if commit:
@@ -104,7 +104,7 @@ def void_unless_committed(claims: Sequence[Claim]) -> dict[int, bool]:
 
 
 def final_token(claims: Sequence[Claim]) -> dict[int, int | None]:
-    """For attempts whose work is over: the token in each job's row, or None if the job is done."""
+    """The token in each job's row once its work is over, or None if the job is done."""
     has_committed = void_unless_committed(claims)
     tokens: dict[int, int] = dict(database.execute(TOKENS, bounded(), **pairs(claims)))
     return {job_id: None if done else tokens.get(job_id) for job_id, done in has_committed.items()}

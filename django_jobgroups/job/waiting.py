@@ -82,7 +82,7 @@ SECONDS_TO_NEXT_JOB = f"""(
 
 
 def catch_up() -> None:
-    """For tests: do at once what a worker would do by now."""
+    """Promote and expire at once what a worker would have by now, for a test."""
     while True:
         [(have_rows,)] = database.execute(Prepared(f"SELECT {SWEEPS_WITH_ROWS}"), bounded())
         if not sum(sweep.apply(**recording.keeping()) for sweep in compress(SWEEPS, have_rows)):
@@ -90,6 +90,6 @@ def catch_up() -> None:
 
 
 def promote_next(within: timedelta) -> bool:
-    """For tests, which skip the wait for the next scheduled job. False if there is none."""
+    """Make the next scheduled job due, for a test. False if there is none."""
     early = replace(PROMOTE, condition=f"{IS_DUE} + %(within)s", size=1)
     return bool(early.apply(within=within))

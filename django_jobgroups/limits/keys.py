@@ -106,7 +106,7 @@ class Startable(NamedTuple):
 
 
 def heads(lanes: Sequence[Lane], *, quarantined: bool) -> list[Head | None]:
-    """None for a lane that is paused, or has no job that its group lets start."""
+    """Each lane's next job. None for a lane that is paused, or has no job that may start."""
     given = as_json([(lane, 1) for lane in lanes])
     rows = database.execute(
         HEADS, bounded(), portions=given, quarantined=quarantined, heeds_rates=True

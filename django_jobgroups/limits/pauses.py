@@ -78,7 +78,7 @@ def clear_override(scope: Scope, target: str) -> bool:
 
 
 def end_snoozes() -> None:
-    """For tests, which skip the waits."""
+    """End the pauses that snoozes have made, for a test that skips the waits."""
     database.execute(f"DELETE FROM jobgroups_pause WHERE scope = '{Scope.SNOOZE}'")
 
 

@@ -30,7 +30,7 @@ class Bucket(NamedTuple):
     per_second: float
 
     def seconds_to_wait(self, spent: int = 0) -> float:
-        """For a token or, if that is a brief time, for several to claim at once."""
+        """The time until there is a token or, if that is brief, until there are several."""
         if (tokens := self.tokens - spent) >= 1:
             return 0
         return (max(1, min(self.capacity / 2, 0.05 * self.per_second)) - tokens) / self.per_second

@@ -67,7 +67,7 @@ class KeyLoad(NamedTuple):
 
 
 def busiest(limit: int, share: float) -> list[KeyLoad]:
-    """Their waiting jobs are estimated from this share of the table."""
+    """The keys with the most jobs. Waiting ones are estimated from this share of the table."""
     sql = BUSIEST.format(jobs=SAMPLE, keys="limit_key IS NOT NULL")
     return list(starmap(KeyLoad, database.execute(sql, INDEXES_ONLY, share=share, limit=limit)))
 
@@ -92,7 +92,7 @@ def startable(*, exact: bool) -> Iterator[keys.Startable]:
 
 
 def _pages(exact: bool) -> Iterator[tuple[list[Lane], bool]]:
-    """Each with whether its track's lanes are all listed in the end."""
+    """The keys' lanes by page, each with whether all of its track's get listed in the end."""
     found = lanes.survey_pages(None, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY).lanes
     for track in {lane.track for lane in found if lane.key}:
         page, number = [lane for lane in found if lane.track == track], 1

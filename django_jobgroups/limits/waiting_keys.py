@@ -24,7 +24,7 @@ class WaitingKeys:
         self._misses: Counter[str] = Counter()
 
     def forget(self) -> None:
-        """A survey lists them all again."""
+        """Forget all lanes, which a survey lists again."""
         self._unchecked, self._lanes, self._due_at, self._misses = [], {}, {}, Counter()
 
     def has_unchecked(self) -> bool:
@@ -34,7 +34,7 @@ class WaitingKeys:
         return 0 if self._unchecked else min(self._due_at.values(), default=float("inf"))
 
     def add(self, lane: Lane, *, gave_jobs: bool) -> None:
-        """Take one that gave fewer jobs than were asked for. A check will say why."""
+        """Take in a lane that gave fewer jobs than were asked for. A check will say why."""
         self._unchecked.append(lane)
         if gave_jobs:
             del self._misses[lane.key or ""]
@@ -49,7 +49,7 @@ class WaitingKeys:
         return lanes
 
     def take_due(self) -> list[Lane]:
-        """Those whose time has come, and the unchecked ones that can go on."""
+        """Take out the lanes whose time has come, and the unchecked ones that can go on."""
         now = self._clock()
         due = [key for key, due_at in self._due_at.items() if due_at <= now]
         kept = set(map(id, self.keep_back(self._unchecked)))

@@ -22,7 +22,7 @@ def original_of(error: BaseException) -> BaseException:
 
 
 class _Copy(Exception):
-    """Not of the original's class, whose ``__str__`` could take a secret from anywhere."""
+    """A masked exception. It is not of the original's class, whose ``__str__`` could leak."""
 
     _original: BaseException
 

@@ -96,7 +96,7 @@ def _is_label(label: object, value: object, in_pair: bool) -> bool:
 
 @lru_cache(maxsize=4096)
 def _judge(name: str) -> bool | None:
-    """None where only the value can tell."""
+    """Whether the name is a secret's. None where only the value can tell."""
     if DESCRIPTION.search(name) or ROUND.search(name):
         return False
     if SECRET.search(name):

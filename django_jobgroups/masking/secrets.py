@@ -160,7 +160,7 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _replace(text: str, spans: Iterable[Span]) -> str:
-    """Spans that touch or overlap become one mask."""
+    """Replace the spans with masks. Spans that touch or overlap become one."""
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):

@@ -17,7 +17,7 @@ MAX_FIELDS = 100
 
 
 class Walker:
-    """By itself it gives dicts and lists. A subclass may give another form."""
+    """Walks a value, and gives dicts and lists. A subclass may give another form."""
 
     max_depth = 20
     max_text_length = MAX_TEXT_LENGTH
@@ -66,7 +66,7 @@ class Walker:
     def shown_items(
         self, items: Items, depth: int, *, are_fields: bool = False
     ) -> list[tuple[Any, Any]]:
-        """With the keys masked too, and a last one that counts what is left out."""
+        """The masked keys and values, with a last pair that counts what is left out."""
         walked = islice(
             self.walk_items(items, depth, are_fields=are_fields), MAX_FIELDS if are_fields else None
         )

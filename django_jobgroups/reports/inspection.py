@@ -182,7 +182,7 @@ def is_behind_failures(group_id: int) -> bool:
 
 
 def backlog(group_ids: Collection[int], but_for: Collection[int] = ()) -> Backlog:
-    """Those of the groups that are active, and the jobs inside them that wait or run."""
+    """The active ones among the groups, and the jobs inside them that wait or run."""
     ids, counted = array(group_ids), array([*group_ids, *but_for])
     [row] = database.execute(BACKLOG, INDEXES_ONLY, ids=ids, counted=counted, limit=RUNNING_LISTED)
     return Backlog(*row)
@@ -199,7 +199,7 @@ def failure_kinds(group_id: int) -> list[FailureKind]:
 
 
 def retry_kinds(group_id: int) -> list[FailureKind]:
-    """Among its first scheduled members."""
+    """The kinds of error that await a retry, among the group's first scheduled members."""
     rows = database.execute(RETRY_KINDS, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)
     return list(starmap(FailureKind, rows))
 

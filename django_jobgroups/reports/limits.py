@@ -33,7 +33,7 @@ class Keys(NamedTuple):
 
 
 def pauses() -> QuerySet[Any]:
-    """Those in force, oldest first, each with its ``time_left``."""
+    """The pauses in force, oldest first, each with its ``time_left``."""
     in_force = Pause.objects.filter(Q(until=None) | Q(until__gt=Now()))
     return in_force.annotate(time_left=F("until") - Now()).order_by("set_at", "pk")
 

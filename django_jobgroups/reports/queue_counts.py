@@ -201,7 +201,7 @@ def queues_and_names() -> list[tuple[str, str]]:
 
 
 def error_types() -> list[str]:
-    """Those of jobs that have raised. In a large table, a rare one can be missed."""
+    """The error types of jobs that have raised. In a large table, a rare one can be missed."""
     rows = database.execute(ERROR_TYPES, INDEXES_ONLY, percent=100 * share_of_table(500))
     return [kind for (kind,) in rows]
 

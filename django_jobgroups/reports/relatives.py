@@ -14,7 +14,7 @@ from django_jobgroups.reports.status import Snapshot, snapshots
 
 
 def ancestors_of(group: JobGroup) -> list[JobGroup]:
-    """From the root down."""
+    """The group's ancestors, from the root down."""
     ids = group.path.split("/")[:-1]
     return list(JobGroup.objects.filter(pk__in=ids).order_by("pk")) if ids else []
 
@@ -29,7 +29,7 @@ def live_children(group: JobGroup) -> JobGroupQuerySet:
 
 
 def most_awaited_child(group: JobGroup) -> JobGroup | None:
-    """One that needs an operator, or else one that has started."""
+    """A child that needs an operator, or else one that has started."""
     live = live_children(group)
     for condition in (Q(fails_parent=True), Q(blocked=True), Q(waiting=False), Q()):
         for child in live.filter(condition)[:1]:
@@ -38,7 +38,7 @@ def most_awaited_child(group: JobGroup) -> JobGroup | None:
 
 
 def jobs_inside(group: JobGroup, jobs: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
-    """Those of the jobs that are its members, or its descendants'."""
+    """The jobs, narrowed to the members of the group and of its descendants."""
     if not group.children().order_by().exists():
         # Naming the states lets the query use the index of members.
         return jobs.filter(group=group.pk, state__in=JobRecord.State.values)

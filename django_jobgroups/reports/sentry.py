@@ -34,7 +34,7 @@ def _install_with(add: Callable[..., None]) -> None:
 
 
 def sees_every_event() -> bool:
-    """True too if the project does not use the SDK."""
+    """Whether Sentry's events pass through the masking. True if the project has no Sentry."""
     if not (sdk := sys.modules.get("sentry_sdk")):
         return True
     install()
@@ -57,7 +57,7 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
 
 
 def _is_duplicate(hint: dict[str, Any]) -> bool:
-    """Sentry goes by identity, so it takes the log's masked copy for another error."""
+    """Whether the error was just reported. Sentry takes the log's masked copy for another."""
     kind, reported, traceback = hint["exc_info"]
     error = original_of(reported)
     hint["exc_info"] = kind, error, traceback  # For the project's before_send.

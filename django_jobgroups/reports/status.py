@@ -131,7 +131,7 @@ def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
 
 
 def _doomed(waiting_ids: list[int]) -> dict[int, JobGroup]:
-    """Those that come after a stage which is being cancelled, each with that stage."""
+    """The groups that come after a stage which is being cancelled, each with that stage."""
     if not waiting_ids:
         return {}
     earlier = inspection.linked_groups(waiting_ids, "earlier", STAGES_LOOKED_AT)

@@ -24,7 +24,7 @@ LARGEST_CLOCK_CHANGE = timedelta(hours=3)
 
 
 class Cron:
-    """Its times are in UTC, because Python compares two times of one zone by their wall clocks."""
+    """A cron expression's times, in UTC, as Python compares those of one zone by wall clock."""
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         fields = NICKNAMES.get(expression.strip().lower(), expression).split()

@@ -35,7 +35,7 @@ SHORTEST_INTERVAL = timedelta(seconds=1)
 
 
 class Interval:
-    """Its times count on from the last, so that entries which are alike do not all fire at once."""
+    """Times that count on from the last, so that entries which are alike do not fire together."""
 
     def __init__(self, every: timedelta) -> None:
         validation.check_period("'every'", every)

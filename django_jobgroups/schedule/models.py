@@ -36,7 +36,7 @@ class Firing(Table):
 
 
 class ScheduleSlot(Firing):
-    """Of an entry in the settings."""
+    """How far an entry in the settings has fired."""
 
     name = models.TextField(primary_key=True)
 

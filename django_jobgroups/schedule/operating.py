@@ -73,7 +73,7 @@ def _times_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
 
 
 def run_now(entry: Entry) -> int:
-    """Whether or not it is enabled, or its last job has finished. Return the job's id."""
+    """Enqueue the entry's job, even if it is off or its last one runs. Return the job's id."""
     with database.atomic():
         job_id = entry.enqueue()
         if entry.is_stored:
@@ -84,7 +84,7 @@ def run_now(entry: Entry) -> int:
 
 
 def switch(entry: Entry, enabled: bool) -> bool:
-    """For an entry in the settings. Return whether anything has changed."""
+    """Switch an entry in the settings on or off. Return whether anything has changed."""
     rows = ScheduleSlot.objects.filter(name=entry.name)
     if enabled:  # It makes up for no time that it was off for.
         return bool(rows.filter(enabled=False).update(enabled=True, fired_until=Now()))

@@ -13,7 +13,7 @@ if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
     def annotated_names(kind: type) -> set[str]:
-        """Its own, without those of its bases."""
+        """The names that the class annotates itself, without those of its bases."""
         return set(get_annotations(kind, format=Format.FORWARDREF))
 
     signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
@@ -21,7 +21,7 @@ else:
     signature = inspect.signature
 
     def annotated_names(kind: type) -> set[str]:
-        """Its own, without those of its bases."""
+        """The names that the class annotates itself, without those of its bases."""
         return set(inspect.get_annotations(kind))
 
 

@@ -56,6 +56,6 @@ def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def as_raised(error: BaseException) -> BaseException:
-    """Python turns a StopIteration that leaves a coroutine or a generator into a RuntimeError."""
+    """Undo Python's turning a StopIteration that leaves a coroutine into a RuntimeError."""
     is_converted = type(error) is RuntimeError and str(error).endswith("raised StopIteration")
     return error.__cause__ if is_converted and error.__cause__ is not None else error

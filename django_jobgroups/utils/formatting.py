@@ -18,7 +18,7 @@ def is_id(text: str) -> bool:
 
 
 def label(group: Any) -> str:
-    """Its name with its id, since many groups may have one name."""
+    """A group's name with its id, since many groups may have one name."""
     return f"{group.name} #{group.pk}" if group.name else str(group)
 
 
@@ -54,7 +54,7 @@ def duration(seconds: float) -> str:
 
 
 def brief(seconds: float | None) -> str:
-    """With two or three digits, for spans that are often below a second."""
+    """A span of time with two or three digits, for those that are often below a second."""
     if seconds is None:
         return ""
     if seconds >= 60:
@@ -75,7 +75,7 @@ def percent(share: float | None) -> str:
 
 
 def moment(value: datetime) -> str:
-    """In the current time zone, which it names."""
+    """A moment in the current time zone, which the text names."""
     aware = value if timezone.is_aware(value) else timezone.make_aware(value)
     return timezone.localtime(aware).strftime("%Y-%m-%d %H:%M:%S %Z")
 

@@ -55,5 +55,5 @@ class Warnings:
 def exc_info(
     error: BaseException,
 ) -> tuple[type[BaseException], BaseException, TracebackType | None]:
-    """Logging drops an exception that is false, as one with a length of zero is."""
+    """The error as a tuple, since logging drops an exception that is false."""
     return type(error), error, error.__traceback__

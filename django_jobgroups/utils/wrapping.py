@@ -37,7 +37,7 @@ async def finish(wrapper: Wrapper, error: BaseException | None, call: Call) -> B
 
 
 class Wrappers:
-    """The same for synchronous code, with several wrappers around one step."""
+    """Enters and finishes several wrappers around one step, from synchronous code."""
 
     def __init__(self) -> None:
         self._entered: list[Wrapper] = []

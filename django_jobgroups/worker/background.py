@@ -1,3 +1,5 @@
+"""Starting the threads that a worker cannot do without."""
+
 import os
 from collections.abc import Callable
 

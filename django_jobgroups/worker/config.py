@@ -64,7 +64,7 @@ class Launch(msgspec.Struct):
 
 @cache
 def own_launch() -> Launch | None:
-    """None unless this is a worker process. Its jobs' subprocesses inherit none of it."""
+    """This process's launch, if it is a worker's. Its jobs' subprocesses inherit none of it."""
     if VARIABLE not in os.environ:
         return None
     launch = msgspec.json.decode(os.environ.pop(VARIABLE), type=Launch)

@@ -28,7 +28,7 @@ from django_jobgroups.worker.connections.own import OwnConnection
 
 
 class Periodic:
-    """``work`` yields between its chunks, and each round of maintenance does one."""
+    """A chore that comes round now and then. Each round does one chunk, up to a ``yield``."""
 
     def __init__(self, work: Callable[[], Iterator[None]], every_seconds: float) -> None:
         self._work = work
@@ -63,7 +63,7 @@ LEFTOVERS = [
 
 
 def cleanups() -> list[Periodic]:
-    """Each is a chore of its own, so that none can keep another from its turn."""
+    """The clean-ups, each a chore of its own, so that none can keep another from its turn."""
     every = min(PRUNE_EVERY_SECONDS, max(conf().keep_finished.total_seconds(), 1))
     sweeper = Sweeper()
     prune_history = partial(HistoryPruner().prune, conf().keep_history, conf().history_limit)

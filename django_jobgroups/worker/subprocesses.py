@@ -8,7 +8,7 @@ FORGET_ENDED_ABOVE = 1000
 
 
 class Subprocesses:
-    """Those of one attempt."""
+    """The subprocesses of one attempt."""
 
     def __init__(self) -> None:
         self.any_were_started = False

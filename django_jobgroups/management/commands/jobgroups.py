@@ -1,3 +1,5 @@
+"""``manage.py jobgroups``: its subcommands and their options."""
+
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Iterable
 from functools import partial

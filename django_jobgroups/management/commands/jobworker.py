@@ -1,3 +1,5 @@
+"""``manage.py jobworker``: its options, and the checks before a supervisor starts."""
+
 import signal
 import sys
 import threading

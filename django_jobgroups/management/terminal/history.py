@@ -58,7 +58,7 @@ def moment(text: str) -> datetime:
 
 
 def find(options: dict[str, Any]) -> search.Found:
-    """Unlike a page, this searches on until it has enough."""
+    """Find attempts. Unlike a page of the admin, this searches on until it has enough."""
     attempts: list[search.Shown] = []
     choices, before = {name: options[name] for name in SEARCH_OPTIONS}, options["before"]
     while True:

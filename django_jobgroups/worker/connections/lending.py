@@ -87,7 +87,10 @@ class PooledConnections(Connections):
         return self._refused is Loss.REFUSED
 
     def release(self) -> Additions:
-        """After an attempt, once no transaction is open. Return the additions that it changed."""
+        """Give the connections back, with no transaction open.
+
+        Return the additions that changed.
+        """
         for wrapper in self._opened:
             wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
             self._give_back(wrapper)
@@ -136,7 +139,7 @@ class PooledConnections(Connections):
             cut(pooled.connection)
 
     def give_up_if_unacknowledged(self) -> None:
-        """Not always on, since it also cuts a COPY whose server is only waiting for a lock."""
+        """Set a TCP timeout. It is not always on, as it also cuts a COPY that waits for a lock."""
         if sys.platform == "linux":
             for pooled in list(self._taken):
                 pooled.renew = None
@@ -156,7 +159,7 @@ class PooledConnections(Connections):
             raise
 
     def _raise_once(self) -> None:
-        """Once, so that the job can still clean up."""
+        """Raise ``Stopping`` if it is due, and only once, so that the job can still clean up."""
         claim, self._to_stop = self._to_stop, None
         context = running_job.get()
         if claim and context and context._claim is claim and self.is_working():

@@ -131,7 +131,7 @@ class OwnConnection:
         return not has_failed
 
     def watch(self) -> None:
-        """Time is counted in calls, which pause while a job holds the GIL."""
+        """Cut a query that gets no answer. Time is counted in calls, which pause with the GIL."""
         is_waiting = self._wrapper and status(self._wrapper) == TransactionStatus.ACTIVE
         is_same_wait = is_waiting and self.ticks == self._watched_ticks
         self._watched_ticks = self.ticks

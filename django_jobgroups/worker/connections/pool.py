@@ -40,7 +40,7 @@ class Pooled:
 
 
 class ConnectionPool:
-    """It takes no lock, as a timeout may interrupt a job anywhere in here."""
+    """The idle connections. It takes no lock, as a timeout may interrupt a job anywhere in it."""
 
     def __init__(self, ownership: Ownership, threads: int) -> None:
         # Any later alias may be one of thousands, for a database that is about to be dropped.
@@ -58,7 +58,7 @@ class ConnectionPool:
             os.register_at_fork(after_in_child=self._idle.clear)
 
     def take(self, parameters: Parameters, time_zone: str | None) -> Pooled:
-        """The one that was used last, so that the others can be closed in time, or a new one."""
+        """Take the connection that was used last, so that others can be closed, or a new one."""
         wanted = {**parameters, "password": None}
         for pooled in self._idle[::-1]:
             if pooled.opened_with == wanted and self._remove(pooled):
@@ -80,7 +80,7 @@ class ConnectionPool:
             pooled.connection.close()
 
     def watch(self, *, needs_no_idle: bool) -> None:
-        """Called from the watchdog's thread."""
+        """From the watchdog's thread, close idle connections and cut those that give no answer."""
         now = time.monotonic()
         limit = now if needs_no_idle else now - CLOSE_AFTER_IDLE_SECONDS
         self._close([pooled for pooled in self._idle[:] if pooled.idle_since <= limit])
@@ -107,7 +107,7 @@ class ConnectionPool:
         return True
 
     def _succeeds(self, pooled: Pooled, command: bytes) -> bool:
-        """It calls libpq itself, where the driver would hand over the GIL several times."""
+        """Run a command through libpq itself, where the driver would hand over the GIL often."""
         self._unanswered[pooled] = time.monotonic()
         try:
             return pooled.connection.pgconn.exec_(command).status != ExecStatus.FATAL_ERROR
@@ -121,7 +121,7 @@ class ConnectionPool:
             pooled.connection.close()
 
     def _remove(self, pooled: Pooled) -> bool:
-        """False if another thread was first."""
+        """Take a connection off the idle list. False if another thread was first."""
         try:
             self._idle.remove(pooled)
         except ValueError:
@@ -129,7 +129,7 @@ class ConnectionPool:
         return True
 
     def _open(self, parameters: Parameters, zone: str | None) -> tuple[psycopg.Connection, bool]:
-        """Also say whether a reset restores the session's name, and reaches this session alone.
+        """Open a connection, and say whether a reset restores its name and reaches it alone.
 
         A reset goes back to the start-up options. A pooler may refuse those, or pass them on to
         other clients, so only a destination that has proved to be direct is given any.

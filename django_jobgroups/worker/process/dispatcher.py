@@ -40,7 +40,7 @@ LAST_ROUND_SECONDS = 1.0
 
 
 class Dispatcher:
-    """This is the ``worker`` that the worker signals carry."""
+    """A process's main loop. It is the ``worker`` that the worker signals carry."""
 
     def __init__(
         self, config: WorkerConfig, worker_id: int, shared: SharedState, pool: ConnectionPool
@@ -131,7 +131,7 @@ class Dispatcher:
             logger.warning("%s", self.warnings.popleft())
 
     def _linger(self) -> None:
-        """A turn costs as much as several jobs, so let outcomes gather while the slots are busy."""
+        """Let outcomes gather while the slots are busy, as a turn costs several jobs' time."""
         for _ in range(MAX_LINGERS):
             is_due = self.pools.job_queries or self._next_turn_at() <= time.monotonic()
             if is_due or not self.pools.are_well_supplied():
@@ -183,7 +183,7 @@ class Dispatcher:
             self._follow_up_on_finishes()
 
     def _follow_up_on_finishes(self) -> None:
-        """They may have enqueued jobs, made room in a group or a key, or ended a group."""
+        """Look for what finished jobs have caused: new jobs, room in a limit, or a group's end."""
         may_be_unannounced = self._has_freed_keys or not self._listener.is_listening
         if may_be_unannounced and not self._surveyor.knows_of_jobs():
             self._has_freed_keys = False
@@ -193,7 +193,7 @@ class Dispatcher:
         self._hurry_settling()
 
     def _hurry_settling(self) -> None:
-        """With nothing else to claim, the next job may be waiting for a group to settle."""
+        """Settle at once if nothing else can be claimed, as the next job may wait for that."""
         if self._settling_is_due and not self._surveyor.knows_of_jobs():
             self._settling_is_due = False
             self._maintenance.wake()
@@ -257,7 +257,7 @@ class Dispatcher:
             status.phase = max(status.phase, Phase.RETIRING)
 
     def _is_idle(self) -> bool:
-        """Whether it has no job that could still finish."""
+        """Whether the process has no job that could still finish."""
         return self._claimed.keys() <= self.pools.unable_to_finish()
 
     def _leave_if_done(self) -> None:

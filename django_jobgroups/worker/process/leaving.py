@@ -14,7 +14,7 @@ LOOK_AGAIN_SECONDS = 0.05
 
 
 class Burst:
-    """It is over when a survey that followed a full round of maintenance has found nothing."""
+    """A burst is over when a survey that followed a full round of maintenance finds nothing."""
 
     def __init__(
         self, config: WorkerConfig, worker_id: int, surveyor: Surveyor, maintenance: Maintenance
@@ -71,7 +71,10 @@ class Recycling:
             self._jobs_left = 0
 
     def is_due(self, running: int) -> bool:
-        """A job counts from its start, as it may run for hours."""
+        """Whether the process has done enough.
+
+        A job counts from its start, as it may take hours.
+        """
         return self._jobs_left <= running
 
     def allowance(self, claimed: int) -> int:

@@ -58,7 +58,7 @@ def run(launch: Launch) -> None:
 
 
 def _collect_garbage_less_often() -> None:
-    """With a thousand jobs under way, Python would search the loaded project again and again."""
+    """Keep Python from searching the loaded project again and again under many jobs."""
     gc.freeze()
     if usual := gc.get_threshold()[0]:
         gc.set_threshold(max(usual, ALLOCATIONS_BETWEEN_COLLECTIONS))

@@ -27,12 +27,12 @@ class QueryQueue:
         return bool(self._new or self._unanswered)
 
     def put(self, query: ClaimQuery[Any], claim: Claim, reply: Reply) -> None:
-        """Any thread may call this."""
+        """Queue an attempt's query. Any thread may call this."""
         self._new.append((query, claim, reply))
         self._nudge()
 
     def answer(self) -> None:
-        """One round trip for each kind of question."""
+        """Answer the queries, in one round trip for each kind."""
         while self._new:
             query, claim, reply = self._new.popleft()
             self._unanswered[query].append((claim, reply))

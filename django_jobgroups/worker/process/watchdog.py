@@ -33,7 +33,7 @@ BLOCKED_AFTER_SECONDS = 0.5
 
 
 def stall_seconds() -> float:
-    """Long enough for an unanswered query to be given up first."""
+    """How long a loop may stand still. An unanswered query is given up sooner."""
     return max(3.5, conf().worker_timeout.total_seconds() * 2 / 3)
 
 

@@ -63,7 +63,7 @@ class AsyncTimer(SlotTimer):
         super().vacate()
 
     def cancel_soon(self) -> None:
-        """Called from the watchdog's thread, like the next."""
+        """From the watchdog's thread, have the loop cancel the task if it is still overdue."""
         if not self._is_cancelling:
             self._is_cancelling = True
             self.task.get_loop().call_soon_threadsafe(self._cancel_if_overdue)
@@ -123,7 +123,7 @@ class AsyncSlot(Slot):
         return cast(T, release(answer.result()))
 
     def group_row(self, claim: Claim) -> GroupRow:
-        """It was asked for with the job's batch, so this seldom blocks the loop."""
+        """The job's group. It was asked for with the batch, so this seldom blocks the loop."""
         if self._group_row and claim is self.claim:
             return cast(GroupRow, release(self._group_row.result()))
         return super().group_row(claim)
@@ -159,7 +159,7 @@ TICK_SECONDS = 0.1
 
 
 class AsyncPool(SlotPool):
-    """It costs nothing until its first job."""
+    """The slots on the event loop. They cost nothing until the first async job."""
 
     def __init__(self, slots: range, threads: int, report: Reporter) -> None:
         super().__init__(len(slots), report)
@@ -192,7 +192,7 @@ class AsyncPool(SlotPool):
             self._group_rows.pop(claim.id, None)
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread, like the next two."""
+        """From the watchdog's thread, enforce timeouts and cancels."""
         is_idle = len(self._free) == len(self._slots)
         self._watch([] if is_idle else self._slots, database_is_in_doubt)
 
@@ -219,7 +219,7 @@ class AsyncPool(SlotPool):
         return loop
 
     def _ask_for_groups(self, claims: Sequence[Claim]) -> None:
-        """``current_job().group`` cannot await its row."""
+        """Fetch the jobs' groups ahead, since ``current_job().group`` cannot await its row."""
         futures: dict[int, Future[Captured]] = {}
         for claim in claims:
             if group_id := claim.ended_group_id or claim.group_id:

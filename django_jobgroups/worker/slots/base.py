@@ -78,7 +78,7 @@ class ThreadState:
         self._hooks = sys.gettrace(), sys.getprofile()
 
     def is_spoiled(self) -> bool:
-        """As by Playwright's sync driver, a debugger or a profiler that was never stopped."""
+        """Whether a loop or a tracer was left running, as by Playwright or a debugger."""
         return compat.has_running_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
 
 
@@ -113,7 +113,7 @@ class Slot(Host):
         self._reporting = services.reporting
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
+        """From the watchdog's thread, enforce the job's timeout and its cancel."""
         raise NotImplementedError
 
     def is_stopping(self) -> bool:
@@ -136,7 +136,7 @@ class Slot(Host):
         self._reporting[claim.id] = claim
 
     def is_cancelled(self, claim: Claim) -> bool:
-        """In an outage the job goes on, as it would if it had not asked."""
+        """Whether the job's group is cancelled. In an outage the answer is no."""
         if not claim.group_id:  # The dispatcher's own looks are enough.
             return False
         answers: SimpleQueue[Captured] = SimpleQueue()
@@ -169,7 +169,7 @@ class Slot(Host):
 
 
 def note_subprocess(pid: int) -> None:
-    """A greenlet, as Playwright's, has variables of its own, so a job thread's slot counts too."""
+    """Give a new subprocess to the running job. In a greenlet, only the thread says which it is."""
     context = running_job.get()
     if isinstance(slot := context._host if context else getattr(this_thread, "slot", None), Slot):
         slot.subprocesses.add(pid)

@@ -123,7 +123,7 @@ class Pools:
         self._outbox.put(None)
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
+        """From the watchdog's thread, look after the slots and their connections."""
         for pool in self._both:
             pool.watch(database_is_in_doubt)
         self._shared.status.has_no_thread = not self.threads.in_service()

@@ -28,7 +28,7 @@ OWN_MODULES = database.__name__, instances.__name__
 
 
 class WatchedConnections(PooledConnections):
-    """Any SQL that the project has written itself counts as having set something."""
+    """Connections that know if they may have state. Any of the project's own SQL counts."""
 
     def keep_state(self) -> bool:
         """Whether a later call could tell these connections from new ones."""
@@ -159,7 +159,7 @@ class SyncCalls(Connections):
         return (borrowed.loss() if borrowed else None) or self._loss
 
     def roll_back_to(self, depths: Depths) -> bool:
-        """Only says whether a transaction is open. It is rolled back as the thread is freed."""
+        """Only say whether a transaction is open. It is rolled back as the thread is freed."""
         borrowed = self.borrowed
         return bool(borrowed and borrowed.are_in_transaction())
 

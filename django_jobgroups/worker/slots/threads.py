@@ -63,7 +63,7 @@ class ThreadTimer(SlotTimer):
                 action()
 
     def interrupt_if_overdue(self) -> bool:
-        """Called from the watchdog's thread."""
+        """From the watchdog's thread, interrupt the job if its time is up. True if it was."""
         if not self.is_overdue() or not self._lock.acquire(blocking=False):
             return False
         try:
@@ -151,7 +151,7 @@ class ThreadSlot(Slot):
             self.connections.give_up_if_unacknowledged()
 
     def _stop(self, claim: Claim) -> None:
-        """No exception is injected, so plain Python runs on and the process stays sound."""
+        """Stop a cancelled job at its query, await or subprocess. No exception is injected."""
         if self.timer.bridge and self.timer.bridge.cancel_step():
             claim.notes.was_told_to_stop = True
         self.connections.stop_at_query(claim)
@@ -193,7 +193,7 @@ class ThreadPool(SlotPool):
         self.inbox.put(claims)
 
     def watch(self, database_is_in_doubt: bool) -> None:
-        """Called from the watchdog's thread."""
+        """From the watchdog's thread, enforce timeouts and cancels."""
         slots = list(self._slots.values())
         self._watch(slots, database_is_in_doubt)
         suspects = [slot for slot in slots if self.stuck and slot.lock_wait.is_long()]

@@ -66,7 +66,7 @@ class Child:
 
     @property
     def is_retiring(self) -> bool:
-        """Whether it needs a successor, although it is still there."""
+        """Whether the process needs a successor, although it is still there."""
         is_told = self.shared.status.command >= Command.RETIRE
         return is_told or self.phase in (Phase.RETIRING, Phase.LEAVING)
 
@@ -111,7 +111,7 @@ class Child:
             self.kill()
 
     def report_stuck_jobs(self) -> None:
-        """From here, since a stuck job may hold a lock that its process's logging needs."""
+        """Log stuck jobs here, since one may have a lock that its own process's logging needs."""
         for job_id in self.shared.stuck() - self._reported:
             self._reported.add(job_id)
             logger.error(
@@ -122,7 +122,7 @@ class Child:
             )
 
     def replace_if_stalled(self) -> bool:
-        """Only without its dispatcher can a process not even finish the jobs that it has."""
+        """Retire a stalled process, or kill it if its dispatcher cannot even finish its jobs."""
         status = self.shared.status
         is_fatal = status.is_stalled[Loop.DISPATCHER]
         if self._was_killed or not (is_fatal or (any(status.is_stalled) and not self.is_retiring)):
@@ -152,7 +152,7 @@ class Child:
         return bool(time.monotonic() > self.shared.status.last_tick + SILENT_AFTER_SECONDS)
 
     def _is_frozen(self) -> bool:
-        """Silent, and not because a job holds the GIL."""
+        """Whether the process is silent, and not because a job holds the GIL."""
         if self.phase == Phase.STARTING or not self._is_silent():
             return False
         with suppress(psutil.Error):

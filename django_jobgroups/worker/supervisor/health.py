@@ -48,7 +48,7 @@ def serve_health(host: str, port: int, is_healthy: Callable[[], bool]) -> Iterat
         do_HEAD = do_GET
 
         def log_message(self, format: str, *args: object) -> None:
-            """Probes would fill the log."""
+            """Log nothing, since probes would fill the log."""
 
     try:
         server = Server((host, port), Handler)

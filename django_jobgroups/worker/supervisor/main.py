@@ -47,7 +47,7 @@ class Supervisor:
         self._stopped_at = self._give_up_at = float("inf")
 
     def request_stop(self, *, at_once: bool = False) -> None:
-        """Safe in a signal handler or another thread. A later request skips the grace period."""
+        """Stop, from any thread or a signal handler. A later request skips the grace period."""
         now = time.monotonic()
         if self._grace is not None and not at_once and now < self._stopped_at + SAME_STOP_SECONDS:
             return

@@ -34,7 +34,7 @@ class Heartbeat:
         return self._clock() < self._last_at + self._timeout / 2
 
     def may_judge_others(self) -> bool:
-        """After an outage everyone looks dead, until they have had the time to come back."""
+        """Whether to reap. After an outage all look dead, until they have had time to come back."""
         return self.is_steady() and self._last_at - self._unbroken_since >= self._timeout
 
     def mark_broken(self) -> None:
