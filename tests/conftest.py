@@ -1,16 +1,22 @@
+import gc
+import os
 from contextlib import ExitStack
 
 import environ
 import pytest
 from django.conf import settings as django_settings
+from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
 from django.db import connection
+from django.test import Client, TransactionTestCase
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from example_project import localdb
+from tests.admin.pages import Page
 from tests.support.manual import Project
 from tests.support.processes import Manage
+from tests.support.tables import empty_tables
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -20,7 +26,7 @@ hypothesis_settings.load_profile("seeded")
 
 # These start other processes, or need a browser.
 SLOW_FIXTURES = {"manage", "project", "live_server", "open_directory", "server"}
-SLOW_FOLDERS = {"example", "localdb"}
+SLOW_FOLDERS = {"example", "localdb", "upgrade"}
 
 
 def pytest_collection_modifyitems(items):
@@ -31,6 +37,20 @@ def pytest_collection_modifyitems(items):
             or "chaos" in item.name
         ):
             item.add_marker(pytest.mark.slow)
+    gc.freeze()  # Or Python would search all the collected tests again and again.
+    gc.set_threshold(20_000)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Slow tests spend much of their time waiting for other processes."""
+    return min(os.cpu_count() or 1, 4) * (1 if config.option.markexpr == "not slow" else 2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_teardown():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", lambda self: empty_tables())
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -105,3 +125,31 @@ def server(transactional_db):
         finally:
             connection.close()
             connection.settings_dict.update(usual)
+
+
+@pytest.fixture
+def log_in(transactional_db):
+    """A client, with CSRF checks, for a superuser or for staff with just these permissions."""
+
+    def log_in(*codenames):
+        user = User.objects.create(
+            username=f"operator{User.objects.count() or ''}",
+            is_staff=True,
+            is_superuser=not codenames,
+        )
+        user.user_permissions.set(Permission.objects.get(codename=name) for name in codenames)
+        client = Client(enforce_csrf_checks=True)
+        client.force_login(user)
+        return client
+
+    return log_in
+
+
+@pytest.fixture
+def operator(log_in):
+    return log_in()
+
+
+@pytest.fixture
+def visit(operator):
+    return lambda url, client=operator: Page(client, client.get(url, follow=True))

@@ -6,11 +6,11 @@ from threading import Event
 
 from django.db import connection, connections, transaction
 
-from django_jobgroups.execution.outcomes import Retry
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.admin.pages import history
 from tests.admin.test_safety import everything
-from tests.groups.shortcuts import FAILED, OOPS, finish
+from tests.support.internals import Retry
+from tests.support.queue import FAILED, OOPS, finish
 
 CHANGED = "this has changed since you were asked"
 PATIENCE = 30

@@ -6,9 +6,9 @@ from typing import Any
 from django.db.models.functions import Now
 
 from django_jobgroups import Job
-from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from django_jobgroups.testing import drain
+from tests.support.internals import lanes, statements
 from tests.testapp.jobs import Noop
 from tests.testapp.models import notes
 

@@ -5,7 +5,6 @@ from django.db import connection, models
 from django.test import Client
 
 from django_jobgroups import enqueue_many
-from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Result
 from django_jobgroups.testing import drain
 from tests.admin.pages import GROUPS, JOBS, Page, history, url_of
@@ -28,6 +27,7 @@ from tests.admin.scenes import (
     register_worker,
     start_jobs,
 )
+from tests.support.internals import JobRecordQuerySet
 from tests.testapp.jobs import Noop
 from tests.testapp.models import Report
 
@@ -268,6 +268,7 @@ def test_an_answer_without_its_evidence_gets_the_question(visit, action):
     assert len(history()) == 1
 
 
+@pytest.mark.slow
 def test_the_form_stays_small(visit):
     JobGroup.objects.bulk_create(JobGroup() for _ in range(10_000))
     enqueue_many(noops(10_000))

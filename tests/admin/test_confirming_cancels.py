@@ -24,7 +24,7 @@ from tests.admin.scenes import (
     register_worker,
     start_jobs,
 )
-from tests.groups.shortcuts import finish
+from tests.support.queue import finish
 from tests.testapp.jobs import Noop
 
 GROWTH = {
@@ -124,6 +124,7 @@ def test_a_group_that_keeps_fanning_out_can_be_cancelled(visit):
     assert group.progress().cancelled == 51
 
 
+@pytest.mark.slow
 def test_cancel_does_not_hang_on_a_transaction_that_is_adding(visit):
     group = open_group(*noops(1))
     question = visit(url_of(group)).press("cancel")

@@ -3,10 +3,8 @@ from datetime import timedelta
 import pytest
 
 from django_jobgroups.models import JobGroup
-from django_jobgroups.reports import inspection
-from django_jobgroups.reports.explanation import explain
-from django_jobgroups.reports.status import snapshots
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
+from tests.support.internals import explain, inspection, snapshots
 from tests.testapp.jobs import Noop
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -2,11 +2,11 @@ from datetime import timedelta
 
 from django_jobgroups import enqueue_many
 from django_jobgroups.admin import jobs
-from django_jobgroups.db import listing
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain
 from tests.admin.pages import JOBS, history, url_of
 from tests.admin.scenes import Raise, failed_job, group_of, noops, register_worker, start_jobs
+from tests.support.internals import listing
 from tests.testapp.jobs import Flaky, Noop, Note
 
 LATER = timedelta(days=1)

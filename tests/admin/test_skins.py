@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.admin.browser import chromium, new_tab
 from tests.admin.pages import CONTROLS, GROUPS, JOBS, OVERVIEW, url_of
 from tests.admin.scenes import Raise, drained, group_of, noops
-from tests.resilience.servers import free_port, health
+from tests.support.servers import free_port, health
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Noop
 

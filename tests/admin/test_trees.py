@@ -8,8 +8,8 @@ from django_jobgroups.models import JobGroup, JobRecord, ProgressReport
 from django_jobgroups.testing import drain
 from tests.admin.pages import GROUPS, JOBS, url_of
 from tests.admin.scenes import Raise, noops, register_worker
-from tests.cli.test_command import failure_of, run, words
-from tests.groups.shortcuts import claim_members, filled
+from tests.management.test_command import failure_of, run, words
+from tests.support.queue import claim_members, filled
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from tests.chaos.jobs.quick import note_start
 if TYPE_CHECKING:
     from django.tasks import task
 else:
-    from tests.tasks.framework import task
+    from tests.backend.framework import task
 
 
 @task

@@ -1,12 +1,10 @@
 """Corners of cancelling a tree that random operations seldom reach."""
 
 from django_jobgroups import Job, current_job
-from django_jobgroups.execution.outcomes import Cancelled
-from django_jobgroups.groups import nesting
-from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import FAILED, claim_members, filled, finish, state
+from tests.support.internals import Cancelled, nesting, settle
+from tests.support.queue import FAILED, claim_members, filled, finish, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import note, notes

@@ -3,11 +3,10 @@ from datetime import timedelta
 import pytest
 from django.db.models import ProtectedError
 
-from django_jobgroups.groups import changes
-from django_jobgroups.groups.pruning import prune_groups
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Result
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import claim_members, counts, filled, state
+from tests.support.internals import changes, prune_groups
+from tests.support.queue import claim_members, counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop
 from tests.testapp.models import Report, Upload

@@ -2,7 +2,7 @@ import pytest
 
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import counts, filled, state
+from tests.support.queue import counts, filled, state
 from tests.testapp.jobs import Fail, Flaky, Note
 from tests.testapp.models import note, notes
 

@@ -5,11 +5,10 @@ from django.db import transaction
 from django.template import Context, Template
 
 from django_jobgroups import GroupClosed, InvalidArguments, Job, current_job
-from django_jobgroups.execution import finishing
-from django_jobgroups.execution.outcomes import Succeeded
 from django_jobgroups.models import Callback, JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import callbacks, claim_members, counts, filled, finish, state
+from tests.support.internals import Succeeded, finishing
+from tests.support.queue import callbacks, claim_members, counts, filled, finish, state
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Flaky, Gate, Noop, Note, open_gate, wait_at_gate
 from tests.testapp.models import note, notes

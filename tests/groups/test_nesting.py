@@ -9,13 +9,10 @@ from django.db.models import ProtectedError
 from django.test.utils import CaptureQueriesContext
 
 from django_jobgroups import GroupClosed, Job, current_job
-from django_jobgroups.claiming import lanes
-from django_jobgroups.groups import ledger
-from django_jobgroups.groups.pruning import prune_groups
-from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Stage
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import callbacks, claim_members, counts, filled, finish, state
+from tests.support.internals import lanes, ledger, prune_groups, settle
+from tests.support.queue import callbacks, claim_members, counts, filled, finish, state
 from tests.testapp.jobs import Fail, Noop, Note
 from tests.testapp.models import Upload, note, notes
 

@@ -5,13 +5,12 @@
 import pytest
 
 from django_jobgroups import GroupClosed
-from django_jobgroups.groups import settling
-from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import FAILED, claim_members, counts, filled, finish, state
 from tests.groups.test_nesting import opened
 from tests.groups.test_races import one, other  # noqa: F401
+from tests.support.internals import settle, settling
+from tests.support.queue import FAILED, claim_members, counts, filled, finish, state
 from tests.support.transactions import wait_until_someone_waits_for_a_lock
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import notes

@@ -6,12 +6,10 @@ import pytest
 from django.db import OperationalError, connection
 
 from django_jobgroups import GroupClosed
-from django_jobgroups.execution.outcomes import Retry
-from django_jobgroups.groups import settling
-from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import (
+from tests.support.internals import Retry, settle, settling
+from tests.support.queue import (
     FAILED,
     OOPS,
     RELEASED,

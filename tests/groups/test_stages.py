@@ -4,12 +4,11 @@ from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 
 from django_jobgroups import GroupClosed
-from django_jobgroups.groups import ledger
-from django_jobgroups.groups.settler import settle
 from django_jobgroups.models import JobGroup
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import counts, filled, state
 from tests.groups.test_lifecycle import FanOut
+from tests.support.internals import ledger, settle
+from tests.support.queue import counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop, Note
 from tests.testapp.models import note, notes

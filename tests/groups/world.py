@@ -12,18 +12,25 @@ from django.db import connection, transaction
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.exceptions import ClaimLost
-from django_jobgroups.execution import queries
-from django_jobgroups.execution.host import Host
-from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Cancelled, Committed, Retry
-from django_jobgroups.groups import ledger
-from django_jobgroups.groups.settler import settle_fully
-from django_jobgroups.job import receipts, waiting
-from django_jobgroups.job.context import JobContext
-from django_jobgroups.job.enqueueing import enqueuing_job
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.groups import model
 from tests.groups.model import PENDING, WAITING
-from tests.groups.shortcuts import FAILED, OOPS, RELEASED, claim_members, counts, finish
+from tests.support.internals import (
+    SUCCEEDED,
+    UNSTARTED,
+    Cancelled,
+    Committed,
+    Host,
+    JobContext,
+    Retry,
+    enqueuing_job,
+    ledger,
+    queries,
+    receipts,
+    settle_fully,
+    waiting,
+)
+from tests.support.queue import FAILED, OOPS, RELEASED, claim_members, counts, finish
 from tests.testapp.jobs import Note
 
 MOST_GROUPS = 9

@@ -11,17 +11,14 @@ from django.db.models.functions import Now
 
 from django_jobgroups import enqueue_many
 from django_jobgroups.admin import history as page
-from django_jobgroups.history import search as history
 from django_jobgroups.models import JobAttempt, JobGroup, LedgerEntry, Tally
-from django_jobgroups.reports.status import snapshots
 from django_jobgroups.testing import drain
-from tests.admin.conftest import log_in, operator, visit  # noqa: F401
 from tests.admin.pages import OVERVIEW, url_of
 from tests.admin.scenes import Raise, group_of, noops
-from tests.cli.test_command import run
+from tests.management.test_command import run
+from tests.support.internals import search as history
+from tests.support.internals import snapshots
 from tests.testapp.jobs import Flaky, Note
-
-# ruff: noqa: F811
 
 HISTORY = "/admin/django_jobgroups/jobattempt/"
 

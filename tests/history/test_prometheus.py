@@ -10,7 +10,7 @@ from django_jobgroups import enqueue_many
 from django_jobgroups.models import JobRecord
 from django_jobgroups.prometheus import Collector
 from django_jobgroups.testing import drain
-from tests.resilience.servers import free_port, health
+from tests.support.servers import free_port, health
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Noop
 

@@ -13,12 +13,11 @@ from django.db.models import F
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, Snooze, current_job, enqueue_many
-from django_jobgroups.conf import conf
-from django_jobgroups.history import metrics, pruning
 from django_jobgroups.models import JobAttempt, JobRecord, Metric, Tally
 from django_jobgroups.testing import drain
-from tests.groups.shortcuts import filled
-from tests.resilience.marks import mark, marks, wait_for
+from tests.support.internals import conf, metrics, pruning
+from tests.support.marks import mark, marks, wait_for
+from tests.support.queue import filled
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Flaky, Noop, Note
 

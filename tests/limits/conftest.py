@@ -1,1 +1,1 @@
-from tests.resilience.conftest import jobworker, route  # noqa: F401
+from tests.worker.resilience.conftest import jobworker, route  # noqa: F401

@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from django_jobgroups import Job, Limit, Snooze, current_job, enqueue_many
-from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.models import JobRecord
+from tests.support.internals import lanes, statements
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes
 

@@ -6,14 +6,11 @@ import pytest
 from django.db.models import F
 
 from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, hooks, stats
-from django_jobgroups.claiming import lanes, statements
-from django_jobgroups.execution.outcomes import Retry
-from django_jobgroups.groups.settler import settle_fully
-from django_jobgroups.limits import pauses, rates
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain, run
-from tests.groups.shortcuts import FAILED, OOPS, filled, finish, state
 from tests.limits.shortcuts import ORDERED, Throttled, add, claim_all, labels_of, states
+from tests.support.internals import Retry, lanes, pauses, rates, settle_fully, statements
+from tests.support.queue import FAILED, OOPS, filled, finish, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import notes

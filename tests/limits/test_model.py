@@ -11,14 +11,19 @@ from random import Random
 import pytest
 
 from django_jobgroups import Limit, controls
-from django_jobgroups.claiming import lanes, statements
-from django_jobgroups.execution.outcomes import SUCCEEDED, Retry, Snoozed
-from django_jobgroups.groups import ledger
-from django_jobgroups.groups.settler import settle
-from django_jobgroups.job import waiting
-from django_jobgroups.limits import pauses
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
-from tests.groups.shortcuts import FAILED, OOPS, RELEASED, finish, state
+from tests.support.internals import (
+    SUCCEEDED,
+    Retry,
+    Snoozed,
+    lanes,
+    ledger,
+    pauses,
+    settle,
+    statements,
+    waiting,
+)
+from tests.support.queue import FAILED, OOPS, RELEASED, finish, state
 from tests.testapp.jobs import Noop, Note
 
 DAY = timedelta(1)

@@ -8,15 +8,15 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from django_jobgroups import Job, Limit, controls, current_job, enqueue_many
-from django_jobgroups.claiming.fairness import PAGE_SIZE
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.groups.shortcuts import state
 from tests.limits.shortcuts import ORDERED, add, states
-from tests.resilience.jobs import Wait, wait_until_none_is_left
-from tests.resilience.marks import mark, wait_for
+from tests.support.internals import PAGE_SIZE
+from tests.support.marks import mark, wait_for
+from tests.support.queue import state
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import note, notes
+from tests.worker.resilience.jobs import Wait, wait_until_none_is_left
 
 NO_POLL = {"POLL_INTERVAL": timedelta(hours=1)}
 

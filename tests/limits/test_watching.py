@@ -13,8 +13,8 @@ from django_jobgroups.models import JobGroup, JobRecord, Override, Pause
 from django_jobgroups.testing import drain
 from tests.admin.pages import CONTROLS, JOBS, OVERVIEW, Page, history, url_of
 from tests.admin.scenes import register_worker
-from tests.groups.shortcuts import FAILED, finish
 from tests.limits.shortcuts import ORDERED, Throttled, add, claim_all
+from tests.support.queue import FAILED, finish
 from tests.testapp.jobs import Noop
 
 pytestmark = pytest.mark.django_db
@@ -144,7 +144,7 @@ def test_a_snoozed_key_is_listed_and_can_be_resumed(visit):
     assert "Nothing is paused" in page.press("resume").text
 
 
-def test_the_command_does_the_same():
+def test_the_command_pauses_limits_and_undoes_both():
     said = jobgroups("pause", "--key", HOSTILE, "--seconds", "36000", "--reason", "Why")
     said += jobgroups("set-limit", "--queue", "mail", "--rate", "5/m")
     said += jobgroups("limits") + jobgroups("stats")
@@ -155,6 +155,9 @@ def test_the_command_does_the_same():
 
     assert jobgroups("resume", "--key", HOSTILE).startswith("Resumed")
     assert jobgroups("clear-limit", "--queue", "mail").startswith("Cleared")
+
+
+def test_the_command_says_when_a_name_is_unknown():
     assert "is not paused" in jobgroups("resume", "--job", "a.Job")
     assert "No job class or task of that name" in jobgroups("pause", "--job", "a.Typo")
     with pytest.raises(CommandError, match="takes no wildcard"):

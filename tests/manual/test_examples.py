@@ -1,11 +1,13 @@
 """The examples on the manual's pages do what the text around them says."""
 
+import re
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 from unittest.mock import AsyncMock, MagicMock, Mock
 
 import django
@@ -14,13 +16,12 @@ from django.core import mail
 from django.utils import timezone, translation
 
 from django_jobgroups import current_job
-from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.backend import as_job
-from django_jobgroups.conf import conf
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Override, Pause, Schedule
-from django_jobgroups.schedule import operating, upcoming
+from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued, run
-from tests.manual.conftest import job_class
+from tests.manual.conftest import Page, job_class
+from tests.support.internals import Codec, conf, operating
 from tests.support.manual import blocks
 from tests.testapp.jobs import Fail, Noop
 from tests.testapp.models import Account, Event
@@ -35,12 +36,28 @@ def outcomes():
     return list(JobAttempt.objects.order_by("pk").values_list("outcome", flat=True))
 
 
-def test_jobs(page, model, monkeypatch):
-    jobs, order = page("jobs"), model(mail_invoice=Mock(), reprice=Mock())
+def jobs_page(page, model, **attributes):
+    """After its first example, whose imports the others use."""
+    jobs, order = page("jobs"), model(mail_invoice=Mock(), **attributes)
+    jobs.run("Jobs", Order=Account, order=order)
+    JobRecord.objects.all().delete()
+    return jobs, order
+
+
+def test_jobs_defining_and_enqueueing(page, model):
+    jobs, order = page("jobs"), model(mail_invoice=Mock())
     jobs.run("Jobs", Order=Account, order=order)
     assert (drain(), drain(include_scheduled=True)) == (0, 1)
     order.mail_invoice.assert_called_once_with(copy_to="")
 
+    jobs.run("Enqueueing")
+    assert drain() == 3
+    jobs.run("Unique jobs")
+    assert (jobs.first, drain()) == (jobs.second, 1)
+
+
+def test_jobs_arguments(page, model):
+    jobs, order = jobs_page(page, model, reprice=Mock())
     jobs.run("Arguments", Product=Account)
     drain()
     order.reprice.assert_called_once_with(Decimal("1.1"))
@@ -50,11 +67,9 @@ def test_jobs(page, model, monkeypatch):
     stored = '{"notify": true, "rows": [{"sku": "a", "legacy_id": 1}]}'
     assert jobs.ImportRows._definition.load(stored).rows[0].sku == "a"
 
-    jobs.run("Enqueueing")
-    assert drain() == 3
-    jobs.run("Unique jobs")
-    assert (jobs.first, drain()) == (jobs.second, 1)
 
+def test_jobs_errors(page, model):
+    jobs, order = jobs_page(page, model)
     jobs.run("Errors and retries")
     jobs.run("How often a job runs")
     jobs.run("Inside a job")
@@ -69,10 +84,17 @@ def test_jobs(page, model, monkeypatch):
     run(jobs.Geocode(order=model(geocode=Mock())))
     order.geocode.assert_called_once_with(roughly=False)
 
+
+def test_jobs_results(page, model):
+    jobs, _ = jobs_page(page, model)
+    Account.objects.create()
     jobs.run("Results")
     drain()
     assert jobs.record.result() == 2
 
+
+def test_jobs_async(page, model, monkeypatch):
+    jobs, _ = jobs_page(page, model)
     for package in ("httpx", "structlog"):
         monkeypatch.setitem(sys.modules, package, MagicMock())
     jobs.run("Async jobs", Event=Account, Delivery=AsyncMock())
@@ -82,19 +104,27 @@ def test_jobs(page, model, monkeypatch):
     jobs.structlog.contextvars.bound_contextvars.assert_called_once()
 
 
-def test_groups(page, model, capsys):
+def groups_page(page, model):
+    """After its first example, whose names the others use."""
     groups, user = page("groups"), model()
     notify, import_rows = job_class("Notify", user=Account), job_class("ImportRows", rows=list[int])
     names = {"Notify": notify, "ImportRows": import_rows, "user": user, "chunks": [[1], [2], [3]]}
     groups.run("Groups and pipelines", **names)
     assert (drain(), notify.ran.call_count) == (4, 1)
+    return groups, user
 
+
+def test_groups_sharing_and_life(page, model):
+    groups, _ = groups_page(page, model)
     groups.run("Sharing workers")
     assert groups.group.members().filter(state="ready").count() <= 2
     assert conf().rate_limits["mail"] == "50/s"
     groups.run("A group's life")
     assert (drain(), groups.group.progress().cancelled) == (0, 3)
 
+
+def test_groups_progress_and_failures(page, model, capsys):
+    groups, user = groups_page(page, model)
     with JobGroup.objects.open(name="Rows", key=f"tenant:{user.pk}") as group:
         group.enqueue(Fail())
     drain(raise_errors=False, include_scheduled=True)
@@ -102,8 +132,10 @@ def test_groups(page, model, capsys):
     groups.run("Failures", group=group)
     assert "Rows 100.0\ntests.testapp.jobs.Fail " in capsys.readouterr().out
     assert group.progress().pending == 1
-    group.cancel()
 
+
+def test_groups_stages(page, model):
+    groups, _ = groups_page(page, model)
     JobAttempt.objects.all().delete()
     groups.run(
         "Stages", read_chunks=lambda _: [[1]], Reindex=job_class("Reindex"), path="books.csv"
@@ -112,6 +144,9 @@ def test_groups(page, model, capsys):
     ran = JobAttempt.objects.order_by("pk").values_list("name", flat=True)
     assert [name.split(".")[-1] for name in ran] == ["SplitFile", "ImportRows", "Reindex"]
 
+
+def test_groups_results(page, model, capsys):
+    groups, _ = groups_page(page, model)
     groups.run("Results")
     with JobGroup.objects.open(on_completion_job=groups.Total()) as group:
         group.enqueue_many([job_class("Count", result=21)()] * 2)
@@ -157,7 +192,7 @@ def test_hooks(page, model):
     assert seen[-1] == "Ja"
 
 
-def test_long_jobs(page, model, capsys):
+def test_long_jobs_progress(page, model, capsys):
     long_jobs = page("long-jobs")
     Event.objects.bulk_create(Event() for _ in range(1200))
     reindex = Mock(side_effect=[None, ConnectionError, None, None])
@@ -169,6 +204,10 @@ def test_long_jobs(page, model, capsys):
     drain(include_scheduled=True)
     assert [len(call.args[0]) for call in reindex.call_args_list] == [500, 500, 500, 200]
 
+
+def test_long_jobs_cancelling_expiry_and_debouncing(page, model):
+    long_jobs = page("long-jobs")
+    long_jobs.run("Long and late jobs", Product=Event)
     group = JobGroup.objects.create()
     group.enqueue(Noop())
     long_jobs.run("Cancelling", record=Noop().enqueue(), group=group)
@@ -277,3 +316,10 @@ def test_secrets(page, capsys):
 def test_reference(page):
     page("reference").run("Settings")
     assert conf().keep_finished == timedelta(days=30)
+
+
+def test_every_example_of_these_pages_is_run():
+    source = Path(__file__).read_text()
+    headings = set(re.findall(r'\.run\(\s*"(.+?)"', source))
+    for name in set(re.findall(r'page\("(.+?)"\)', source)):
+        assert Page(name, None).unread.keys() <= headings

@@ -1,7 +1,7 @@
 import pytest
 from django.core.management import call_command
 
-from tests.tasks.framework import tasks_setting
+from tests.backend.framework import tasks_setting
 
 
 @pytest.fixture(autouse=True)

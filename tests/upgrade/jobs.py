@@ -12,7 +12,7 @@ from django.contrib.auth.models import Group
 
 from django_jobgroups import Job, PermanentError, Snooze, current_job
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.tasks.framework import task
+from tests.backend.framework import task
 
 # Before the upgrade, jobs fail, hang or crash as they are told. After it, all succeed.
 IS_BEFORE = "TEST_BEFORE_UPGRADE" in os.environ

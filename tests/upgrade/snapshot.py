@@ -16,9 +16,9 @@ import environ
 from django.core.management import call_command
 
 from example_project import localdb
+from tests.backend.framework import tasks_setting
 from tests.support.processes import ROOT
 from tests.support.waiting import eventually
-from tests.tasks.framework import tasks_setting
 
 SETTINGS = {
     "INSTALLED_APPS": [

@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError
 
-from django_jobgroups.db import local_settings
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.resilience.servers import query
+from tests.backend.framework import tasks_setting
+from tests.support.internals import local_settings
+from tests.support.servers import query
 from tests.support.waiting import eventually
-from tests.tasks.framework import tasks_setting
 from tests.upgrade.jobs import AtomicStep, Branch, Step, double
 from tests.upgrade.releases import done, each_release, migrate
 

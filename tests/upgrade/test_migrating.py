@@ -7,8 +7,8 @@ from django.core.management import call_command
 from django.db import connection
 
 from django_jobgroups.models import JobRecord
-from tests.resilience.servers import query
 from tests.support.processes import database_settings
+from tests.support.servers import query
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.upgrade.jobs import Step
 from tests.upgrade.releases import FIRST, SECOND, each_release, migrate

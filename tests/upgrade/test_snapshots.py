@@ -11,8 +11,9 @@ from django.db.models.functions import Now
 from django_jobgroups import controls
 from django_jobgroups.models import JobGroup, JobProgress, JobRecord, Override, Schedule
 from django_jobgroups.schedule import upcoming
-from tests.resilience.servers import query
-from tests.tasks.framework import tasks_setting
+from tests.backend.framework import tasks_setting
+from tests.support.internals import lanes, statements
+from tests.support.servers import query
 from tests.upgrade.jobs import Price, Step, double
 from tests.upgrade.newer_jobs import Wrapping
 from tests.upgrade.releases import SECOND, done, each_release, migrate
@@ -41,7 +42,6 @@ def result_ids():
 
 def restore(release):
     migrate(release.migration)
-    query("TRUNCATE jobgroups_bucket")  # It has no model now, so no test's end empties it.
     query(Path(__file__).with_name(f"{release.version}.sql").read_text())
     migrate()
 
@@ -105,7 +105,7 @@ def test_every_job_and_group_runs_to_its_end(release, run_all):
     assert ends["second"].progress().succeeded == 3
 
 
-def test_trees_limits_pauses_checkpoints_schedules_and_history_carry_on(run_all):
+def test_trees_progress_schedules_overrides_and_history_open():
     restore(SECOND)
     root = JobGroup.objects.get(name="root")
     assert (root.progress().total, root.progress().succeeded, root.progress().failed) == (7, 2, 1)
@@ -114,6 +114,20 @@ def test_trees_limits_pauses_checkpoints_schedules_and_history_carry_on(run_all)
     assert resuming.progress == JobProgress(2, 5, "rows")
     assert [entry.name for entry in upcoming()] == ["rare"]
     assert Override.objects.values_list("target", "concurrency").get() == ("overridden", 1)
+
+
+def test_a_queues_rate_owes_what_it_did():
+    restore(SECOND)
+    query("UPDATE jobgroups_key_bucket SET spent_at = now()")
+    Step(label="late").enqueue(queue="limited", priority=100)
+    [lane] = [lane for lane in lanes.survey(["limited"], quarantined=False) if lane.priority == 100]
+    assert statements.claim([(lane, 1)], None, quarantined=False, queue_rate="100/d").claims == []
+
+
+def test_trees_limits_pauses_checkpoints_and_schedules_carry_on(run_all):
+    restore(SECOND)
+    root = JobGroup.objects.get(name="root")
+    resuming = JobRecord.objects.get(name__endswith="Resuming")
     controls.set_limit(key="crm", rate="100/s")  # Or the burst would wait a day for its token.
 
     run_all()

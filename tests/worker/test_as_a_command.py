@@ -11,8 +11,7 @@ import pytest
 
 from django_jobgroups import Job
 from django_jobgroups.models import JobRecord
-from django_jobgroups.worker.config import WorkerConfig
-from django_jobgroups.worker.supervisor.main import Supervisor
+from tests.support.internals import Supervisor, WorkerConfig
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Gate, Note, wait_at_gate
 from tests.testapp.models import note, notes

@@ -15,15 +15,15 @@ from django.db.models import F
 from django.dispatch import receiver
 
 from django_jobgroups import Job, current_job, enqueue_many, hooks
-from django_jobgroups.execution.routing import runs_on_the_loop
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.resilience.jobs import Wait, wait_until_none_is_left
-from tests.resilience.marks import mark, marks, wait_for
-from tests.resilience.servers import query
+from tests.support.internals import runs_on_the_loop
+from tests.support.marks import mark, marks, wait_for
+from tests.support.servers import query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Noop, Note
 from tests.testapp.models import Account, Event, note, notes
+from tests.worker.resilience.jobs import Wait, wait_until_none_is_left
 
 IS_THIS_PROCESS = "application_name = current_setting('application_name')"
 

@@ -12,9 +12,9 @@ from django.db import transaction
 
 from django_jobgroups import Job, current_job, hooks
 from django_jobgroups.models import JobGroup, JobProgress, JobRecord
-from tests.groups.shortcuts import counts
-from tests.resilience.marks import mark, marks, wait_for
-from tests.resilience.servers import query
+from tests.support.marks import mark, marks, wait_for
+from tests.support.queue import counts
+from tests.support.servers import query
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes

@@ -1,0 +1,49 @@
+"""A project that follows the manual, and writes down what Sentry got when its worker stops."""
+
+import json
+import logging
+import os
+from pathlib import Path
+
+import sentry_sdk
+from django.dispatch import receiver
+from sentry_sdk.integrations.django import DjangoIntegration
+from sentry_sdk.integrations.logging import LoggingIntegration
+from sentry_sdk.transport import Transport
+
+from django_jobgroups import signals
+from tests.reports.leaks import Refused
+from tests.reports.manual import code_in
+
+events = []
+
+
+class InMemory(Transport):
+    def capture_envelope(self, envelope):
+        if event := envelope.get_event():
+            events.append(event)
+
+
+def before_send(event, hint):
+    event.setdefault("extra", {})["is_refusal"] = isinstance(hint["exc_info"][1], Refused)
+    return event
+
+
+only_failures = os.environ.get("RECIPE") == "job_failed"
+logs = LoggingIntegration(event_level=logging.ERROR)
+sentry_sdk.init(
+    dsn="http://key@127.0.0.1/1",
+    transport=InMemory,
+    before_send=before_send,
+    release="test",
+    auto_enabling_integrations=False,
+    integrations=[DjangoIntegration(), *([] if only_failures else [logs])],
+)
+if recipe := os.environ.get("RECIPE", "job_errored"):
+    exec(code_in("Sentry").replace("job_errored", recipe))
+
+
+@receiver(signals.worker_stopped)
+def write_report(**kwargs):
+    with Path(os.environ["REPORT"]).open("a") as report:  # A timeout brings a second process.
+        report.writelines(f"{json.dumps(event)}\n" for event in events)

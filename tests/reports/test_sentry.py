@@ -1,0 +1,111 @@
+"""Sentry patches much of the standard library for good, so it runs in a worker only."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from django.db.models.functions import Now
+
+from django_jobgroups.backend import as_job
+from django_jobgroups.models import JobRecord
+from tests.backend import examples
+from tests.backend.framework import tasks_setting
+from tests.reports import leaks, troubles
+
+YESTERDAY = Now() - timedelta(hours=25)
+
+
+def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
+    settings.TASKS = tasks_setting(timeout=timedelta(seconds=1))
+    jobs = [
+        troubles.AlwaysRaises(),
+        troubles.RaisesAsynchronously(),
+        troubles.HasABrokenHook(),
+        troubles.Snoozes(),
+        troubles.Succeeds(),
+    ]
+    twice, asynchronous, hooked, *_ = [job.enqueue().pk for job in jobs]
+    failing, hanging = (as_job(task).enqueue().pk for task in (examples.explode, examples.hang))
+    unloadable = troubles.Succeeds().enqueue().pk
+    JobRecord.objects.filter(pk=unloadable).update(arguments="[", unknown_since=YESTERDAY)
+
+    worker = jobworker(
+        *("--burst", "--threads", 2),
+        settings={"TASKS": settings.TASKS},
+        env={
+            "TEST_JOB_MODULES": f"{__name__} tests.reports.sentry_project",
+            "REPORT": str(report := tmp_path / "events.json"),
+        },
+    )
+    assert worker.wait() == 0
+
+    events = list(map(json.loads, report.read_text().splitlines()))
+    # An unloadable job gets no attempt, and so no tags.
+    [untagged] = [event for event in events if "tags" not in event]
+    assert untagged["exception"]["values"][-1]["type"] == "InvalidArguments"
+    events.remove(untagged)
+    reported = [
+        (int(event["tags"]["job.id"]), int(event["tags"]["job.attempt"]), error["type"])
+        for event in events
+        for error in event["exception"]["values"][-1:]
+    ]
+    assert sorted(reported) == [
+        (twice, 1, "ValueError"),
+        (twice, 2, "ValueError"),
+        (asynchronous, 1, "PermanentError"),
+        (hooked, 1, "KeyError"),
+        (hooked, 1, "PermanentError"),
+        (failing, 1, "ValueError"),
+        (hanging, 1, "JobTimeout"),
+    ]
+    for event in events:
+        assert event["transaction"].startswith("tests.")
+        assert ("customer" in event["tags"]) == event["transaction"].endswith("AlwaysRaises")
+
+
+def test_it_can_report_only_the_jobs_that_fail_for_good(jobworker, tmp_path):
+    troubles.AlwaysRaises().enqueue()
+    env = {
+        "TEST_JOB_MODULES": f"{__name__} tests.reports.sentry_project",
+        "REPORT": str(report := tmp_path / "events.json"),
+        "RECIPE": "job_failed",
+    }
+    assert jobworker("--burst", env=env).wait() == 0
+    [event] = map(json.loads, report.read_text().splitlines())
+    assert int(event["tags"]["job.attempt"]) == 2
+
+
+@pytest.mark.parametrize("recipe", ["job_errored", ""], ids=["recipe", "init only"])
+def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
+    settings.TASKS = tasks_setting()
+    leaks.Charge(api_token=leaks.SECRET).enqueue()
+    leaks.Charge(api_token=leaks.SECRET, padding="x" * 10_000).enqueue()
+    leaks.sign_in.enqueue("ann", leaks.SECRET)
+    unloadable = leaks.Charge(api_token="").enqueue().pk
+    JobRecord.objects.filter(pk=unloadable).update(
+        arguments=json.dumps({"padding": ["--password", leaks.SECRET], "api_token": leaks.SECRET}),
+        unknown_since=YESTERDAY,
+    )
+
+    worker = jobworker(
+        *("--burst", "--threads", 1),
+        settings={"TASKS": settings.TASKS},
+        env={
+            "TEST_JOB_MODULES": f"{__name__} tests.reports.sentry_project",
+            "REPORT": str(report := tmp_path / "events.json"),
+            "RECIPE": recipe,
+        },
+    )
+    assert worker.wait() == 0
+
+    assert leaks.SECRET not in report.read_text()
+    assert leaks.SECRET not in worker.output
+    events = list(map(json.loads, report.read_text().splitlines()))
+    errors = [event["exception"]["values"][-1] for event in events]
+    assert [e["type"] for e in errors] == ["Refused", "Refused", "ValueError", "InvalidArguments"]
+    assert errors[0]["value"] == "******** was refused"
+    variables = errors[0]["stacktrace"]["frames"][-1]["vars"]
+    assert variables["self"] == "Charge(api_token='********', padding='')"
+    assert variables["copied"] == ["'kept'", "'********'"]
+    assert "Trying ********" in [crumb["message"] for crumb in events[0]["breadcrumbs"]["values"]]
+    assert events[0]["extra"]["is_refusal"] is True

@@ -1,0 +1,240 @@
+import os
+import threading
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from django.core import checks
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from django_jobgroups import Job, hooks, signals
+from django_jobgroups.backend import as_job
+from django_jobgroups.models import JobRecord, ScheduleSlot
+from django_jobgroups.schedule import upcoming
+from django_jobgroups.testing import enqueued
+from tests.backend import examples
+from tests.backend.framework import tasks_setting
+from tests.support.internals import Scheduler, database
+from tests.support.transactions import Session
+from tests.support.waiting import eventually
+from tests.testapp.jobs import Note
+from tests.testapp.models import note, notes
+
+pytestmark = pytest.mark.django_db
+
+
+class NoteSlot(Job):
+    @hooks.before_job_enqueue
+    def note_slot(self):
+        note(f"slot {ScheduleSlot.objects.get(name='often').fired_until.timestamp()}")
+
+    def perform(self):
+        note("ran")
+
+
+class Unwilling(Job):
+    def on_enqueue(self):
+        if not notes("mended"):
+            note("half done")
+            raise SystemExit("not now")
+
+    def perform(self):
+        pass
+
+
+if os.environ.get("TEST_JOB_MODULES") == __name__:  # In a worker.
+    signals.worker_started.connect(lambda **kwargs: note("started"), weak=False)
+
+
+def entry(cron="@yearly", **changes):
+    job = {"job": "tests.testapp.jobs.Note", "arguments": {"label": "fired"}}
+    return {**job, "cron": cron, **changes}
+
+
+@pytest.fixture
+def schedule(settings):
+    def schedule(**entries):
+        settings.JOBGROUPS = {"SCHEDULE": entries}
+
+    return schedule
+
+
+def go_down_for(**period):
+    ScheduleSlot.objects.update(fired_until=Now() - timedelta(**period))
+
+
+def test_a_new_entry_does_not_fire_for_the_past(schedule):
+    schedule(new=entry())
+    Scheduler().fire_due()
+    Scheduler().fire_due()
+    assert enqueued(Note) == []
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_after_downtime_it_fires_once(schedule, settings, use_tz):
+    settings.USE_TZ = use_tz
+    schedule(yearly=entry(queue="reports", priority=5))
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    Scheduler().fire_due()
+    Scheduler().fire_due()
+    assert enqueued(Note) == [Note(label="fired")]
+    assert JobRecord.objects.values_list("queue", "priority").get() == ("reports", 5)
+
+
+def test_a_changed_entry_does_not_fire_for_the_past(schedule):
+    schedule(invoices=entry("0 0 1 1 *"))
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    schedule(invoices=entry("0 0 5 1 *"))
+    Scheduler().fire_due()
+    assert enqueued(Note) == []
+
+
+@pytest.mark.slow
+def test_during_a_deploy_old_and_new_workers_fire_a_shared_slot_once(schedule):
+    workers = []
+    for cron in ("* * * * * *", "0-59 * * * * *"):
+        schedule(often={"job": f"{__name__}.NoteSlot", "cron": cron})
+        workers.append(Scheduler())
+    eventually(lambda: [worker.fire_due() for worker in workers] and len(notes("slot")) >= 2)
+    assert len(set(notes("slot"))) == len(notes("slot"))
+
+
+def test_no_query_is_made_before_a_slot_is_due(schedule, monkeypatch):
+    schedule(yearly=entry())
+    scheduler = Scheduler()
+    scheduler.fire_due()
+    monkeypatch.delattr(database, "execute")
+    assert scheduler.fire_due(seconds_to_next_stored=60) > 0
+
+
+@pytest.mark.django_db(transaction=True)
+def test_bad_entries_hold_up_no_other_and_lose_no_slot(schedule, caplog):
+    schedule(
+        malformed=entry("whenever"),
+        unknown=entry(job="gone.Job"),
+        unwilling=entry(job=f"{__name__}.Unwilling", arguments={}),
+        good=entry(),
+    )
+    with Session() as worker:
+        worker.run(lambda: Scheduler().fire_due())
+        go_down_for(days=2000)
+        worker.run(lambda: Scheduler().fire_due())
+        assert (len(enqueued(Note)), enqueued(Unwilling), notes()) == (1, [], [])
+        for text in ("'malformed' is ignored", "'gone.Job'", "'unwilling' did not fire"):
+            assert text in caplog.text
+
+        note("mended")
+        worker.run(lambda: Scheduler().fire_due())
+    assert (len(enqueued(Note)), len(enqueued(Unwilling))) == (1, 1)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
+def test_a_slot_whose_worker_dies_before_its_commit_is_fired_by_another(schedule):
+    schedule(yearly=entry())
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    survivor = Scheduler()
+    with Session() as dying, dying.transaction(commit=False):
+        dying.run(lambda: Scheduler().fire_due())
+        survivor.fire_due()
+        assert enqueued(Note) == []
+    eventually(lambda: survivor.fire_due() and enqueued(Note))
+    assert len(enqueued(Note)) == 1
+
+
+@pytest.mark.django_db(transaction=True)
+def test_racing_workers_fire_a_slot_once(schedule):
+    schedule(yearly=entry())
+    barrier = threading.Barrier(6)
+
+    def race():
+        scheduler = Scheduler()
+        barrier.wait()
+        scheduler.fire_due()
+
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Session()) for _ in range(barrier.parties)]
+        for slots in range(10):
+            for racing in [worker.start(race) for worker in workers]:
+                racing.result()
+            assert JobRecord.objects.count() == slots
+            go_down_for(days=2000)
+
+
+def test_slots_follow_the_databases_clock(schedule, monkeypatch):
+    schedule(yearly=entry())
+    Scheduler().fire_due()
+    monkeypatch.setattr(database, "CLOCK", f"{database.CLOCK} + 400 * 86400")
+    Scheduler().fire_due()
+    assert len(enqueued(Note)) == 1
+
+
+def test_a_task_can_be_scheduled(schedule, settings):
+    settings.TASKS = tasks_setting()
+    schedule(sum=entry(job="tests.backend.examples.add", arguments={"a": 1, "b": 2}))
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    Scheduler().fire_due()
+    assert enqueued(examples.add) == [as_job(examples.add, a=1, b=2)]
+
+
+def test_real_workers_fire_each_slot_once(jobworker):
+    entries = {"often": {"job": f"{__name__}.NoteSlot", "cron": "* * * * * *"}}
+    never = timedelta(hours=1)
+    workers = [jobworker(SCHEDULE=entries, POLL_INTERVAL=never) for _ in range(2)]
+    eventually(lambda: len(notes("started")) == 2)
+    before = len(notes("ran"))
+    eventually(lambda: len(notes("ran")) >= before + 2)
+    assert [worker.stop() for worker in workers] == [0, 0]
+    fired = notes("slot")
+    assert len(set(fired)) == len(fired) == len(notes("ran")) + JobRecord.objects.count()
+
+
+def test_a_burst_fires_and_runs_what_was_missed(schedule, jobworker):
+    schedule(yearly=entry())
+    Scheduler().fire_due()
+    go_down_for(days=2000)
+    assert jobworker("--burst", SCHEDULE={"yearly": entry()}).wait() == 0
+    assert notes("fired") == ["fired"]
+
+
+def test_upcoming_is_in_order_and_skips_malformed_entries(schedule):
+    schedule(yearly=entry(timezone="Asia/Tokyo"), bad=entry("x"), often=entry("* * * * * *"))
+    often, yearly = upcoming()
+    assert (often.name, often.cron, often.timezone) == ("often", "* * * * * *", "UTC")
+    assert yearly.next_run == datetime(yearly.next_run.year, 12, 31, 15, tzinfo=UTC)
+    assert timedelta(0) < yearly.next_run - timezone.now() <= timedelta(days=366)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (entry("61 * * * *"), "Bad minute"),
+        (entry("* * *"), "Wrong number of fields"),
+        (entry("0 0 */30 2 MON#5"), "never fires"),
+        (entry(None), "'cron' must be a string"),
+        (entry(timezone="Mars/Olympus"), "'Mars/Olympus' is not a time zone"),
+        (entry(timezone="Europe"), "'Europe' is not a time zone"),
+        (entry(job="os.system"), "No job has the name 'os.system'"),
+        (entry(job=Note), "'job' must be a string"),
+        (entry(arguments={}), "missing 1 required keyword-only argument: 'label'"),
+        (entry(arguments={"label": "x", "lable": "y"}), "'lable'"),
+        (entry(arguments={"label": 5}), "label"),
+        (entry(arguments=["x"]), "'arguments' must be a dict"),
+        (entry(job="tests.backend.examples.add", arguments={"a": 1}), "argument: 'b'"),
+        (entry(priority=101), "priority must be between"),
+        (entry(tz="UTC"), "Unknown key 'tz'"),
+        ("@daily", "must be a dict"),
+    ],
+)
+def test_check_reports_a_bad_entry(schedule, settings, bad, message):
+    settings.TASKS = tasks_setting()
+    schedule(good=entry(), bad=bad)
+    errors = checks.run_checks(tags=["jobgroups"])
+    [error] = [error for error in errors if error.id == "django_jobgroups.E005"]
+    assert error.msg.startswith("JOBGROUPS['SCHEDULE']['bad']: ")
+    assert message in error.msg
