@@ -46,6 +46,10 @@ __all__ = [
 @receiver(pre_save, sender=JobAttempt)
 @receiver(pre_save, sender=Result)
 def skip_used_ids_after_loading(raw: bool, using: str, **kwargs: Any) -> None:
+    """Keep new jobs from taking the ids of kept results.
+
+    After ``loaddata``, Django restarts the ids at the highest in the jobs' own table.
+    """
     if not raw or using != conf().database:
         return
     if results.skip_used_ids not in compat.commit_callbacks(connections[using]):

@@ -19,6 +19,12 @@ from django_jobgroups.groups import changes
 
 ID_FIELDS = ("chosen_groups", "ending_groups", "related_rows", "running_jobs")
 
+MAX_UNSEEN = 200
+TRANSACTIONS_LOOKED_AT = 20_000
+# Below the default deadlock_timeout, so that in a deadlock this side gives way, and not a job.
+LOCK_MILLISECONDS = 750
+LOCKS_PER_MILLISECOND = 20
+
 
 class Extent(msgspec.Struct, kw_only=True):
     """What an action would destroy. Jobs are only counted, since there may be millions."""
@@ -71,13 +77,6 @@ def _gaps(ids: Collection[int]) -> list[int]:
     """The gaps between the sorted ids, which compress far better than the ids."""
     return [later - earlier for earlier, later in pairwise([0, *sorted(ids)])]
 
-
-MAX_UNSEEN = 200
-TRANSACTIONS_LOOKED_AT = 20_000
-
-# Below the default deadlock_timeout, so that in a deadlock this side gives way, and not a job.
-LOCK_MILLISECONDS = 750
-LOCKS_PER_MILLISECOND = 20
 
 # A snapshot lists no savepoints, and these write under ids of their own.
 UNSEEN = """

@@ -26,6 +26,8 @@ from django_jobgroups.utils import formatting
 
 RUNNING_SHOWN = 20
 
+CHILDREN_A_PAGE = 20
+
 
 class GroupList(SteadyList):
     def get_results(self, request: HttpRequest) -> None:
@@ -144,9 +146,6 @@ def _callbacks(group: JobGroup) -> dict[str, Any]:
         "callbacks": list(group.callbacks.order_by("-event").values("event", "name", "queue")),
         "callback_jobs": [(job, badge(job.state, job.get_state_display())) for job in enqueued],
     }
-
-
-CHILDREN_A_PAGE = 20
 
 
 def children_of(request: HttpRequest, group: JobGroup) -> dict[str, Any]:

@@ -24,6 +24,9 @@ from django_jobgroups.reports import limits, orders
 from django_jobgroups.reports.orders import ActionResult
 from django_jobgroups.utils import formatting
 
+ROWS_SHOWN = 200
+CHANGES_SHOWN = 20
+
 KEY_OR_QUEUE = [(Scope.KEY.value, _("Key")), (Scope.QUEUE.value, _("Queue"))]
 ANY_SCOPE = [*KEY_OR_QUEUE, (Scope.JOB.value, _("Job class or task"))]
 
@@ -98,10 +101,6 @@ FORMS: dict[str, type[ControlForm]] = {
     "set_limit": LimitForm,
     "clear_limit": ClearLimitForm,
 }
-
-
-ROWS_SHOWN = 200
-CHANGES_SHOWN = 20
 
 
 class ControlsAdmin(PageAdmin):

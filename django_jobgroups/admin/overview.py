@@ -26,6 +26,10 @@ from django_jobgroups.utils import formatting
 CLASSES_SHOWN = 50
 MEDIAN, SLOW = 0.5, 0.95
 
+RUNNING_SHOWN = 100
+PAUSES_SHOWN = 10
+SCHEDULES_SHOWN = 20
+
 
 def dashboard(request: HttpRequest) -> dict[str, Any]:
     """Template context: the charts and the table of job classes, for the address's period."""
@@ -99,11 +103,6 @@ def _class_row(name: str, figures: Figures, since: datetime) -> dict[str, Any]:
             ),
         ],
     }
-
-
-RUNNING_SHOWN = 100
-PAUSES_SHOWN = 10
-SCHEDULES_SHOWN = 20
 
 
 class OverviewAdmin(PageAdmin):

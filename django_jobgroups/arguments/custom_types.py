@@ -10,6 +10,13 @@ import msgspec
 
 T = TypeVar("T")
 
+# Defaults are stored like any value, as a factory would give others. So this lists the paths of
+# the fields that were not set, which a partial update goes by.
+UNSET_KEY = "$unset"
+ROOT_KEY = "$root"
+# A model is stored under its aliases, unless it would not come back that way.
+BY_NAME_KEY = "$by_name"
+
 
 class Converter(NamedTuple):
     dump: Callable[[Any], Any]
@@ -40,14 +47,6 @@ def converter_for(kind: type) -> Converter | None:
     if is_pydantic(kind):
         return Converter(dump_model, partial(load_model, kind))
     return None
-
-
-# Defaults are stored like any value, as a factory would give others. So this lists the paths of
-# the fields that were not set, which a partial update goes by.
-UNSET_KEY = "$unset"
-ROOT_KEY = "$root"
-# A model is stored under its aliases, unless it would not come back that way.
-BY_NAME_KEY = "$by_name"
 
 
 def is_pydantic(kind: type) -> bool:

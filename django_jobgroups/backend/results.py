@@ -17,8 +17,15 @@ from django_jobgroups.db.sql import array, as_django_gives, from_epoch, loadable
 from django_jobgroups.job.eligibility import JobState
 from django_jobgroups.job.rows import Claim
 
+SUCCEEDED = "succeeded"  # The state of a kept result.
+T = TypeVar("T")
+
 
 def new_token() -> str:
+    """The 74 random bits of a result's id, which are stored with the arguments.
+
+    The rest of that UUID is the job's id. It finds the row, so no index is needed.
+    """
     version, variant = 0x8 << 76, 0b10 << 62
     return f"{secrets.randbits(76) & ~(0b11 << 62) | version | variant:020x}"
 
@@ -36,9 +43,6 @@ def job_id_in(result_id: str) -> int | None:
         return int(result_id)
     match = re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-", result_id)
     return int(match[1] + match[2], 16) if match else None
-
-
-SUCCEEDED = "succeeded"  # The state of a kept result.
 
 
 class ErroredAttempt(msgspec.Struct):
@@ -96,8 +100,6 @@ def of_running(claims: Sequence[Claim]) -> dict[int, TaskState | None]:
     }
     return {claim.id: found.get(claim.id) for claim in claims}
 
-
-T = TypeVar("T")
 
 STATUS_BY_STATE = {
     JobState.RUNNING: TaskResultStatus.RUNNING,

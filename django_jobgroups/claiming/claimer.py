@@ -196,7 +196,7 @@ class Claimer:
         return (with_room[0], found) if found else None
 
     def _overtake(self, at_most: int) -> list[Claim]:
-        if not (at_most and (overtaking := self._overtaking())):
+        if not (overtaking := self._overtaking()):
             return []
         prefetch, waiting = overtaking
         room = min(int(prefetch.room()), at_most)

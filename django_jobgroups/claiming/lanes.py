@@ -28,6 +28,10 @@ from django_jobgroups.limits.limit import Scope
 
 UNGROUPED = 0
 
+# A claim passes over jobs that were just blocked or have just expired, but only this many.
+LOOK_PAST = 1000
+EXPIRED_LOOKED_PAST = 200_000
+
 
 class LaneKind(StrEnum):
     PLAIN = "plain"
@@ -71,9 +75,6 @@ class Lane(msgspec.Struct, gc=False):
 
 
 Portion = tuple[Lane, int]
-
-# A claim passes over jobs that were just blocked or have just expired, but only this many.
-LOOK_PAST = 1000
 
 
 class Index(NamedTuple):
@@ -276,8 +277,6 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
         SELECT queue, priority, {index.as_lane} FROM lane WHERE next_id IS NOT NULL
     """
 
-
-EXPIRED_LOOKED_PAST = 200_000
 
 FIRST_LIVE = f"""
     SELECT id, name, has_expired FROM {GIVEN_LANES}, LATERAL (

@@ -71,6 +71,8 @@ class Prefetch:
 
 
 class Capacity:
+    """A process's room for jobs. Threads and slots on the event loop are counted apart."""
+
     def __init__(self, threads: Prefetch, aio: Prefetch | None = None) -> None:
         self.threads = threads
         self.aio = aio or Prefetch(0)

@@ -130,6 +130,8 @@ def claim(
 
     Either no lane has a key, or each has its own. With a ``queue_rate``, there is only one lane.
     """
+    if not portions:
+        return Claimed([], None)
     first_lane = portions[0][0]
     statements = [LOCK_QUEUE, QUEUE_BUCKET] if queue_rate else []
     statements += [keys.LOCK, CLAIM_BY_KEY] if first_lane.key else [CLAIM_BY_GROUP]

@@ -13,6 +13,9 @@ from django.utils import timezone
 
 from django_jobgroups.utils.validation import EARLIEST, LATEST
 
+# Unlike now(), this moves on inside a long transaction.
+NOW = "statement_timestamp()"
+
 
 class Query(NamedTuple):
     """SQL with ``%s`` placeholders, and their values. As a value itself, it is a subquery."""
@@ -48,11 +51,7 @@ def array(numbers: Iterable[int]) -> str:
 
 def as_json(value: object) -> str:
     """The value of a ``json`` or ``jsonb`` parameter."""
-    return msgspec.json.encode(value).decode()
-
-
-# Unlike now(), this moves on inside a long transaction.
-NOW = "statement_timestamp()"
+    return msgspec.json.encode(value, enc_hook=str.__str__).decode()  # As for a SafeString.
 
 
 def loadable(moment: str) -> str:

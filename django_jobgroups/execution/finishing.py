@@ -16,6 +16,8 @@ from django_jobgroups.job.eligibility import DUE_STATE
 from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
 from django_jobgroups.limits.limit import Scope
 
+ERRORS_KEPT = 20
+
 
 class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     """How the row of a job that has not succeeded changes. None leaves a column as it is."""
@@ -38,8 +40,6 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     worker: str | None = None
     masked_traceback: str | None = None
 
-
-ERRORS_KEPT = 20
 
 KEPT_COLUMNS = """
     id, group_id, name, queue, priority, arguments, run_after, enqueued_at, started_at, attempts,

@@ -23,6 +23,8 @@ from django_jobgroups.execution.queries import ClaimQuery
 from django_jobgroups.job import progress
 from django_jobgroups.job.rows import Claim
 
+T = TypeVar("T")
+
 # How many atomic blocks are open on each connection that has any.
 Depths = dict[BaseDatabaseWrapper, int]
 
@@ -75,9 +77,6 @@ class Connections:
 
 def _is_in_transaction(wrapper: BaseDatabaseWrapper) -> bool:
     return not wrapper.autocommit or status(wrapper) not in AT_REST
-
-
-T = TypeVar("T")
 
 
 class TimeIsUp(BaseException):

@@ -338,6 +338,7 @@ def _has_yet_to_run(value: object) -> bool:
 async def postpone(
     context: JobContext, runner: Runner, sender: type, error: BaseException
 ) -> Outcome:
+    """Leave a job that this worker's code cannot load to a worker with newer code."""
     claim = context._claim
     if not (details := await runner.ask(queries.details, claim)):
         return Lost()

@@ -7,6 +7,8 @@ its descendants are one range of an index. Each function takes the name of a gro
 from django.db.models import TextChoices
 from django.utils.translation import gettext_lazy as _
 
+MAX_DEPTH = 32
+
 
 class GroupState(TextChoices):
     ACTIVE = "active", _("active")
@@ -27,9 +29,6 @@ GROUP_RUNS_MEMBERS = f"({GROUP_IS_OPEN} OR (state = 'cancelling' AND NOT blocked
 def is_blocking(group: str) -> str:
     """Whether a group, given the name of its row, keeps back all that is inside it."""
     return f"({group}.state = 'active' AND ({group}.blocked OR {group}.waiting))"
-
-
-MAX_DEPTH = 32
 
 
 def ancestors_of(group: str) -> str:

@@ -25,6 +25,10 @@ from django_jobgroups.groups.settling import (
 # How long block(), cancel() and the like go on settling before they leave the rest to workers.
 CALLER_SECONDS = 0.2
 
+GROUPS_IN_ROUND = 2000
+FIRST_RETRY_SECONDS = 0.001
+NEVER = float("inf")
+
 
 def settle(
     group_ids: Iterable[int], deadline: float = float("inf"), refused: Refused = NONE_REFUSED
@@ -72,11 +76,6 @@ def _settle_or_wake(group_ids: set[int]) -> None:
         if settle_fully(group_ids, CALLER_SECONDS):
             return
     wake(Topic.MAINTENANCE)
-
-
-GROUPS_IN_ROUND = 2000
-FIRST_RETRY_SECONDS = 0.001
-NEVER = float("inf")
 
 
 class Settler:

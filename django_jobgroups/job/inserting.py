@@ -17,7 +17,15 @@ from django_jobgroups.db.sql import NOW, as_json, from_epoch
 from django_jobgroups.groups import admission
 from django_jobgroups.groups.conditions import root_above
 from django_jobgroups.job.eligibility import HAS_EXPIRED, MEMBER_DUE_STATE
-from django_jobgroups.job.rows import COPIED_COLUMNS, FIELDS, TIMING, Claim, NewJob
+from django_jobgroups.job.rows import (
+    COPIED_COLUMNS,
+    FIELDS,
+    OPTIONAL_FIELDS,
+    REQUIRED_FIELDS,
+    TIMING,
+    Claim,
+    NewJob,
+)
 from django_jobgroups.utils.validation import LATEST
 
 # Another caller may take a unique key between two statements, and a worker free it again.
@@ -122,9 +130,7 @@ def copy(jobs: Sequence[NewJob], group_id: int | None, caller: Claim | None) -> 
         cursor.copy(f"COPY jobgroups_job ({columns}) FROM STDIN") as to,
     ):
         for job in jobs:
-            expires_at = (
-                due_at + timedelta(seconds=job.expires_after) if job.expires_after else None
-            )
+            expires_at = job.expires_after and due_at + timedelta(seconds=job.expires_after)
             to.write_row((*_copied_values(job), expires_at, *entry))
     admission.note_addition(group_id)
     wake(Topic.for_state(entry[1]))
@@ -132,8 +138,12 @@ def copy(jobs: Sequence[NewJob], group_id: int | None, caller: Claim | None) -> 
 
 def _fields_in(jobs: Sequence[NewJob]) -> tuple[str, ...]:
     """The fields that any of the jobs has set. Planning takes longer for each column."""
-    given = {name for job in msgspec.to_builtins(jobs, builtin_types=[datetime]) for name in job}
-    return tuple([name for name in FIELDS if name in given])
+    given = [
+        name
+        for name, default in OPTIONAL_FIELDS.items()
+        if any(getattr(job, name) != default for job in jobs)
+    ]
+    return (*REQUIRED_FIELDS, *given)
 
 
 def _columns(fields: Collection[str], value: str, due_state: str) -> dict[str, str]:

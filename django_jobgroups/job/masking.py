@@ -11,6 +11,9 @@ from django_jobgroups.job import registry
 from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.masking.walking import Walker
 
+MAX_MESSAGE_LENGTH = 200
+MEMBER = re.compile(r"    \| ([\w.<>]+(?:: .*)?)")
+
 
 class Masker(Walker):
     """Remembers the secrets in a job's fields, so that it can mask the same in the job's errors."""
@@ -37,10 +40,6 @@ class Masker(Walker):
 
     def error(self, text: str) -> str:
         return self.secrets.mask_traceback(text)
-
-
-MAX_MESSAGE_LENGTH = 200
-MEMBER = re.compile(r"    \| ([\w.<>]+(?:: .*)?)")
 
 
 def message_in(traceback: str, error_type: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 from django_jobgroups.utils import validation
 from django_jobgroups.utils.annotations import annotated_names
 
+NOT_INHERITED = {"name", "aliases"}
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Options:
@@ -50,7 +52,6 @@ class Options:
 
 
 OPTION_NAMES = [field.name for field in fields(Options)]
-NOT_INHERITED = {"name", "aliases"}
 
 
 def read_options(job_class: type, field_names: Collection[str]) -> Options:

@@ -8,6 +8,8 @@ import msgspec
 
 from django_jobgroups.db.sql import NOW, array
 
+TIMING = ("run_at", "delay", "expires_after")
+
 
 class Interruption(StrEnum):
     """What the next attempt must know about one that never reported back."""
@@ -38,7 +40,8 @@ class NewJob(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 FIELDS = NewJob.__struct_fields__
-TIMING = ("run_at", "delay", "expires_after")
+REQUIRED_FIELDS = FIELDS[: -len(NewJob.__struct_defaults__)]
+OPTIONAL_FIELDS = dict(zip(FIELDS[len(REQUIRED_FIELDS) :], NewJob.__struct_defaults__, strict=True))
 # The fields that become the job's columns as they are.
 COPIED_COLUMNS = [name for name in FIELDS if name not in TIMING]
 

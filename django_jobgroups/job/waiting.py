@@ -21,6 +21,8 @@ from django_jobgroups.history.outcomes import AttemptOutcome
 from django_jobgroups.job.eligibility import DUE_STATE, IS_DUE
 from django_jobgroups.limits.pauses import UNPARK
 
+EXPIRED_AT_ONCE = 2000
+
 FAIL = f"""
     WITH failed AS (
         UPDATE jobgroups_job
@@ -33,12 +35,11 @@ FAIL = f"""
 
 
 def fail_undeletable(why: str, job_id: int, error: db.Error) -> None:
+    """Fail a waiting job that the database refuses to delete, so that it strands no group."""
     message = f"The job {why}, and its row could not be deleted: {str(error)[:2000]}"
     with database.after_the_fact(f"Could not fail job {job_id} either"):
         database.execute(FAIL, bounded(), id=job_id, message=message)
 
-
-EXPIRED_AT_ONCE = 2000
 
 EXPIRE = Sweep(
     purpose="expire job",

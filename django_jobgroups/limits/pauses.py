@@ -16,6 +16,8 @@ from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.job.eligibility import IS_IN_FORCE, name_is_paused
 from django_jobgroups.limits.limit import Scope
 
+PARKED_AT_ONCE = 5000
+
 PAUSE = f"""
     INSERT INTO jobgroups_pause (scope, target, until, reason, set_by)
     SELECT %(scope)s, unnest(%(targets)s::text[]), {NOW} + %(duration)s::interval,
@@ -86,8 +88,6 @@ def _announce() -> None:
     wake(Topic.CLAIM)
     wake(Topic.MAINTENANCE)
 
-
-PARKED_AT_ONCE = 5000
 
 PARK = f"""
     WITH moved AS (

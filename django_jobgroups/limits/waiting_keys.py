@@ -13,6 +13,11 @@ MAX_KEYS = 5000
 FIRST_RETRY_SECONDS = 0.002
 MAX_RETRIES = 6
 
+KEEP_SECONDS = 1.0
+# Long enough for another worker to hear of the room and claim a job.
+GIVE_WAY_SECONDS = 0.03
+MAX_KEYS_TIMED = 5000
+
 
 class WaitingKeys:
     def __init__(self, quarantined: bool, clock: Callable[[], float]) -> None:
@@ -83,12 +88,6 @@ class WaitingKeys:
         if misses > MAX_RETRIES:
             return float("inf")
         return FIRST_RETRY_SECONDS * 2.0 ** (misses - 1) if misses else 0
-
-
-KEEP_SECONDS = 1.0
-# Long enough for another worker to hear of the room and claim a job.
-GIVE_WAY_SECONDS = 0.03
-MAX_KEYS_TIMED = 5000
 
 
 class KeyHandover:

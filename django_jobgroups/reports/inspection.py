@@ -20,6 +20,8 @@ RUNNING_LISTED = 2000
 
 GATES = "id, queue, name, limit_key"
 
+ORDER = "limit_key, limit_ordered"
+
 
 def _first(columns: str, state: str) -> str:
     among = members.in_state(state, "%(id)s", members.FIRST_TO_RUN)
@@ -65,7 +67,6 @@ LIMITED_MEMBERS = f"""
     GROUP BY queue, name, limit_key ORDER BY 1 LIMIT %(kinds)s
 """
 
-ORDER = "limit_key, limit_ordered"
 IS_BEHIND_FAILURES = f"""
     SELECT bool_and(limit_ordered IS TRUE AND (
         SELECT state = 'failed' FROM jobgroups_job WHERE id = {oldest_of_key("member.limit_key")}

@@ -13,6 +13,8 @@ from django_jobgroups.reports import inspection, relatives
 MAX_KINDS = 20
 MAX_EXAMPLE_BYTES = 200_000
 
+RUNNING_LISTED = 20
+
 
 @dataclass(frozen=True)
 class Failures:
@@ -56,9 +58,6 @@ def _message(job_name: str, error_type: str, traceback: str, *documents: str | N
         return ""  # It could hold a secret that the message repeats.
     masker = Masker(job_name, *known)
     return message_in(masker.error(traceback), error_type)
-
-
-RUNNING_LISTED = 20
 
 
 def progress_of(job_ids: Collection[int]) -> dict[int, JobProgress]:

@@ -12,6 +12,8 @@ from django_jobgroups.models import JobGroup, JobRecord, Stage
 from django_jobgroups.reports import inspection
 from django_jobgroups.reports.status import Snapshot, snapshots
 
+MAX_STAGES = 40
+
 
 def ancestors_of(group: JobGroup) -> list[JobGroup]:
     """The group's ancestors, from the root down."""
@@ -45,9 +47,6 @@ def jobs_inside(group: JobGroup, jobs: QuerySet[JobRecord]) -> QuerySet[JobRecor
     if not group.path:
         return jobs.filter(Q(group=group.pk) | Q(root=group.pk))
     return jobs.filter(group__in=JobGroup.objects.filter(pk=group.pk).with_descendants())
-
-
-MAX_STAGES = 40
 
 
 @dataclass(frozen=True)

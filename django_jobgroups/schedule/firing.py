@@ -67,6 +67,8 @@ class State(NamedTuple):
 
 
 class Scheduler:
+    """Fires the entries of the settings and those of the database, in the same way."""
+
     def __init__(self) -> None:
         self._in_settings: dict[str, Entry] = {}
         for name, setting in settings_by_name().items():
@@ -97,7 +99,7 @@ class Scheduler:
             self._look_at = read_at + min(*waits, READ_CLOCK_EVERY_SECONDS)
         if any(source is STORED for source, _ in due):
             return 0
-        # A stored entry that is due and was not listed is with another worker, or an editor.
+        # A stored entry that is still due is locked, or cannot be written.
         to_stored = seconds_to_next_stored if seconds_to_next_stored > 0 else FIRE_FOR_SECONDS
         return max(0, min(self._look_at - time.monotonic(), to_stored))
 
@@ -115,7 +117,7 @@ class Scheduler:
             with database.own_transaction(bounded()):
                 again_at = self._fire(source, name, now)
             is_in_row = source is STORED and again_at is not None
-            if again_at:
+            if again_at and source is SETTINGS:
                 self._adopted.add(name)
         except BaseException as error:
             again_at, is_in_row = _note_error(source, name, error, now)

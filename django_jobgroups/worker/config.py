@@ -10,6 +10,8 @@ from typing import Self
 import msgspec
 from django import db
 
+VARIABLE = "JOBWORKER_PROCESS"
+
 
 class Identity(msgspec.Struct):
     """A worker process's row, and the name that its transactions carry."""
@@ -43,9 +45,6 @@ class WorkerConfig:
     def __str__(self) -> str:
         queues = ", ".join(map(repr, self.queues)) or "all"
         return f"queues: {queues}; processes: {self.processes}; threads: {self.threads}"
-
-
-VARIABLE = "JOBWORKER_PROCESS"
 
 
 class Launch(msgspec.Struct):

@@ -14,6 +14,8 @@ from django_jobgroups.reports import sentry
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.slots.base import Finished
 
+SUMMARY_EVERY_SECONDS = 60
+
 LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG]
 
 
@@ -45,9 +47,6 @@ def configure_logging(verbosity: int) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-
-
-SUMMARY_EVERY_SECONDS = 60
 
 
 class Summary:

@@ -26,6 +26,13 @@ from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections.own import OwnConnection
 
+PRUNE_EVERY_SECONDS = 60.0
+HISTORY_EVERY_SECONDS = 5.0
+RETRY_AFTER_ERROR_SECONDS = 0.5
+# The watchdog must see the loop turn.
+LONGEST_WAIT_SECONDS = 1.0
+NEVER = float("inf")
+
 
 class Periodic:
     """A chore that comes round now and then. Each round does one chunk, up to a ``yield``."""
@@ -48,9 +55,6 @@ class Periodic:
             self._chunks = None
         return 0 if self._chunks or time.monotonic() >= self._due_at else float("inf")
 
-
-PRUNE_EVERY_SECONDS = 60.0
-HISTORY_EVERY_SECONDS = 5.0
 
 LEFTOVERS = [
     pauses.DROP_ENDED_PAUSES,
@@ -80,12 +84,6 @@ def _drop_results(sweeper: Sweeper) -> Iterator[None]:
     results.skip_used_ids()
     yield from sweeper.sweep_all(results.DROP_OLD, age=conf().keep_finished)
 
-
-RETRY_AFTER_ERROR_SECONDS = 0.5
-# The watchdog must see the loop turn.
-LONGEST_WAIT_SECONDS = 1.0
-
-NEVER = float("inf")
 
 # Does a little of its work, and returns the seconds until it has more.
 Chore = Callable[[], float]

@@ -4,8 +4,9 @@ from datetime import datetime, timedelta
 import pytest
 from django.db import transaction
 from django.utils import timezone
+from django.utils.safestring import SafeString
 
-from django_jobgroups import InvalidArguments, Job, enqueue_many
+from django_jobgroups import InvalidArguments, Job, Limit, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
 from tests.support.internals import Released, lanes, statements
@@ -235,3 +236,11 @@ def test_django_sees_the_stores_queries(django_assert_num_queries):
     with django_assert_num_queries(1) as captured:
         Note(label="100% seen").enqueue()
     assert "INSERT INTO jobgroups_job" in captured[0]["sql"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 200])
+def test_names_may_be_of_a_subclass_of_str(db, count):
+    queue, key = SafeString("mail"), SafeString("tenant")
+    enqueue_many([Noop()] * count, queue=queue, limit=Limit(key))
+    assert set(JobRecord.objects.values_list("queue", "limit_key")) == {("mail", "tenant")}
+    assert drain() == count

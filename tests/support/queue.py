@@ -32,8 +32,7 @@ def counts(group):
 def claim_members(group, size=100):
     """Claim as a worker does, for tests that must choose the moment of each finish."""
     own = [lane for lane in lanes.survey(None, quarantined=False) if lane.group_id == group.pk]
-    portions = [(lane, size) for lane in own]
-    return statements.claim(portions, None, quarantined=False).claims if own else []
+    return statements.claim([(lane, size) for lane in own], None, quarantined=False).claims
 
 
 OOPS = ErrorReport("Oops", "")

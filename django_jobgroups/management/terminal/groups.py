@@ -20,6 +20,8 @@ COUNTS = ("succeeded", "failed", "cancelled", "pending")
 # The characters differ too, for terminals without colour.
 LOOKS = (("█", "green"), ("▓", "red"), ("▒", "bright_black"), ("░", "bright_black"))
 
+PROGRESS_FIELDS = ("total", "succeeded", "failed", "cancelled", "pending", "percent")
+
 
 def bar(progress: Progress) -> Text:
     drawn, counted = Text(), 0
@@ -90,7 +92,6 @@ GROUP_FIELDS = (
     *("id", "name", "key", "state", "blocked", "waiting", "queueing_complete", "failure_policy"),
     *("max_concurrency", "cancel_reason", "created_at", "finished_at", "parent_id"),
 )
-PROGRESS_FIELDS = ("total", "succeeded", "failed", "cancelled", "pending", "percent")
 
 
 def summary(snapshot: Snapshot) -> dict[str, Any]:

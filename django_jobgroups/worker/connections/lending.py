@@ -44,7 +44,7 @@ Additions = dict[tuple[str, str], Any]  # By alias and attribute.
 
 
 class PooledConnections(Connections):
-    """Create it in the thread that it serves."""
+    """One thread's connections, taken from the pool. Create it in the thread that it serves."""
 
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool

@@ -13,11 +13,19 @@ from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.awaiting import Captured
 from django_jobgroups.utils.logs import Warnings
 
+LOOK_EVERY_SECONDS = 0.3
+
 # It is given the answer, or the error with which the database has refused the question.
 Reply = Callable[[Captured], None]
 
 
 class QueryQueue:
+    """Attempts' queries, which the dispatcher runs on its own connection.
+
+    On a job's connection, its role, search path or transaction could break them, and a job that
+    makes no query would need a connection.
+    """
+
     def __init__(self, nudge: Callable[[], None]) -> None:
         self._nudge = nudge
         self._new: deque[tuple[ClaimQuery[Any], Claim, Reply]] = deque()
@@ -56,10 +64,9 @@ def _ask(query: ClaimQuery[Any], claims: Sequence[Claim]) -> dict[int, Captured]
     return {**answers, **{claim.id: (None, error) for claim, error in refusals}}
 
 
-LOOK_EVERY_SECONDS = 0.3
-
-
 class RunningJobs:
+    """Records the progress of running jobs, and notices their cancels."""
+
     def __init__(self) -> None:
         self.reporting: dict[int, Claim] = {}  # Those with new progress. Any thread adds to it.
         self.due_at = 0.0

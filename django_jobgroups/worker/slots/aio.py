@@ -34,6 +34,9 @@ from django_jobgroups.worker.slots.base import (
 )
 from django_jobgroups.worker.slots.sync_threads import SyncCalls, SyncThreads
 
+T = TypeVar("T")
+TICK_SECONDS = 0.1
+
 
 class AsyncTimer(SlotTimer):
     task: "asyncio.Task[None]"
@@ -78,8 +81,6 @@ class AsyncTimer(SlotTimer):
             self.is_armed, self.has_expired = False, True
             self.cancel_task()
 
-
-T = TypeVar("T")
 
 GroupRow = dict[str, Any] | None
 
@@ -153,9 +154,6 @@ class AsyncSlot(Slot):
             self.connections.submit(call)
         else:  # From a task that has outlived the attempt which created it.
             SyncCalls(self._threads, is_single=True).submit(call)
-
-
-TICK_SECONDS = 0.1
 
 
 class AsyncPool(SlotPool):

@@ -36,8 +36,12 @@ from django_jobgroups.worker.subprocesses import Subprocesses
 # The least time for what comes before an attempt and after its outcome, however short the timeout.
 AFTERMATH_SECONDS = 30.0
 
+T = TypeVar("T")
+
 
 class SlotTimer(Timer):
+    """A slot's deadline, which the supervisor sees too."""
+
     def __init__(self, shared: SharedState, slot: int) -> None:
         self._job_ids, self._deadlines, self._slot = shared.job_ids, shared.deadlines, slot
         self.is_armed = False
@@ -72,7 +76,7 @@ class SlotTimer(Timer):
 
 
 class ThreadState:
-    """Create it in a new thread."""
+    """What a job can leave in its thread to break later jobs. Create it in a new thread."""
 
     def __init__(self) -> None:
         self._hooks = sys.gettrace(), sys.getprofile()
@@ -81,8 +85,6 @@ class ThreadState:
         """Whether a loop or a tracer was left running, as by Playwright or a debugger."""
         return compat.has_running_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
 
-
-T = TypeVar("T")
 
 # A claim, how it ended, and the seconds that took.
 Finished = tuple[Claim, Outcome, float]
@@ -147,12 +149,9 @@ class Slot(Host):
         return False
 
     def _is_to_be_stopped(self) -> Claim | None:
-        claim = self.claim
-        return (
-            claim
-            if claim and claim.notes.is_cancelled and not claim.notes.was_told_to_stop
-            else None
-        )
+        if (claim := self.claim) and claim.notes.is_cancelled and not claim.notes.was_told_to_stop:
+            return claim
+        return None
 
     def _allow_for_outage(self) -> None:
         if any(self._status.is_cut_off):
@@ -176,6 +175,8 @@ def note_subprocess(pid: int) -> None:
 
 
 class Inbox:
+    """The claims that wait for a free slot."""
+
     def __init__(self) -> None:
         self.claims: SimpleQueue[Claim] = SimpleQueue()
         self._submitted = 0

@@ -32,9 +32,11 @@ from django_jobgroups.worker.slots.base import (
     this_thread,
 )
 
+TAKES_A_LOCK = re.compile(r"^\s*with\s|\.acquire\(")
+
 
 class ThreadTimer(SlotTimer):
-    """Create it in the thread that it serves."""
+    """Interrupts a job by injecting an exception. Create it in the thread that it serves."""
 
     # An injected exception can land anywhere, such as between a lock's acquire() and its try.
     has_tainted_process = False
@@ -80,11 +82,12 @@ class ThreadTimer(SlotTimer):
             self._lock.release()
 
 
-TAKES_A_LOCK = re.compile(r"^\s*with\s|\.acquire\(")
-
-
 class LockWait:
-    """Create it in the thread to be watched."""
+    """Tells a thread that waits for a lock from one that sleeps, reads or computes.
+
+    Python does not say what a thread waits for, so this goes by the line at which it stands. Create
+    it in the thread to be watched.
+    """
 
     def __init__(self) -> None:
         self._thread_id = threading.get_ident()
@@ -106,7 +109,7 @@ class LockWait:
 
 
 class ThreadSlot(Slot):
-    """Create it in the thread that it serves."""
+    """A slot that is a thread. Create it in that thread."""
 
     connections: PooledConnections
     timer: ThreadTimer

@@ -19,8 +19,13 @@ from django_jobgroups.job import receipts
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import logger
 
+# The supervisor must get back to its own heartbeat, however many machines were lost.
+ORPHANS_AT_ONCE = 500
+
 
 class Heartbeat:
+    """A supervisor's standing with the database: its leases, and its right to reap others."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.reaped_hosts: dict[int, str] = {}  # By the ids of the workers that were last reaped.
         self._clock = clock
@@ -53,10 +58,6 @@ class Heartbeat:
             for worker_id, host in reaped.items():
                 logger.warning("Worker %d on %r has stopped answering.", worker_id, host)
         return set(worker_ids) - alive
-
-
-# The supervisor must get back to its own heartbeat, however many machines were lost.
-ORPHANS_AT_ONCE = 500
 
 
 def recover(
