@@ -18,11 +18,13 @@ from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.groups.tables import Stage
 from django_jobgroups.job import results
 from django_jobgroups.job.models import JobRecord
-from django_jobgroups.utils.logs import logger
+from django_jobgroups.utils.logs import Warnings
 
 CHUNK = 100
 DESCENDANTS_AT_ONCE = 500
 APP_LABEL = JobGroup._meta.app_label
+
+_warnings = Warnings()
 
 
 def prune_groups() -> Iterator[None]:
@@ -74,11 +76,9 @@ def _try_to_delete(ids: list[int]) -> bool:
             _, deleted = JobGroup.objects.filter(pk__in=chosen).delete_unchecked()
             if any(not label.startswith(f"{APP_LABEL}.") for label in deleted):
                 raise IntegrityError("A key without a constraint was set after that look.")
-    except IntegrityError:  # A user's foreign key protects one of them after all.
-        return False
-    except Exception as error:  # Deleting runs the project's triggers and signal receivers.
+    except Exception as error:  # Deleting meets the project's keys, triggers and signal receivers.
         if errors.blames_the_data(error) and len(ids) == 1:
-            logger.exception("Could not prune group %d.", ids[0])
+            _warnings.warn(f"Could not prune group {ids[0]}: {errors.summary_of(error)}")
         if not (errors.blames_the_data(error) or errors.is_lock_timeout(error)):
             raise
         return False

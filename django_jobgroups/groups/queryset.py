@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from django.db import models
+from django.db import IntegrityError, models
 from django.db.models import ProtectedError, Q
 from django.db.models.expressions import RawSQL
 
 from django_jobgroups import compat
-from django_jobgroups.db import database
+from django_jobgroups.db import database, errors
 from django_jobgroups.db.models import OnRow, PinnedQuerySet
 from django_jobgroups.groups import admission, changes, conditions, ledger
 from django_jobgroups.groups.conditions import GroupState
@@ -75,7 +75,11 @@ class JobGroupQuerySet(compat.AnyCreateOptions, PinnedQuerySet["JobGroup"]):
     def delete_unchecked(self) -> tuple[int, dict[str, int]]:
         ids = list(self.values_list("pk", flat=True))
         changes.delete_contents(ids)
-        return super(JobGroupQuerySet, self.model.objects.filter(pk__in=ids)).delete()
+        groups = self.model.objects.filter(pk__in=ids)
+        deleted = super(JobGroupQuerySet, groups).delete()
+        if groups.exists():  # Without its contents, it would show wrong counts and no results.
+            raise IntegrityError(errors.SKIPPED)
+        return deleted
 
     delete.queryset_only = delete_unchecked.queryset_only = True  # type: ignore[attr-defined]
 

@@ -239,6 +239,20 @@ def test_pruning_goes_on_past_rows_that_cannot_be_deleted(meddle, jobworker):
     assert [model.objects.get().pk for model in (JobAttempt, Result, JobGroup)] == kept
 
 
+def test_a_group_that_cannot_be_deleted_stays_whole(loudly_or_not, jobworker):
+    group = filled(Keep(), Keep())
+    drain()
+    refuse("DELETE", "group", "true")
+
+    with pytest.raises(DatabaseError):
+        group.delete()
+    worker = jobworker("--burst", KEEP_FINISHED=timedelta(0))
+
+    assert worker.wait() == 0
+    assert worker.output.count(f"Could not prune group {group.pk}: ") == 1
+    assert (group.progress().succeeded, Result.objects.count()) == (2, 2)
+
+
 def test_a_schedule_that_cannot_be_written_or_read_stops_no_other(loudly_or_not, jobworker):
     entry = {"job": "tests.testapp.jobs.Noop", "every": timedelta(seconds=1)}
     for name in ("unwritable", "unreadable"):
