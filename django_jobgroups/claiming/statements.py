@@ -72,8 +72,8 @@ CLAIM_BY_KEY = _claiming(
     key_tokens="SELECT key, tokens, capacity, per_second, read_at FROM picked",
 )
 
-# Without a choice of names, only the pause counts. It is asked here too so that no number of a
-# paused class's jobs ends the look.
+# The condition of ``ByName``. A paused class's jobs are left out here already, so that they do not
+# count towards ``LOOK_PAST``.
 _IS_CHOSEN = f"""
     AND id < lane.next_id + %(within)s::bigint AND (name = ANY (%(names)s)) = %(are_wanted)s
     AND NOT {name_is_paused("name")}

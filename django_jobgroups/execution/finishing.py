@@ -12,6 +12,7 @@ from django_jobgroups.db.refusals import count_of_locked
 from django_jobgroups.db.sql import NOW, array, as_json
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
+from django_jobgroups.history.outcomes import AttemptOutcome
 from django_jobgroups.job.eligibility import DUE_STATE
 from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
 from django_jobgroups.limits.limit import Scope
@@ -89,12 +90,12 @@ APPLY_TRANSITIONS = Prepared(f"""
     WITH locked AS MATERIALIZED (
         SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
             is_cancelled AND NOT (interruption = '{Interruption.STARTED}' AND {GIVEN} ? 'fails')
-        ) AS goes
+        ) AS is_deleted
         FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
     ),
     cancelled AS (
-        DELETE FROM jobgroups_job WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE goes))
-        RETURNING *
+        DELETE FROM jobgroups_job
+        WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE is_deleted)) RETURNING *
     ),
     changed AS (
         UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, is_cancelled = false, (
@@ -131,7 +132,7 @@ APPLY_TRANSITIONS = Prepared(f"""
                 free_retries smallint, quarantined boolean, interruption text
             )
         )
-        WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT goes))
+        WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT is_deleted))
         RETURNING id, group_id, root_id, state, limit_key, run_after, interruption
     ),
     paused AS (
@@ -142,11 +143,14 @@ APPLY_TRANSITIONS = Prepared(f"""
     counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),
     counted_out AS ({entries_for("cancelled", cancelled="count(*)")}),
     ended AS (
-        SELECT locked.*, CASE WHEN goes THEN 'cancelled' ELSE given.outcome END AS outcome, worker,
+        SELECT locked.*, worker,
+               CASE WHEN is_deleted AND cancels IS NULL THEN '{AttemptOutcome.CANCELLED}'
+                    ELSE given.outcome END AS outcome,
                coalesce(error_type, '') AS recorded_error,
                coalesce(masked_traceback, given.traceback, '') AS traceback
         FROM locked, jsonb_to_record({GIVEN}) AS given (
-            outcome text, worker text, error_type text, traceback text, masked_traceback text
+            outcome text, cancels boolean, worker text, error_type text, traceback text,
+            masked_traceback text
         )
         WHERE (id IN (SELECT id FROM cancelled) OR (
             given.outcome IS NOT NULL AND id IN (SELECT id FROM changed WHERE interruption = '')

@@ -89,7 +89,7 @@ def without_an_attempt(
     return None
 
 
-def out_of_its_group(error: BaseException) -> BaseException:
+def unwrap_task_group(error: BaseException) -> BaseException:
     """The error itself, or the ``Snooze`` or ``Stopping`` that is all that a TaskGroup wraps."""
     leaves = _leaves_of(error)
     if all(isinstance(leaf, Stopping | Snooze) for leaf in leaves):

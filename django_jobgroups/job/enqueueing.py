@@ -106,7 +106,7 @@ def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOp
     resolved, caller, count = resolve_options(options), enqueuing_job.get(), 0
     chunk: list[Job] = []
     new_jobs: list[NewJob] = []
-    characters = 0
+    characters, copier = 0, inserting.Copier(group_id, caller)
     with database.lazy_atomic() as block:
         for job in jobs:
             chunk.append(job)
@@ -115,14 +115,14 @@ def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOp
             characters += len(new_job.arguments) + len(new_job.metadata)
             # A chunk is complete before it is written: a query during COPY would hang.
             if len(chunk) == CHUNK_JOBS or characters > CHUNK_CHARACTERS:
-                inserting.copy(new_jobs, group_id, caller)
+                copier.copy(new_jobs)
                 announce(chunk)
                 chunk, new_jobs, characters = [], [], 0
-        if 0 < len(chunk) <= FEW_JOBS and characters <= FEW_CHARACTERS:
+        if 0 < count == len(chunk) <= FEW_JOBS and characters <= FEW_CHARACTERS:
             block.skip_if_unused()
             inserting.insert(new_jobs, group_id, caller)
         elif chunk or not count:  # A closed group refuses even no jobs.
-            inserting.copy(new_jobs, group_id, caller)
+            copier.copy(new_jobs)
         announce(chunk)
     return count
 

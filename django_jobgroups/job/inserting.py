@@ -31,7 +31,7 @@ from django_jobgroups.utils.validation import LATEST
 # Another caller may take a unique key between two statements, and a worker free it again.
 TRIES_FOR_KEY = 100
 
-# A callback is a stored ``NewJob``, so its table has the types of the fields.
+# A group's callback is a stored ``NewJob``, so that table's row type gives the fields' types.
 GIVEN_JOBS = "json_populate_recordset(NULL::jobgroups_callback, %(jobs)s)"
 
 # What the database decides about a new job. As one column, with the times as numbers, it loads
@@ -50,6 +50,16 @@ FREE_KEY = f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {NEV
 TWIN = f"FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS} LIMIT 1"
 FIND_TWIN = Prepared(f"SELECT * {TWIN} FOR SHARE")
 
+COPY = f"""
+    COPY jobgroups_job (
+        {", ".join(COPIED_COLUMNS)}, expires_at, run_after, state, group_id, root_id
+    ) FROM STDIN
+"""
+
+_COUNT = "INSERT INTO jobgroups_ledger (group_id, root_id, added)"
+COUNT_IN_ENTRY = f"{_COUNT} SELECT group_id, root_id, %(count)s::bigint FROM entry"
+COUNT_ADDED = f"{_COUNT} VALUES (%(group_id)s, %(root_id)s, %(count)s)"
+
 KEPT_BY_TWIN = ("name", "queue", "priority")
 
 PARAMETER = "%({})s"
@@ -63,7 +73,11 @@ class Uniqueness(NamedTuple):
 
 
 def insertion(source: str, fields: Collection[str] = FIELDS, value: str = "{}", **more: str) -> str:
-    """The ``INSERT`` of new jobs, given the form of each field's value and more columns' values."""
+    """The ``INSERT`` of new jobs from a ``FROM`` clause, which may be empty.
+
+    ``value`` turns a field's name into its SQL: by default the column of that name, and with
+    ``PARAMETER`` a placeholder. ``more`` has the SQL of further columns, and ``state`` if due.
+    """
     columns = {**_columns(fields, value, more.pop("state", "'ready'")), **more}
     names, values = ", ".join(columns), ", ".join(columns.values())
     return f"INSERT INTO jobgroups_job ({names}) SELECT {values} {source}"
@@ -109,31 +123,44 @@ def insert_unique(job: NewJob, unique: Uniqueness) -> tuple[dict[str, Any], bool
     raise db.IntegrityError(errors.SKIPPED)
 
 
-def copy(jobs: Sequence[NewJob], group_id: int | None, caller: Claim | None) -> None:
-    """Insert many jobs that are due together, a third faster, within the caller's transaction."""
-    admitting, values = admission.for_caller(group_id, caller) if group_id else ("", {})
-    timing = {"run_at": jobs[0].run_at, "delay": jobs[0].delay} if jobs else {}
-    shared = _columns([name for name in timing if timing[name]], PARAMETER, "due_state")
-    sql = f"""
-        {_admitting(admitting)}
-        SELECT date_part('epoch', greatest({shared["run_after"]}, {NOW})),
-               ({shared["run_after"]})::text, {shared["state"]}, group_id, root_id FROM entry
+class Copier:
+    """Inserts many jobs a third faster than ``insert()``, within the caller's transaction.
+
+    The group admits them all with the first chunk, and they are all due together.
     """
-    if not (rows := database.execute(sql, **timing, **values, count=len(jobs))):
-        raise admission.refusal(group_id or 0)
-    if not jobs:
-        return
-    due_at, entry = datetime.fromtimestamp(rows[0][0], UTC), rows[0][1:]
-    columns = f"{', '.join(COPIED_COLUMNS)}, expires_at, run_after, state, group_id, root_id"
-    with (
-        database.cursor() as cursor,
-        cursor.copy(f"COPY jobgroups_job ({columns}) FROM STDIN") as to,
-    ):
-        for job in jobs:
-            expires_at = job.expires_after and due_at + timedelta(seconds=job.expires_after)
-            to.write_row((*_copied_values(job), expires_at, *entry))
-    admission.note_addition(group_id)
-    wake(Topic.for_state(entry[1]))
+
+    def __init__(self, group_id: int | None, caller: Claim | None) -> None:
+        self._group_id, self._caller = group_id, caller
+        self._entry: database.Row = ()  # What the database has decided for all of them.
+
+    def copy(self, jobs: Sequence[NewJob]) -> None:
+        self._entry = self._entry or self._admit(jobs[:1])
+        if not jobs:
+            return
+        due_at, shared = datetime.fromtimestamp(self._entry[0], UTC), self._entry[1:]
+        with database.cursor() as cursor, cursor.copy(COPY) as rows:
+            for job in jobs:
+                expires_at = job.expires_after and due_at + timedelta(seconds=job.expires_after)
+                rows.write_row((*_copied_values(job), expires_at, *shared))
+        _, state, group_id, root_id = shared
+        if group_id:
+            database.execute(COUNT_ADDED, group_id=group_id, root_id=root_id, count=len(jobs))
+        admission.note_addition(group_id)
+        wake(Topic.for_state(state))
+
+    def _admit(self, first: Sequence[NewJob]) -> database.Row:
+        group_id = self._group_id
+        admitting, values = admission.for_caller(group_id, self._caller) if group_id else ("", {})
+        columns = _columns(_fields_in(first), PARAMETER, "due_state")
+        sql = f"""
+            {_with_entry(admitting)}
+            SELECT date_part('epoch', greatest({columns["run_after"]}, {NOW})),
+                   ({columns["run_after"]})::text, {columns["state"]}, group_id, root_id FROM entry
+        """
+        timing = msgspec.structs.asdict(first[0]) if first else {}
+        if not (rows := database.execute(sql, **timing, **values)):
+            raise admission.refusal(group_id or 0)
+        return rows[0]
 
 
 def _fields_in(jobs: Sequence[NewJob]) -> tuple[str, ...]:
@@ -166,16 +193,12 @@ def _columns(fields: Collection[str], value: str, due_state: str) -> dict[str, s
     return {**columns, "run_after": run_after, "state": due_state}
 
 
-def _admitting(admitting_group: str) -> str:
-    """A ``WITH`` that counts the jobs. Its ``entry`` has a row unless the group refuses them."""
-    head = "WITH entry (group_id, root_id, due_state) AS"
-    if not admitting_group:
-        return f"{head} (SELECT NULL::bigint, NULL::bigint, 'ready')"
+def _with_entry(admitting_group: str) -> str:
+    """A ``WITH`` whose ``entry`` says where new jobs go. It has no row if the group refuses."""
+    entry = f"id, {root_above('g')}, {MEMBER_DUE_STATE} {admitting_group}"
     return f"""
-        {head} MATERIALIZED (SELECT id, {root_above("g")}, {MEMBER_DUE_STATE} {admitting_group}),
-        counted AS (
-            INSERT INTO jobgroups_ledger (group_id, root_id, added)
-            SELECT group_id, root_id, %(count)s::bigint FROM entry
+        WITH entry (group_id, root_id, due_state) AS MATERIALIZED (
+            SELECT {entry if admitting_group else "NULL::bigint, NULL::bigint, 'ready'"}
         )
     """
 
@@ -190,7 +213,7 @@ def _statement(
         more = {"group_id": "entry.group_id", "root_id": "root_id", "state": "due_state"}
     source = f"FROM {', '.join(sources)}" if sources else ""
     return Prepared(f"""
-        {admitting_group and _admitting(admitting_group)}
+        {admitting_group and f"{_with_entry(admitting_group)}, counted AS ({COUNT_IN_ENTRY})"}
         {insertion(source, fields, PARAMETER if is_single else "{}", **more)}
         {"ON CONFLICT DO NOTHING" if is_unique else ""} RETURNING {DECIDED}
     """)

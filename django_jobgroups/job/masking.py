@@ -35,6 +35,8 @@ class Masker(Walker):
             return {"": _("Not shown, because it cannot be read as a JSON object.")}
         return {
             name: json.dumps(value, indent=indent, ensure_ascii=False)
+            if name != "…"
+            else str(value)
             for name, value in self.shown_items(fields, depth=0, are_fields=True)
         }
 

@@ -99,7 +99,7 @@ class Head(NamedTuple):
 
 class Startable(NamedTuple):
     queue: str
-    is_limited: bool  # By more than turns.
+    is_limited: bool  # Its key has an order, a concurrency or a rate.
     jobs: int
     oldest_age: float
     is_cut_short: bool

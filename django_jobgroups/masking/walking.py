@@ -52,6 +52,9 @@ class Walker:
     def text(self, text: str) -> str:
         return self.secrets.mask(text, self.max_text_length)
 
+    def key(self, key: str) -> str:
+        return self.text(key)
+
     def items_of(self, value: Any) -> Items | None:
         return items_of(value)
 
@@ -70,7 +73,7 @@ class Walker:
         walked = islice(
             self.walk_items(items, depth, are_fields=are_fields), MAX_FIELDS if are_fields else None
         )
-        pairs = [(self.text(key) if type(key) is str else key, shown) for key, shown in walked]
+        pairs = [(self.key(key) if type(key) is str else key, shown) for key, shown in walked]
         if omitted := len(items) - len(pairs):
             pairs.append(("…", _("… %s more") % formatting.number(omitted)))
         return pairs

@@ -1,5 +1,6 @@
 """Masking the running job's secrets in Sentry's events, in a project that uses Sentry."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -67,6 +68,10 @@ def _is_duplicate(hint: dict[str, Any]) -> bool:
 
 
 class _EventWalker(Walker):
+    def key(self, key: str) -> str:
+        """A key that looks like one of the SDK's own stays, or the event would lose its shape."""
+        return key if re.fullmatch(r"[a-z_]{1,20}", key) else self.text(key)
+
     def leaf(self, value: Any) -> Any:
         # A year in a breadcrumb's time could pass for a PIN.
         if type(value) in (str, datetime):

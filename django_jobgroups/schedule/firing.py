@@ -26,7 +26,10 @@ MAX_ERROR_LENGTH = 1000
 
 
 class Source(NamedTuple):
-    """Where entries come from. A stored one's row says when it is due; a worker knows the rest."""
+    """The table of one kind of entry, and the SQL in which the two kinds differ.
+
+    A stored entry's row says when it is due. For one in the settings, each worker remembers that.
+    """
 
     table: str
     is_due: str = "true"
@@ -78,7 +81,7 @@ class Scheduler:
                 logger.error("The schedule entry %r is ignored: %s", name, error)
         # When to come back. A stored entry is here only while its row cannot say so.
         self._visit_at = {(SETTINGS, name): AT_ONCE for name in self._in_settings}
-        self._adopted: set[str] = set()
+        self._visited: set[str] = set()  # The settings' entries that have had a first visit.
         self._look_at = 0.0 if self._in_settings else math.inf
 
     def fire_due(self, seconds_to_next_stored: float = 0) -> float:
@@ -86,9 +89,10 @@ class Scheduler:
         if (wait := min(self._look_at - time.monotonic(), seconds_to_next_stored)) > 0:
             return wait
         now, read_at = database.now(), time.monotonic()
-        due = self._due(now)
+        due = self._due(now, with_stored=seconds_to_next_stored <= 0)
+        stop_at = time.monotonic() + FIRE_FOR_SECONDS
         for source, name in due:
-            if time.monotonic() > read_at + FIRE_FOR_SECONDS:
+            if time.monotonic() > stop_at:
                 return 0
             # What one entry's enqueue hooks set must not reach the next.
             copy_context().run(self._visit, source, name, now)
@@ -103,12 +107,12 @@ class Scheduler:
         to_stored = seconds_to_next_stored if seconds_to_next_stored > 0 else FIRE_FOR_SECONDS
         return max(0, min(self._look_at - time.monotonic(), to_stored))
 
-    def _due(self, now: datetime) -> list[tuple[Source, str]]:
+    def _due(self, now: datetime, *, with_stored: bool) -> list[tuple[Source, str]]:
         self._visit_at = {
             key: at for key, at in self._visit_at.items() if key[0] is SETTINGS or at > now
         }
         excluded = [name for source, name in self._visit_at if source is STORED]
-        stored = database.execute(DUE_STORED, bounded(), excluded=excluded)
+        stored = database.execute(DUE_STORED, bounded(), excluded=excluded) if with_stored else []
         in_settings = [key for key, at in self._visit_at.items() if at <= now]
         return [*in_settings, *((STORED, name) for (name,) in stored)]
 
@@ -116,12 +120,12 @@ class Scheduler:
         try:
             with database.own_transaction(bounded()):
                 again_at = self._fire(source, name, now)
-            is_in_row = source is STORED and again_at is not None
+            row_has_due_time = source is STORED and again_at is not None
             if again_at and source is SETTINGS:
-                self._adopted.add(name)
+                self._visited.add(name)
         except BaseException as error:
-            again_at, is_in_row = _note_error(source, name, error, now)
-        if not is_in_row:
+            again_at, row_has_due_time = _note_error(source, name, error, now)
+        if not row_has_due_time:
             self._visit_at[source, name] = again_at or now + RETRY_SOON
 
     def _fire(self, source: Source, name: str, now: datetime) -> datetime | None:
@@ -138,7 +142,7 @@ class Scheduler:
         # Like a new entry, a changed one has no past. Of one in the settings, only a first visit
         # may conclude that, or old and new workers would reset each other throughout a deploy.
         since = state.fired_until
-        if state.rule != entry.rule and (source is STORED or name not in self._adopted):
+        if state.rule != entry.rule and (source is STORED or name not in self._visited):
             since = state.changed_at or max(now, since)
 
         latest, job_id = entry.times.latest_between(since, now), None
@@ -178,8 +182,8 @@ def _note_error(
     """Return when to try the entry again, and whether its row now says so."""
     database.close_connections()
     logger.exception("The schedule entry %r did not fire; trying again.", name)
-    is_passing = errors.is_connection_error(error) or errors.is_lock_timeout(error)
-    again_at = now + (RETRY_SOON if is_passing else RETRY_BROKEN)
+    is_transient = errors.is_connection_error(error) or errors.is_lock_timeout(error)
+    again_at = now + (RETRY_SOON if is_transient else RETRY_BROKEN)
     message = encoding.escaped(Secrets().mask(f"{type(error).__name__}: {error}", MAX_ERROR_LENGTH))
     sql = f"""
         UPDATE {source.table} SET {source.set_due} error = %(error)s WHERE name = (

@@ -244,3 +244,17 @@ def test_names_may_be_of_a_subclass_of_str(db, count):
     enqueue_many([Noop()] * count, queue=queue, limit=Limit(key))
     assert set(JobRecord.objects.values_list("queue", "limit_key")) == {("mail", "tenant")}
     assert drain() == count
+
+
+def test_bulk_jobs_are_admitted_once_and_due_together(transactional_db):
+    group = JobGroup.objects.create()
+
+    def jobs():
+        yield from [Noop()] * 2001
+        with Session() as other:
+            other.run(JobGroup(pk=group.pk).mark_queueing_complete)
+        yield Noop()
+
+    assert group.enqueue_many(jobs(), run_after=timedelta(hours=1)) == 2002
+    assert JobRecord.objects.values("run_after").distinct().count() == 1
+    assert group.progress().total == 2002

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from django_jobgroups.backend import as_job
 from tests.admin.pages import JOBS, url_of
 from tests.admin.scenes import Raise, drained
-from tests.support.internals import MASK, Masker
+from tests.support.internals import MASK, Masker, Secrets, sentry
 
 SECRET = "hunter2-s3cr3t"
 
@@ -348,3 +348,10 @@ def test_a_task_s_positional_arguments_are_masked_by_their_parameters_names(visi
     assert f'"user": "ann", "password": "{MASK}"' in visit(url_of(job)).text
     stored = json.dumps({"args": [], "kwargs": {}, "token": "0123abcd"})
     assert list(Masker(job.name).fields(stored)) == ["args", "kwargs"]
+
+
+def test_a_sentry_event_keeps_its_own_keys_and_no_secret_in_any_other():
+    secrets = Secrets()
+    secrets.collect({"password": "value", "token": "Tok3n-1234"})
+    event = {"value": "boom", "seen": {"Tok3n-1234": 1}}
+    assert sentry._EventWalker(secrets).walk(event) == {"value": "boom", "seen": {MASK: 1}}

@@ -2,9 +2,12 @@ import os
 import threading
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from django.core import checks
+from django.db import connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -16,6 +19,7 @@ from django_jobgroups.testing import enqueued
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
 from tests.support.internals import Scheduler, database
+from tests.support.servers import query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
@@ -238,3 +242,27 @@ def test_check_reports_a_bad_entry(schedule, settings, bad, message):
     [error] = [error for error in errors if error.id == "django_jobgroups.E005"]
     assert error.msg.startswith("JOBGROUPS['SCHEDULE']['bad']: ")
     assert message in error.msg
+
+
+def test_an_entry_fires_however_slow_the_database_is(schedule):
+    def slowly(execute, *query):
+        clock.now += 1
+        return execute(*query)
+
+    schedule(often=entry("* * * * * *"))
+    Scheduler().fire_due()
+    go_down_for(minutes=1)
+    clock = SimpleNamespace(now=0)
+    with patch("time.monotonic", lambda: clock.now), connection.execute_wrapper(slowly):
+        Scheduler().fire_due()
+    assert len(enqueued(Note)) == 1
+
+
+def test_an_entry_in_the_settings_needs_nothing_of_the_stored_ones(schedule, transactional_db):
+    schedule(often=entry("* * * * * *"))
+    Scheduler().fire_due()
+    go_down_for(minutes=1)
+    with Session() as other, other.transaction():
+        other.run(query, "LOCK jobgroups_stored_schedule")
+        Scheduler().fire_due(seconds_to_next_stored=float("inf"))
+    assert len(enqueued(Note)) == 1

@@ -37,8 +37,8 @@ from django_jobgroups.job.enqueueing import enqueuing_job
 from django_jobgroups.job.masking import Masker
 from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.limits import pauses, rates
-from django_jobgroups.masking.secrets import MASK
-from django_jobgroups.reports import inspection, queue_counts
+from django_jobgroups.masking.secrets import MASK, Secrets
+from django_jobgroups.reports import inspection, queue_counts, sentry
 from django_jobgroups.reports.explanation import explain
 from django_jobgroups.reports.queues import FIGURES
 from django_jobgroups.reports.status import snapshots
@@ -74,6 +74,7 @@ __all__ = [
     "Released",
     "Retry",
     "Scheduler",
+    "Secrets",
     "Snoozed",
     "Succeeded",
     "Supervisor",
@@ -108,6 +109,7 @@ __all__ = [
     "registry",
     "runs_on_the_loop",
     "search",
+    "sentry",
     "sessions",
     "settle",
     "settle_fully",
