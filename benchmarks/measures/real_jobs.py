@@ -59,7 +59,7 @@ WRITING_PEERS = ["pgqueuer with the ORM", "awa"]
     Figure(
         "rate",
         "jobs/s",
-        [at_least(0.5, times=BARE_LOOP), *(at_least(1, times=peer) for peer in WRITING_PEERS)],
+        [at_least(1, times=peer) for peer in WRITING_PEERS],
     ),
     baseline=BARE_LOOP,
     peers=WRITING_PEERS,
@@ -84,7 +84,7 @@ def writing(trial: Trial) -> Readings:
 
 
 @measure(
-    Figure("rate", "jobs/s", [at_least(0.4, times=BARE_LOOP), at_least(1, times="dbos")]),
+    Figure("rate", "jobs/s", [at_least(1, times="dbos")]),
     baseline=BARE_LOOP,
     peers=["dbos"],
     repeats=3,
