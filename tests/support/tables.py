@@ -8,10 +8,17 @@ USED = """
       AND relname NOT IN ('django_migrations', 'django_content_type', 'auth_permission')
 """
 
+# A test with reset_sequences has restarted these too, although their rows stay.
+CONTINUE_SEQUENCES = """
+    SELECT setval('django_content_type_id_seq', (SELECT max(id) FROM django_content_type)),
+           setval('auth_permission_id_seq', (SELECT max(id) FROM auth_permission))
+"""
+
 
 def empty_tables():
     """Large and analysed tables are truncated, since their size and statistics steer plans."""
     with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(CONTINUE_SEQUENCES)
         tables = cursor.execute(USED).fetchall()
         if large := [name for name, is_large in tables if is_large]:
             cursor.execute(f"TRUNCATE {', '.join(large)} CASCADE")
