@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from django.apps import apps
@@ -11,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from psycopg import IsolationLevel
 
+from django_jobgroups.carriers.carrier import configured
 from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import registry
@@ -29,6 +31,7 @@ PSYCOPG2_LEVELS = {
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
         aliases = {conf().database, conf().listen_database or conf().database}
+        configured()
     except ImproperlyConfigured as error:
         return [checks.Error(str(error), id="django_jobgroups.E001")]
     return [
@@ -109,6 +112,8 @@ def check_schedule(**kwargs: Any) -> list[checks.CheckMessage]:
         for name, setting in conf().schedule.items():
             try:
                 Entry(name, setting).check()
+                for carrier in filter(attrgetter("required"), configured()):
+                    raise ValueError(f"It has no value for the required carrier {carrier.name!r}.")
             except (TypeError, ValueError) as error:
                 message = f"JOBGROUPS['SCHEDULE'][{name!r}]: {error}"
                 errors.append(checks.Error(message, id="django_jobgroups.E005"))

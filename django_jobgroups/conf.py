@@ -29,6 +29,7 @@ DEFAULTS: dict[str, Any] = {
     "HISTORY_LIMIT": 1_000_000,
     "RATE_LIMITS": {},
     "SCHEDULE": {},
+    "CARRY": [],
 }
 
 
@@ -43,6 +44,7 @@ class Conf:
     history_limit: int
     rate_limits: Mapping[str, str]
     schedule: Mapping[str, Any]
+    carry: tuple[str, ...]
 
 
 @cache
@@ -82,6 +84,10 @@ def _parse(given: dict[str, Any]) -> Conf:
     for queue, rate in values["RATE_LIMITS"].items():
         check_queue("A queue in RATE_LIMITS", queue)
         check_rate(f"RATE_LIMITS[{queue!r}]", rate)
+    paths = values["CARRY"]
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str) for path in paths):
+        raise TypeError(f"CARRY must be a list of dotted paths, not {paths!r}.")
+    values["CARRY"] = tuple(paths)
     return Conf(**{name.lower(): value for name, value in values.items()})
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from django.dispatch import Signal
 
 from django_jobgroups import compat
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, TransactionLost
 from django_jobgroups.utils.awaiting import resolve
 from django_jobgroups.utils.logs import logger
@@ -23,9 +24,10 @@ class LifecycleSignal(Signal):
         for receiver in compat.live_receivers(self, sender):
             try:
                 with SavepointGuard() as guard:
-                    responses.append(
-                        (receiver, resolve(receiver(signal=self, sender=sender, **named)))
-                    )
+                    response = receiver(signal=self, sender=sender, **named)
+                    if inspect.isawaitable(response):
+                        response = resolve(carrying.on_this_loop(response))
+                    responses.append((receiver, response))
                 if guard.rolled_back:
                     logger.error("In the signal receiver %r: %s", receiver, CAUGHT_ERROR)
             except BaseException as error:
@@ -92,7 +94,7 @@ def around(
 
     It sees the step's exception and cannot swallow it. The options are ``Signal.connect``'s.
     A ``job_started`` receiver that never blocks, and keeps its state in context variables, can set
-    ``thread_sensitive=False``. Async jobs then need no thread for it.
+    ``thread_sensitive=False``. For an async job it then runs on the event loop, which is quicker.
     """
     if not isinstance(signal, StepSignal):
         raise TypeError(

@@ -121,11 +121,13 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
 
 
 def _run_claim(claim: Claim) -> Ending:
-    with _as_if_committed():
+    with ExitStack() as carriers, _as_if_committed():
         host = Host()
         outcome, error = run_on_this_thread(claim, ThreadRunner(host))
         sessions.set_role_and_path(host.role_and_path)
         complete([(claim, outcome)])
+        if host.carried and host.connections.baseline:
+            carriers.enter_context(host.carried.entered())  # For its on_commit callbacks.
     _settle_all()
     return outcome, error
 

@@ -9,11 +9,11 @@ from opentelemetry import propagate, trace
 from django_jobgroups import JobContext, Snooze, signals
 from django_jobgroups.exceptions import Stopping
 from django_jobgroups.job.context import current_secrets
+from django_jobgroups.job.origin import TRACE_KEY
 from django_jobgroups.masking.errors import masked_error
 
 __all__ = ["instrument", "uninstrument"]
 
-KEY = "opentelemetry"
 UID = "django_jobgroups.tracing"
 
 
@@ -29,7 +29,7 @@ def instrument(
 
     @signals.around(signals.job_started, thread_sensitive=False, dispatch_uid=UID)
     def trace_attempt(context: JobContext, **kwargs: Any) -> Iterator[None]:
-        remote = propagate.extract(context.metadata.get(KEY, {}))
+        remote = propagate.extract(context.metadata.get(TRACE_KEY, {}))
         origin = trace.get_current_span(remote).get_span_context()
         span = tracer.start_span(
             context.name,
@@ -71,7 +71,7 @@ def _remember_origin(metadata: dict[str, Any], **kwargs: Any) -> None:
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     if carrier:
-        metadata[KEY] = carrier
+        metadata[TRACE_KEY] = carrier
 
 
 def _stop_of(context: JobContext) -> str:

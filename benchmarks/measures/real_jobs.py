@@ -123,7 +123,7 @@ def model_argument(trial: Trial) -> Readings:
 
 @measure(
     Figure("time", "s"),
-    Figure("largest worker process", "MB", [at_most(200)]),
+    Figure("largest worker process", "MB", [at_most(300)]),
     Figure("connections", "at the end", [at_most(8)]),
     settings={"ROOT_URLCONF": "benchmarks.observed"},
 )

@@ -76,8 +76,6 @@ class TaskJob(Job, RenamesFields):
     def on_before(self) -> None:
         self._send("task_started", self._result())
 
-    vars(on_before)["thread_sensitive"] = False  # An async task needs no thread of its own for it.
-
     def on_success(self) -> None:
         database.on_commit(partial(self._finish, self._result(), api.TaskResultStatus.SUCCESSFUL))
 

@@ -3,7 +3,7 @@
 What only running jobs needs is in ``compat.worker``, so that a change there cannot stop a site.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from itertools import chain
 from typing import IO, Any, Self, TypeVar
@@ -13,6 +13,7 @@ from django.core.management.base import OutputWrapper
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
+from django.db.models.deletion import Collector
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 
@@ -68,6 +69,21 @@ def chosen_database(queryset: QuerySet[Any]) -> str | None:
     """The alias that was given to ``using()``."""
     alias: str | None = vars(queryset)["_db"]
     return alias
+
+
+def delete_with_related(
+    queryset: QuerySet[Any], skipped_tables: Container[str]
+) -> tuple[int, dict[str, int]]:
+    """As ``QuerySet.delete()``, but without a look at the rows of some related tables."""
+
+    class SkippingCollector(Collector):
+        def related_objects(self, related_model: Any, *args: Any) -> Any:
+            rows = super().related_objects(related_model, *args)
+            return rows.none() if related_model._meta.db_table in skipped_tables else rows
+
+    collector = SkippingCollector(using=queryset.db, origin=queryset)
+    collector.collect(queryset.all())
+    return collector.delete()
 
 
 def live_receivers(signal: Signal, sender: type) -> list[Callable[..., Any]]:

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import Context, copy_context
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import psycopg
 from asgiref.local import Local
@@ -51,6 +53,7 @@ def require_all() -> None:
     require("Django", "keep cache backends between jobs", _keeps_backends)
     require("asgiref", "choose the thread of a sync call", _routes_sync_calls)
     require("asgiref", "pass variables between threads", _adopts_context)
+    require("asgiref", "pass variables to asyncio.to_thread()", _passes_locals)
     require("Python", "wait for the threads that jobs start", _starts_no_daemons)
     require("Python", "tell a pool's processes from a job's", _knows_pools)
     require("Python", "free the logging locks of an interrupted job", _releases_logging_locks)
@@ -114,6 +117,20 @@ def _adopts_context() -> bool:
 
     with ThreadPoolExecutor(1) as other:
         return other.submit(Context().run, read).result()
+
+
+def _passes_locals() -> bool:
+    class Passing(ThreadPoolExecutor):
+        def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return super().submit(worker.call_with_locals, partial(function, *args, **kwargs))
+
+    async def read_on_a_thread() -> bool:
+        asyncio.get_running_loop().set_default_executor(Passing())
+        local = Local()
+        local.value = True
+        return await asyncio.to_thread(hasattr, local, "value")
+
+    return asyncio.run(read_on_a_thread())
 
 
 def _starts_no_daemons() -> bool:

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import cache, partial, wraps
 from multiprocessing.process import BaseProcess
 from types import FrameType
@@ -168,6 +168,17 @@ def thread_sensitive_executor_setter(executor: Executor) -> Callable[[], object]
 def adopt_context(context: Context) -> None:
     """Take over another thread's variables, those behind Django's time zone and language too."""
     _restore_context(context)
+
+
+def call_with_locals(function: Callable[[], Any]) -> Any:
+    """Call an executor's function so that it sees asgiref's locals, such as Django's language.
+
+    asgiref hides those from other threads. ``asyncio.to_thread()`` brings a context of its own.
+    """
+    adopt_context(copy_context())
+    if isinstance(own := getattr(getattr(function, "func", None), "__self__", None), Context):
+        own.run(adopt_context, own)
+    return function()
 
 
 def release_logging_locks() -> None:

@@ -3,6 +3,7 @@
 import time
 from contextvars import Context
 
+from django_jobgroups.carriers.carrying import Carried
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
 from django_jobgroups.execution import queries, retry_policy
 from django_jobgroups.execution.lifecycle import Ending, Lifecycle, postpone
@@ -27,9 +28,11 @@ def _run_on_this_thread(claim: Claim, runner: ThreadRunner) -> Ending:
     try:
         return run_to_end(attempt(claim, registry.find(claim.name), runner))
     finally:
-        if timer.bridge:
-            timer.bridge.close()
-            timer.bridge = None
+        if bridge := timer.bridge:
+            try:
+                bridge.wait_for(bridge.close())
+            finally:
+                timer.bridge = None
 
 
 async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -> Ending:
@@ -50,6 +53,7 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
     ):
         return UNSTARTED, None
     try:
+        carried = Carried.if_any(context._metadata)
         job = _load_if_plain(context, definition)
     except (InvalidArguments, UnknownJob) as error:
         sender = definition.job_class if definition else Job
@@ -61,7 +65,7 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
 
     pending_error = retry_policy.pending_error(claim, details.last_error) if details else None
     claim.notes.began_at, claim.notes.records_success = time.monotonic(), definition.options.history
-    ending = await Lifecycle(definition, claim, context, runner).run(job, pending_error)
+    ending = await Lifecycle(definition, claim, context, runner).run(job, carried, pending_error)
     claim.notes.ended_at = time.monotonic()
     if ending[1] is not None:
         _mask_for_history(context, ending[0])

@@ -2,63 +2,68 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextvars import Context, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
-from django_jobgroups.compat import worker as compat
-from django_jobgroups.execution.event_loop import (
-    Call,
-    event_loop,
-    run_elsewhere,
-    send_sync_calls_to,
-)
-from django_jobgroups.utils.awaiting import Captured, capture, capture_call, release
+from django_jobgroups.carriers import carrying
+from django_jobgroups.execution.calls import Calls, Function, fulfil
+from django_jobgroups.execution.event_loop import event_loop
+from django_jobgroups.execution.variables import Mirror
+from django_jobgroups.utils.awaiting import Captured, capture, capture_call, discard, release
 
 T = TypeVar("T")
 
 
-class Bridge:
-    """The steps run on the process's loop, and their sync calls back on the waiting thread.
+class Bridge(Calls):
+    """The steps run on the process's loop, and their sync calls back on the waiting thread."""
 
-    They share one context, so that a hook can reset a variable that another has set.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, has_expired: Callable[[], bool]) -> None:
+        super().__init__()
+        self._has_expired = has_expired
         self._loop = event_loop()
-        self._context = Context()
-        self._calls: SimpleQueue[Call] = SimpleQueue()
+        self._context, self._on_loop, self._on_thread = Context(), Mirror(), Mirror()
+        self._inbox: SimpleQueue[Function] = SimpleQueue()
         self._task: asyncio.Task[Captured] | None = None
-        self._is_waiting = self._is_closed = False
+        self._is_waiting = False
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         endings: list[tuple[Captured, Context]] = []
 
+        async def with_its_variables() -> tuple[Captured, Context]:
+            return await capture(awaitable), copy_context()
+
         async def step(variables: Context) -> None:
-            compat.adopt_context(variables)
-            send_sync_calls_to(self._submit)
-            captured = await capture(awaitable)
-            ending = captured, copy_context()
-            self._calls.put(lambda: endings.append(ending))
+            self._on_loop.follow(variables)
+            self.make_current()
+            ending, refusal = await capture(carrying.on_this_loop(with_its_variables()))
+            if refusal is not None:
+                ending = (None, refusal), variables
+                discard(awaitable)
+            if self._has_expired():
+                await self.ended()
+            self._inbox.put(lambda: endings.append(ending))
 
         self._is_waiting = True
         try:
             self._loop.call_soon_threadsafe(self._start, step(copy_context()))
             while not endings:
-                self._calls.get()()
+                self._inbox.get()()
         except BaseException:
             self.cancel_step()
             raise
         finally:
             self._is_waiting = False
         [(captured, variables)] = endings
-        compat.adopt_context(variables)
+        self._on_thread.follow(variables)
         return release(captured)
 
     def call_back(self, function: Callable[[], T]) -> T:
         """From a step, run the function on the waiting thread. That blocks the loop."""
         answers: SimpleQueue[Captured] = SimpleQueue()
-        self._submit(lambda: answers.put(capture_call(function)))
+        self._inbox.put(lambda: answers.put(capture_call(function)))
         return cast(T, release(answers.get()))
 
     def cancel_step(self) -> bool:
@@ -68,9 +73,6 @@ class Bridge:
             self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel)
         return is_waiting
 
-    def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._close)
-
     def _start(self, step: Any) -> None:
         self._task = self._loop.create_task(step, context=self._context)
 
@@ -78,10 +80,5 @@ class Bridge:
         if self._task:
             self._task.cancel()
 
-    def _submit(self, call: Call) -> None:
-        run_elsewhere(call) if self._is_closed else self._calls.put(call)
-
-    def _close(self) -> None:
-        self._is_closed = True
-        while not self._calls.empty():
-            run_elsewhere(self._calls.get())
+    def _send(self, future: Future[Any], function: Function) -> None:
+        self._inbox.put(partial(fulfil, future, function))

@@ -14,6 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
 from django_jobgroups import compat
+from django_jobgroups.carriers.carrying import Carried
 from django_jobgroups.db import sessions
 from django_jobgroups.db.transactions import is_broken, status
 from django_jobgroups.execution import queries
@@ -55,7 +56,11 @@ class Connections:
         return any(map(is_broken, self.wrappers()))
 
     def are_in_transaction(self) -> bool:
-        return any(w.connection is not None and not w.autocommit for w in self.wrappers())
+        return any(w.connection is not None and _is_in_transaction(w) for w in self.wrappers())
+
+    def need_their_thread(self) -> bool:
+        """Whether they are another thread's, which has a transaction open or may be opening one."""
+        return False
 
     def loss_behind(self, error: BaseException) -> Loss | None:
         """The loss of one of these connections that explains the error, if there is one."""
@@ -100,6 +105,8 @@ class Timer:
 
 
 class Host:
+    carried: Carried | None = None  # Of the latest attempt, if it could be entered.
+
     def __init__(self) -> None:
         self.connections = Connections()
         self.timer = Timer()

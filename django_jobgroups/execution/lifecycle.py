@@ -1,15 +1,18 @@
 """The order of an attempt's hooks and signals, as docs/hooks.md gives it."""
 
+import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.db.transaction import TransactionManagementError
 
 from django_jobgroups import compat, signals
+from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers.carrying import Carried
 from django_jobgroups.db.transactions import CAUGHT_ERROR
 from django_jobgroups.exceptions import (
     ClaimLost,
@@ -33,7 +36,7 @@ from django_jobgroups.execution.outcomes import (
     Succeeded,
 )
 from django_jobgroups.execution.retry_policy import needs_other_code
-from django_jobgroups.execution.runner import Runner, ThreadRunner
+from django_jobgroups.execution.runner import Runner, Step, ThreadRunner, Within
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
 from django_jobgroups.job import receipts
 from django_jobgroups.job.base import Job, default_retry_delay
@@ -53,6 +56,7 @@ DEFAULT_CALLBACKS = {Job.on_error, Job.on_after, Job.on_failure}
 
 class Entered(NamedTuple):
     wrapper: wrapping.Wrapper
+    call: Step  # Runs it where it was entered.
     owns_transaction: bool
 
 
@@ -71,13 +75,17 @@ class Lifecycle:
         self._connections = runner.host.connections
         self._transaction = WorkTransaction(runner.host, claim, definition.options.atomic)
 
-    async def run(self, job: Job | None, pending_error: Exception | None) -> Ending:
+    async def run(
+        self, job: Job | None, carried: Carried | None, pending_error: Exception | None
+    ) -> Ending:
         """Run the attempt's steps. ``job`` is None if it has yet to be loaded."""
         receivers: list[Entered] = []
         around_hooks: list[Entered] = []
         try:
             try:
                 self._timer.arm(self._definition.timeout_seconds)
+                if carried:
+                    await self._enter_carriers(carried, receivers)
                 job = await self._prepare(job, receivers, around_hooks)
                 if pending_error is not None:
                     raise pending_error
@@ -106,19 +114,25 @@ class Lifecycle:
 
     # Up to the success hooks, an exception is the attempt's error.
 
+    async def _enter_carriers(self, carried: Carried, entered: list[Entered]) -> None:
+        runner = self._runner
+        await self._enter(_within(await runner.carrying(carried)), runner.call_inline, entered)
+        runner.host.carried = carried
+        if self._definition.is_async and isinstance(runner, ThreadRunner):
+            await runner.call(asyncio.sleep, 0)  # If async code cannot have them, run none at all.
+
     async def _prepare(
         self, job: Job | None, receivers: list[Entered], around_hooks: list[Entered]
     ) -> Job:
         definition, runner = self._definition, self._runner
         call = runner.call
         if signals.job_started.receivers:
-            for wrapper in await self._send_job_started():
-                receivers.append(await self._enter(wrapper))
+            await self._send_job_started(receivers)
         job = self._job = await self._load() if job is None else job
         if definition.is_async and isinstance(runner, ThreadRunner):
             _ = self._context.group  # Async code could not load it.
         for hook in definition.hooks.around_job_attempt:
-            around_hooks.append(await self._enter(hook(job)))
+            await self._enter(hook(job), call, around_hooks)
         for hook in definition.hooks.before_job_attempt:
             await call(hook, job)
         if type(job).on_before is not Job.on_before:
@@ -133,23 +147,32 @@ class Lifecycle:
             raise
         return job
 
-    async def _send_job_started(self) -> list[wrapping.Wrapper]:
-        signal, sender = signals.job_started, self._definition.job_class
+    async def _send_job_started(self, entered: list[Entered]) -> None:
+        signal, sender, runner = signals.job_started, self._definition.job_class, self._runner
         named = {"signal": signal, "sender": sender, "job": None, "context": self._context}
-        responses = [
-            await self._runner.call_inline(receiver, **named)
-            for receiver in compat.live_receivers(signal, sender)
-        ]
-        return [response for response in responses if inspect.isgenerator(response)]
+        wrappers = []
+        for receiver in compat.live_receivers(signal, sender):
+            call = (
+                runner.call if getattr(receiver, "thread_sensitive", True) else runner.call_inline
+            )
+            if inspect.isgenerator(response := await call(receiver, **named)):
+                wrappers.append((response, call))
+        for wrapper, call in wrappers:
+            await self._enter(wrapper, call, entered)
 
-    async def _enter(self, wrapper: wrapping.Wrapper) -> Entered:
-        depths = self._connections.depths()
-        await wrapping.enter(wrapper, self._runner.call_inline)
-        return Entered(wrapper, self._connections.depths() != depths)
+    async def _enter(self, wrapper: wrapping.Wrapper, call: Step, entered: list[Entered]) -> None:
+        depths, has_yielded = self._connections.depths(), False
+        try:
+            await wrapping.enter(wrapper, call)
+            has_yielded = True
+        finally:
+            # One on another thread gets as far as its yield even if the wait for it is cancelled.
+            if has_yielded or getattr(wrapper, "gi_suspended", False):
+                entered.append(Entered(wrapper, call, self._connections.depths() != depths))
 
     async def _work(self, job: Job) -> Outcome:
         call = self._runner.call
-        with self._transaction as transaction:
+        async with Within(self._runner, self._transaction):
             try:
                 value = await call(job.perform)
                 self._raise_if_cut_short()
@@ -161,7 +184,10 @@ class Lifecycle:
             finally:
                 self._timer.disarm()  # A timeout must not tear a commit or a rollback apart.
             self._raise_if_cut_short()
-            return transaction.finish(success)
+            outcome: Outcome = await self._runner.by_connections()(
+                self._transaction.finish, success
+            )
+            return outcome
 
     def _raise_if_cut_short(self) -> None:
         """Raise for a job that caught its interruption and returned, since its work is not done."""
@@ -281,10 +307,9 @@ class Lifecycle:
 
     async def _unwind(self, entered: list[Entered], ending: Ending, errors_count: bool) -> Ending:
         """Finish the wrappers. One's error always counts if its transaction has the job's work."""
-        for wrapper, owns_transaction in reversed(entered):
+        for wrapper, call, owns_transaction in reversed(entered):
             if owns_transaction and ending[1] is None and self._connections.any_is_broken():
                 ending = await self._after_exception(TransactionManagementError(CAUGHT_ERROR), None)
-            call: Any = self._runner.call_inline
             if not owns_transaction and self._transaction.is_within_any():
                 call = self._runner.guarded(call)
             error = await wrapping.finish(wrapper, ending[1], call)
@@ -294,7 +319,8 @@ class Lifecycle:
 
     async def _confirm_commit(self, ending: Ending) -> Ending:
         """The hooks that opened transactions around the work should have committed them."""
-        if self._connections.roll_back_to(self._connections.baseline):
+        connections = self._connections
+        if await self._runner.by_connections()(connections.roll_back_to, connections.baseline):
             problem = f"A hook {LEFT_OPEN}"
         elif isinstance(ending[0], Committed) and await self._current_token() is not None:
             problem = "A hook rolled the atomic job back."
@@ -304,7 +330,7 @@ class Lifecycle:
 
     async def _call_late(self, hooks: Iterable[Callable[..., Any]], *arguments: object) -> None:
         for hook in hooks:
-            if hook not in DEFAULT_CALLBACKS:  # On the loop, each would borrow a thread.
+            if hook not in DEFAULT_CALLBACKS:  # On the loop, each would need a thread.
                 try:
                     await self._call_guarded(hook, *arguments)
                 except BaseException:
@@ -321,11 +347,16 @@ class Lifecycle:
             wrappers = await self._runner.call(signal.enter, sender, context=self._context, **named)
         yield
         if wrappers:
-            wrappers.unwind(None)
+            await self._runner.call(wrappers.unwind, None)
 
     async def _notify(self, signal: signals.LifecycleSignal, **named: Any) -> None:
         sender, call = self._definition.job_class, self._runner.call
         await call(signal.notify, sender, job=self._job, context=self._context, **named)
+
+
+def _within(block: AbstractContextManager[None]) -> Generator[None]:
+    with block:
+        yield
 
 
 def _has_yet_to_run(value: object) -> bool:
@@ -344,7 +375,13 @@ async def postpone(
         return Lost()
     outcome = retry_policy.when_unknown(error, claim, details.unknown_for)
     if isinstance(outcome, Failed):
-        for signal in (signals.job_errored, signals.job_failed):
-            # There is no job, and so no hooks to wrap.
-            await runner.call(signal.wrap_nothing, sender, job=None, context=context, error=error)
+        await runner.call(_report_failure, sender, context, error)
     return outcome
+
+
+def _report_failure(sender: type, context: JobContext, error: BaseException) -> None:
+    """Send the signals of a job that cannot be loaded, and so has no hooks to wrap."""
+    is_inside = carrying.current.get()
+    with nullcontext() if is_inside else carrying.entered_if_possible(context._metadata):
+        for signal in (signals.job_errored, signals.job_failed):
+            signal.wrap_nothing(sender, job=None, context=context, error=error)

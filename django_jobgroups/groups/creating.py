@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import msgspec
 
 from django_jobgroups import compat
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database, encoding
 from django_jobgroups.db.sql import array, as_json
 from django_jobgroups.groups import admission, changes, stages
@@ -32,11 +33,11 @@ CREATE = f"""
     created AS (
         INSERT INTO jobgroups_group (
             parent_id, path, blocked_above, failure_policy, name, key, max_concurrency, blocked,
-            waiting, queueing_complete, state, cancel_reason
+            waiting, queueing_complete, metadata, state, cancel_reason
         )
         SELECT parent_id, path, blocked_above, coalesce(%(failure_policy)s, usual_policy),
                %(name)s, %(key)s, %(max_concurrency)s::integer, %(blocked)s,
-               %(waiting)s, %(queueing_complete)s, 'active', ''
+               %(waiting)s, %(queueing_complete)s, %(metadata)s, 'active', ''
         FROM place WHERE cardinality({ancestors_of("place")}) <= {MAX_DEPTH}
         RETURNING *
     ),
@@ -122,9 +123,10 @@ def create_row(model: type["JobGroup"], options: GroupOptions, is_complete: bool
     jobs, callbacks = [], {}
     for event, job, job_options in _callbacks_in(options):
         resolved = enqueueing.resolve_options(job_options)
-        callbacks[str(event)] = enqueueing.submit(job, resolved, enqueueing.keep)
-        jobs.append(job)
-    columns.update(waiting=waits, queueing_complete=is_complete)
+        callbacks[str(event)] = new_job = enqueueing.submit(job, resolved, enqueueing.keep)
+        jobs.append((job, new_job.metadata))
+    metadata = carrying.as_stored(carrying.capture(enforces_required=False))
+    columns.update(waiting=waits, queueing_complete=is_complete, metadata=metadata)
     caller = enqueueing.enqueuing_job.get()
     row = create(columns, parent_id, caller, callbacks, earlier_ids)
     enqueueing.announce(jobs)

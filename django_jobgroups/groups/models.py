@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from asgiref.sync import sync_to_async
@@ -13,8 +14,10 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups import signals
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database, encoding
 from django_jobgroups.db.models import Table, alters_data, loose_group_key
+from django_jobgroups.db.transactions import TransactionLost
 from django_jobgroups.groups import changes
 from django_jobgroups.groups.conditions import GroupState
 from django_jobgroups.groups.queryset import JobGroupManager, JobGroupQuerySet
@@ -59,6 +62,8 @@ class JobGroup(Table):
     fails_parent = models.BooleanField(db_default=False)
     interrupts = models.BooleanField(db_default=False)  # Its cancel stops the running members.
     predecessor = loose_group_key(null=True, blank=True)  # Whose failed jobs it took over.
+    # What carriers noted where it was created, such as the tenant.
+    metadata = models.TextField(db_default="", editable=False)
 
     editable_fields = ("name", "key")
 
@@ -246,7 +251,7 @@ class JobGroup(Table):
             return False
         self._refresh_from_row(row)
         if signal:
-            database.on_commit(lambda: signal.notify(JobGroup, group=self))
+            database.on_commit(partial(self._send, signal))
         settle_on_commit([self._id])
         database.on_commit(self._refresh_after_change)
         return True
@@ -256,7 +261,17 @@ class JobGroup(Table):
         level = logging.DEBUG if self.parent_id else logging.INFO
         if self.state == GroupState.COMPLETED:
             logger.log(level, "%s completed.", label)
-            signals.group_completed.notify(JobGroup, group=self)
+            self._send(signals.group_completed)
         else:
             logger.log(level, "%s was cancelled; reason: %r.", label, self.cancel_reason)
-            signals.group_cancelled.notify(JobGroup, group=self)
+            self._send(signals.group_cancelled)
+
+    def _send(self, signal: signals.LifecycleSignal) -> None:
+        if signal.receivers:
+            try:
+                with carrying.entered(self.metadata):
+                    signal.notify(JobGroup, group=self)
+            except TransactionLost:
+                raise
+            except Exception:
+                logger.exception("A signal of group %d could not be sent.", self.pk)

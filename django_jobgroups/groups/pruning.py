@@ -1,6 +1,6 @@
 """Deleting ended trees of groups after ``KEEP_FINISHED``, unless something still needs them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from operator import or_
@@ -9,12 +9,15 @@ from django.db import IntegrityError, models
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
+from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers.carrier import tenant_carrier
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database, errors
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.groups import changes
 from django_jobgroups.groups.models import JobGroup
 from django_jobgroups.groups.queryset import JobGroupQuerySet
+from django_jobgroups.groups.referrers import Referrers, keys_to
 from django_jobgroups.groups.tables import Stage
 from django_jobgroups.job import results
 from django_jobgroups.job.models import JobRecord
@@ -35,19 +38,31 @@ def prune_groups() -> Iterator[None]:
         ids = list(
             expired.filter(pk__gt=after_id).order_by("pk").values_list("pk", flat=True)[:CHUNK]
         )
-        if ids:
-            yield from _prune_trees(ids)
+        for metadata, root_ids in _by_tenant(ids):
+            yield from _prune_trees(root_ids, metadata)
         if len(ids) < CHUNK:
             return
         after_id = ids[-1]
         yield
 
 
-def _prune_trees(root_ids: list[int]) -> Iterator[None]:
+def _by_tenant(root_ids: list[int]) -> Iterable[tuple[str, list[int]]]:
+    """The roots with the metadata to prune them under. A policy may hide the rows that refer."""
+    if not (root_ids and tenant_carrier() and keys_to(JobGroup)):
+        return [("", root_ids)] if root_ids else []
+    batches: dict[str | None, tuple[str, list[int]]] = {}
+    for pk, metadata in JobGroup.objects.filter(pk__in=root_ids).values_list("pk", "metadata"):
+        tenant = carrying.tenant_in(carrying.from_stored(metadata))
+        batches.setdefault(tenant, (metadata, []))[1].append(pk)
+    return batches.values()
+
+
+def _prune_trees(root_ids: list[int], metadata: str) -> Iterator[None]:
     """Delete the trees, children first, so that each is whole from its root down at all times."""
-    descendants = JobGroup.objects.filter(pk__in=root_ids).with_descendants().exclude(parent=None)
-    needed = descendants.filter(reduce(or_, _needs())).values_list("path", flat=True).distinct()
-    free = set(root_ids) - {int(path.partition("/")[0]) for path in needed}
+    members = JobGroup.objects.filter(pk__in=root_ids).with_descendants()
+    with carrying.entered_if_possible(metadata):
+        needed = members.filter(reduce(or_, _needs())).values_list("path", "pk")
+        free = set(root_ids) - {int(path.partition("/")[0] or pk) for path, pk in needed}
     trees = JobGroup.objects.filter(pk__in=free).with_descendants()
     ids = sorted(trees.values_list("pk", flat=True))
     while ids:
@@ -56,9 +71,10 @@ def _prune_trees(root_ids: list[int]) -> Iterator[None]:
         with suppress(IntegrityError):  # A row refers to one of them, and keeps its group.
             while results.drop_surplus_of(chunk):
                 yield
-        if not _try_to_delete(chunk):
-            for group_id in reversed(chunk):
-                _try_to_delete([group_id])
+        with carrying.entered_if_possible(metadata):
+            if not _try_to_delete(chunk):
+                for group_id in reversed(chunk):
+                    _try_to_delete([group_id])
         if ids:
             yield
 
@@ -96,19 +112,4 @@ def _needs() -> list[Q]:
         JobRecord.objects.filter(ended_group=group),
         Stage.objects.filter(earlier=group, later__finished_at=None),
     ]
-    for relation in JobGroup._meta.get_fields(include_hidden=True):
-        if isinstance(relation, models.ManyToOneRel) and _needs_its_group(relation):
-            referrers = relation.field.model._base_manager
-            needs.append(referrers.filter(**{relation.field.name: group}))
-    return [Q(Exists(need)) for need in needs]
-
-
-def _needs_its_group(relation: models.ManyToOneRel) -> bool:
-    """Whether a user's row with this key might not outlive the group."""
-    if relation.field.model._meta.app_label == APP_LABEL:
-        return False
-    if relation.on_delete is models.DO_NOTHING:
-        # With a constraint, the database refuses or has a cascade of its own.
-        return bool(getattr(relation.field, "db_constraint", False))
-    # SET(value) makes a function named set_on_delete. Django 6.1 adds DB_SET_NULL and its kin.
-    return "SET_" not in getattr(relation.on_delete, "__name__", "").upper()
+    return [*(Q(Exists(need)) for need in needs), *Referrers(JobGroup).needs()]

@@ -14,6 +14,7 @@ from django_jobgroups.db.models import OnRow, PinnedQuerySet
 from django_jobgroups.groups import admission, changes, conditions, ledger
 from django_jobgroups.groups.conditions import GroupState
 from django_jobgroups.groups.creating import GroupOptions, create_row
+from django_jobgroups.groups.referrers import Referrers
 from django_jobgroups.groups.settler import settle_on_commit
 from django_jobgroups.groups.tables import Stage
 from django_jobgroups.job.models import JobRecord
@@ -76,7 +77,7 @@ class JobGroupQuerySet(compat.AnyCreateOptions, PinnedQuerySet["JobGroup"]):
         ids = list(self.values_list("pk", flat=True))
         changes.delete_contents(ids)
         groups = self.model.objects.filter(pk__in=ids)
-        deleted = super(JobGroupQuerySet, groups).delete()
+        deleted = Referrers(self.model).delete(groups, ids)
         if groups.exists():  # Without its contents, it would show wrong counts and no results.
             raise IntegrityError(errors.SKIPPED)
         return deleted

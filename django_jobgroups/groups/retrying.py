@@ -27,12 +27,12 @@ PIN_WITH_ANCESTORS = f"""
 
 CREATE_SUCCESSORS = """
     INSERT INTO jobgroups_group (
-        predecessor_id, parent_id, path, name, key, failure_policy, max_concurrency,
+        predecessor_id, parent_id, path, name, key, failure_policy, max_concurrency, metadata,
         state, blocked, waiting, queueing_complete, cancel_reason
     )
     SELECT id, new.parent_id,
            coalesce((SELECT path || id || '/' FROM jobgroups_group WHERE id = new.parent_id), ''),
-           name, key, failure_policy, max_concurrency, 'active', false, false, true, ''
+           name, key, failure_policy, max_concurrency, metadata, 'active', false, false, true, ''
     FROM jobgroups_group,
          LATERAL (SELECT (%(parents)s::jsonb ->> id::text)::bigint) AS new (parent_id)
     WHERE id = ANY (%(ids)s::bigint[])

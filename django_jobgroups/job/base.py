@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack, dataclass_transform
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
@@ -61,6 +62,10 @@ class Job(NestableJob):
 
     def limited_by(self) -> Limit | None:
         """The job's limit, unless it is enqueued with one. Called after the enqueue hooks."""
+        return None
+
+    def key_namespace(self) -> str | int | UUID | None:
+        """The tenant whose unique keys and limits' keys the job's are, if that is an argument."""
         return None
 
     def enqueue(
@@ -146,8 +151,9 @@ def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
     annotated = annotated_names(job_class)
     for name in annotated & RESERVED_NAMES:
         raise TypeError(f"{name} cannot be a field: Job uses that name.")
-    if not callable(job_class.limited_by):
-        raise TypeError("limited_by must be a method that returns a Limit or None.")
+    for name in ("limited_by", "key_namespace"):
+        if not callable(getattr(job_class, name)):
+            raise TypeError(f"{name} must be a method.")
     if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
         raise TypeError(
             "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "

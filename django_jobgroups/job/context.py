@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from asgiref.sync import sync_to_async
 from django import db
 
-from django_jobgroups.arguments.codec import CHECKPOINT, METADATA
+from django_jobgroups.arguments.codec import CHECKPOINT
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database
 from django_jobgroups.db.sql import from_epoch
 from django_jobgroups.exceptions import ClaimLost, Stopping
@@ -87,8 +88,8 @@ class JobContext:
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """What ``job_enqueuing`` receivers added."""
-        return METADATA.load(self._metadata) if self._metadata else {}
+        """What carriers and ``job_enqueuing`` receivers noted."""
+        return carrying.from_stored(self._metadata)
 
     def report_progress(self, done: int, total: int | None = None, message: str = "") -> None:
         """Say how far the job has got. It makes no query, so call it as often as you like."""

@@ -1,9 +1,11 @@
 """From a job object to its row: options, hooks, signals and serialisation."""
 
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
@@ -11,11 +13,13 @@ from django.conf import settings
 from django.utils import timezone
 
 from django_jobgroups import signals
-from django_jobgroups.arguments.codec import MAX_BYTES, METADATA
+from django_jobgroups.arguments.codec import MAX_BYTES
 from django_jobgroups.arguments.nested_jobs import NestableJob
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database, encoding
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import inserting
+from django_jobgroups.job.namespaces import namespaced
 from django_jobgroups.job.rows import Claim, NewJob
 from django_jobgroups.limits.limit import Limit
 from django_jobgroups.utils import validation, wrapping
@@ -33,8 +37,7 @@ CHUNK_CHARACTERS = 4_000_000
 FEW_JOBS = 100
 FEW_CHARACTERS = 100_000
 
-# In a job's metadata, it keeps the job's keys apart from those of other tenants.
-NAMESPACE = "jobgroups.namespace"
+Enqueued = tuple["Job", str]  # With its stored metadata.
 
 # The job that is running here, which may add to groups that are closed to others.
 enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
@@ -62,13 +65,17 @@ class ResolvedOptions(NamedTuple):
 def enqueue(
     job: "Job",
     group_id: int | None = None,
+    inherited: Mapping[str, Any] | None = None,
     /,
     *,
     unique_key: str | None = None,
     replace: bool = False,
     **options: Unpack[EnqueueOptions],
 ) -> dict[str, Any]:
-    """Return the row of the new job, or of the one that waits with the same key."""
+    """Return the row of the new job, or of the one that waits with the same key.
+
+    The job gets the ``inherited`` metadata over its own.
+    """
     if unique_key is not None:
         if group_id:
             raise ValueError("unique_key is refused for a group's members.")
@@ -81,15 +88,15 @@ def enqueue(
         if unique_key is None:
             return inserting.insert([new_job], group_id, enqueuing_job.get()) or {}, True
         unique = inserting.Uniqueness(
-            _in_namespace("unique_key", unique_key, new_job.metadata),
+            namespaced("unique_key", unique_key, job, new_job.metadata),
             [encoding.escaped(name) for name in job._definition.options.names],
             replace,
         )
         return inserting.insert_unique(new_job, unique)
 
-    row, is_new = submit(job, resolved, write)
+    row, is_new = submit(job, resolved, write, inherited)
     if is_new:
-        announce([job])
+        announce([(job, row["metadata"])])
     return row
 
 
@@ -104,13 +111,19 @@ async def aenqueue_many(jobs: Iterable["Job"], /, **options: Unpack[EnqueueOptio
 
 def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOptions) -> int:
     resolved, caller, count = resolve_options(options), enqueuing_job.get(), 0
-    chunk: list[Job] = []
+    chunk: list[Enqueued] = []
     new_jobs: list[NewJob] = []
     characters, copier = 0, inserting.Copier(group_id, caller)
-    with database.lazy_atomic() as block:
-        for job in jobs:
-            chunk.append(job)
+    # A generator that is left suspended may be inside another tenant, and would leave it whenever
+    # the garbage collector got to it.
+    source = iter(jobs)
+    with (
+        database.lazy_atomic() as block,
+        closing(source) if isinstance(source, Generator) else nullcontext(),
+    ):
+        for job in source:
             new_jobs.append(new_job := submit(job, resolved, keep))
+            chunk.append((job, new_job.metadata))
             count += 1
             characters += len(new_job.arguments) + len(new_job.metadata)
             # A chunk is complete before it is written: a query during COPY would hang.
@@ -127,27 +140,29 @@ def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOp
     return count
 
 
-def submit(job: "Job", resolved: ResolvedOptions, write: Callable[[NewJob], T]) -> T:
+def submit(
+    job: "Job",
+    resolved: ResolvedOptions,
+    write: Callable[[NewJob], T],
+    inherited: Mapping[str, Any] | None = None,
+) -> T:
     """Run the enqueue hooks and receivers, serialise the job, and pass it to ``write``."""
     if not isinstance(job, NestableJob):
         raise TypeError(f"Expected an instance of a Job subclass, not {job!r}.")
-    if not signals.job_enqueuing.receivers:
-        return write(_new_job(job, resolved, {}))
-
-    metadata: dict[str, Any] = {}
-    wrappers = signals.job_enqueuing.require(type(job), job=job, metadata=metadata)
+    metadata, signal = carrying.capture(), signals.job_enqueuing
+    wrappers = signal.receivers and signal.require(type(job), job=job, metadata=metadata)
     if not wrappers:
-        return write(_new_job(job, resolved, metadata))
+        return write(_new_job(job, resolved, metadata, inherited))
     # A wrapper that raises after its yield must take the row back.
     with nullcontext() if write is keep else database.atomic(), wrapping.within(wrappers):
-        return write(_new_job(job, resolved, metadata))
+        return write(_new_job(job, resolved, metadata, inherited))
 
 
 def metadata_for(job: "Job") -> str:
-    """What receivers would note if the job were enqueued here."""
-    metadata: dict[str, Any] = {}
+    """What carriers and receivers would note if the job were enqueued here."""
+    metadata = carrying.capture()
     with signals.job_enqueuing.requiring(type(job), job=job, metadata=metadata):
-        return encoding.escaped_json(METADATA.dump(metadata)) if metadata else ""
+        return carrying.as_stored(metadata)
 
 
 def keep(new_job: NewJob) -> NewJob:
@@ -155,13 +170,23 @@ def keep(new_job: NewJob) -> NewJob:
     return new_job
 
 
-def announce(jobs: Iterable["Job"]) -> None:
+def announce(jobs: Iterable[Enqueued]) -> None:
+    """Send ``job_enqueued``. In bulk, the caller may have gone on to another tenant by now."""
     if signals.job_enqueued.receivers:
-        for job in jobs:
-            signals.job_enqueued.notify(type(job), job=job)
+        for metadata, alike in groupby(jobs, itemgetter(1)):
+            with nullcontext() if carrying.is_current(metadata) else carrying.entered(metadata):
+                for job, _ in alike:
+                    signals.job_enqueued.notify(type(job), job=job)
 
 
-def _new_job(job: "Job", resolved: ResolvedOptions, metadata: dict[str, Any]) -> NewJob:
+def _new_job(
+    job: "Job",
+    resolved: ResolvedOptions,
+    metadata: dict[str, Any],
+    inherited: Mapping[str, Any] | None,
+) -> NewJob:
+    if inherited:
+        metadata.update(inherited)
     definition = job._definition
     for hook in definition.hooks.before_job_enqueue:
         resolve(hook(job))
@@ -174,14 +199,14 @@ def _new_job(job: "Job", resolved: ResolvedOptions, metadata: dict[str, Any]) ->
         resolved.queue or options.queue,
         options.priority if resolved.priority is None else resolved.priority,
         encoding.escaped_json(definition.arguments.dump(job)),
-        encoding.escaped_json(METADATA.dump(metadata)) if metadata else "",
+        carrying.as_stored(metadata),
         run_at=resolved.run_at,
         delay=resolved.delay,
     )
     encoding.check("The job's name", new_job.name)
     encoding.check("queue", new_job.queue)
     if limit := resolved.limit or _limit_of(job):
-        new_job.limit_key = _in_namespace("A limit's key", limit.key, new_job.metadata)
+        new_job.limit_key = namespaced("A limit's key", limit.key, job, new_job.metadata)
         new_job.limit_rate = limit.rate
         new_job.limit_concurrency, new_job.limit_ordered = limit.concurrency, limit.ordered or None
     if expires_after := resolved.expires_after or options.expires_after:
@@ -191,16 +216,6 @@ def _new_job(job: "Job", resolved: ResolvedOptions, metadata: dict[str, Any]) ->
     if metadata and len((new_job.arguments + new_job.metadata).encode()) > MAX_BYTES:
         raise InvalidArguments(f"{type(job).__name__} and its metadata are over 16 MiB together.")
     return new_job
-
-
-def _in_namespace(what: str, key: str, metadata: str) -> str:
-    namespace = METADATA.load(metadata).get(NAMESPACE) if NAMESPACE in metadata else None
-    if namespace is not None:
-        if not isinstance(namespace, str) or "/" in namespace:
-            raise ValueError(f"{NAMESPACE} must be a string with no slash, not {namespace!r}.")
-        validation.check_label(f"{what}, with its namespace,", key := f"{namespace}/{key}")
-    encoding.check(what, key)
-    return key
 
 
 def _limit_of(job: "Job") -> Limit | None:

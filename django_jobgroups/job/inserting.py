@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from django import db
 
+from django_jobgroups.carriers import carrying
 from django_jobgroups.claiming.lanes import UNGROUPED, Lane
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database, errors
@@ -45,6 +46,7 @@ DECIDED = """json_build_array(
 NEVER_RUNS = f"({HAS_EXPIRED} OR run_after > '{LATEST}')"
 IS_TWIN = "unique_key = %(unique_key)s AND name = ANY (%(names)s) AND state <> 'running'"
 FREE_KEY = f"UPDATE jobgroups_job SET unique_key = NULL WHERE {IS_TWIN} AND {NEVER_RUNS}"
+TAKE_KEY = "UPDATE jobgroups_job SET unique_key = NULL WHERE id = %(id)s"
 
 # The lock keeps the job from starting before the caller's data is committed.
 TWIN = f"FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS} LIMIT 1"
@@ -114,7 +116,11 @@ def insert_unique(job: NewJob, unique: Uniqueness) -> tuple[dict[str, Any], bool
     """Return the row of the job, or of its twin that waits with the key, and whether it is new."""
     values = {**msgspec.structs.asdict(job), "unique_key": unique.key, "names": unique.names}
     for _ in range(TRIES_FOR_KEY):
-        if twins := _lock_twin(_replacement() if unique.replaces else FIND_TWIN, values):
+        twins = _lock_twin(_replacement() if unique.replaces else FIND_TWIN, values)
+        if twins and carrying.have_different_tenants(twins[0]["metadata"], job.metadata):
+            # A deleted tenant had the same namespace. Its job will never run.
+            database.execute(TAKE_KEY, id=twins[0]["id"])
+        elif twins:
             wake(Topic.for_state(twins[0]["state"]), _lane_of(twins[0]))
             return twins[0], False
         if row := insert([job], None, None, unique.key):

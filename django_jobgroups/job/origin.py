@@ -8,9 +8,13 @@ from typing import Any
 import msgspec
 
 from django_jobgroups import signals
-from django_jobgroups.arguments.codec import METADATA, Codec
+from django_jobgroups.arguments.codec import Codec
+from django_jobgroups.carriers import carrying
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.job import registry
+
+# The key in the metadata of the span that enqueued the job.
+TRACE_KEY = "opentelemetry"
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,14 @@ class Origin:
 
 @contextmanager
 def restored(name: str, metadata: str) -> Iterator[None]:
-    """Let receivers put back what they noted in the metadata. Their errors stop the block."""
+    """Let carriers and receivers put back what they noted. Their errors stop the block."""
     definition = registry.find(name)
-    origin = Origin(name, METADATA.load(metadata) if metadata else {})
+    origin = Origin(name, carrying.from_stored(metadata))
     sender = definition.job_class if definition else Origin
-    with signals.job_loading.requiring(sender, job=None, context=origin):
+    with (
+        carrying.entered(metadata),
+        signals.job_loading.requiring(sender, job=None, context=origin),
+    ):
         yield
 
 

@@ -43,7 +43,8 @@ class Definition:
         self.is_abstract = getattr(perform, "__isabstractmethod__", False)
         if inspect.isgeneratorfunction(perform) or inspect.isasyncgenfunction(perform):
             raise TypeError("perform() must not yield: its body would never run.")
-        if self.options.atomic and inspect.iscoroutinefunction(perform):
+        self.runs_on_the_loop = inspect.iscoroutinefunction(perform)
+        if self.options.atomic and self.runs_on_the_loop:
             raise TypeError("An async job cannot be atomic: Django has no async transactions.")
 
     def check_storable(self, job: object) -> None:

@@ -8,11 +8,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.conf import settings
 
+from django_jobgroups.carriers import carrying
 from django_jobgroups.conf import conf
 from django_jobgroups.db import encoding
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.job import enqueueing, origin, registry
 from django_jobgroups.job.enqueueing import EnqueueOptions
+from django_jobgroups.job.origin import TRACE_KEY
 from django_jobgroups.schedule.cron import Cron
 from django_jobgroups.utils import validation
 
@@ -55,7 +57,7 @@ class Entry:
     """Raises ``TypeError`` or ``ValueError`` if it is malformed.
 
     The arguments are Python values or, if it ``is_stored``, the JSON for them. With ``metadata``,
-    its job is built and enqueued where that was noted, and not where the caller is.
+    its job is built and enqueued where that was noted, not where the caller is, and inherits it.
     """
 
     def __init__(
@@ -117,7 +119,9 @@ class Entry:
     def enqueue(self) -> int:
         """Return the job's id."""
         with self._at_its_origin():
-            return int(enqueueing.enqueue(self.build_job(), **self.options)["id"])
+            inherited = carrying.from_stored(self._metadata)
+            inherited.pop(TRACE_KEY, None)  # Or years of jobs would join one request's trace.
+            return int(enqueueing.enqueue(self.build_job(), None, inherited, **self.options)["id"])
 
     def build_job(self) -> "Job":
         definition = registry.find(self.job_name)

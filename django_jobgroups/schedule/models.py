@@ -1,6 +1,7 @@
 """Schedule entries in the database, and how far those and the settings' have fired."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.carriers import carrying
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database, encoding
 from django_jobgroups.db.models import PinnedQuerySet, Table
@@ -48,6 +50,7 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
     def update(self, **values: Any) -> int:
         """Have a worker look at the entries again. One that was off has no past to make up for."""
         if values.keys() & EDITABLE:
+            self._refuse_other_tenants()
             values = {
                 "due_at": Now(),
                 "rule": Case(
@@ -58,6 +61,27 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
                 **values,
             }
         return super().update(**values)
+
+    def bulk_create(
+        self, objs: Iterable["Schedule"], *args: Any, **options: Any
+    ) -> list["Schedule"]:
+        schedules = list(objs)
+        if options.get("update_conflicts"):
+            names, ids = [each.name for each in schedules], [each.pk for each in schedules]
+            self.filter(Q(name__in=names) | Q(pk__in=ids))._refuse_other_tenants()
+        metadata = carrying.as_stored(carrying.capture())
+        for schedule in schedules:
+            schedule.metadata = schedule.metadata or metadata
+        return super().bulk_create(schedules, *args, **options)
+
+    def _refuse_other_tenants(self) -> None:
+        """Raise if a tenant is current, and one of the entries would fire as somebody else."""
+        if (tenant := carrying.tenant_in(carrying.capture(enforces_required=False))) is None:
+            return
+        for name, metadata in self.values_list("name", "metadata"):
+            if carrying.tenant_in(carrying.from_stored(metadata)) != tenant:
+                message = _("The schedule %r is not this tenant's. Put the tenant in each name.")
+                raise ValidationError(message % name)
 
 
 ScheduleManager = models.Manager.from_queryset(ScheduleQuerySet)
@@ -96,7 +120,7 @@ class Schedule(Firing):
         default=True,
         help_text=_("Whether to fire while the last job still waits or runs."),
     )
-    # What job_enqueuing receivers noted where it was created, such as the tenant.
+    # What carriers and receivers noted where it was created, such as the tenant.
     metadata = models.TextField(db_default="", default="", editable=False)
     # When a worker next has to look at it: its next time, or the moment of a change.
     due_at = models.DateTimeField(db_default=Now(), editable=False)
@@ -119,14 +143,13 @@ class Schedule(Firing):
         return self.name
 
     def save(self, **options: Any) -> None:
-        asked = options.get("update_fields")
+        asked, stored = options.get("update_fields"), Schedule.objects.filter(pk=self.pk)
         if (
             self.enabled
             or self._state.adding
             or set(asked or self._changed_columns()) & {*KEYS, "name"}
         ):
             self.clean()  # One that has gone bad can still be switched off.
-        stored = Schedule.objects.filter(pk=self.pk)
         with database.atomic():
             if self._state.adding:
                 self.metadata = enqueueing.metadata_for(self.entry().build_job())
@@ -137,6 +160,7 @@ class Schedule(Firing):
             super().save(**options)
 
     def clean(self) -> None:
+        Schedule.objects.filter(pk=self.pk)._refuse_other_tenants()
         if self.name in conf().schedule:
             raise ValidationError({"name": _("An entry in the settings has this name.")})
         for field in ("name", "job", "cron", "timezone", "queue"):

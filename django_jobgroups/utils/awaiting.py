@@ -1,5 +1,6 @@
 """Passing between synchronous and asynchronous code."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -32,6 +33,19 @@ def release(captured: Captured) -> Any:
     if error is not None:
         raise error
     return value
+
+
+def is_on_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def discard(awaitable: Awaitable[Any]) -> None:
+    """Give up on an awaitable without Python's warning that it was never awaited."""
+    if inspect.iscoroutine(awaitable):
+        awaitable.close()
 
 
 def resolve(value: Any) -> Any:

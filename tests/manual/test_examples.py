@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -173,14 +172,14 @@ def test_hooks(page, model):
     hooks, tenant = page("hooks"), model(add_products=Mock(side_effect=ValueError))
     hooks.run("Hooks", Organization=Account, Row=Row, alert_tenant=Mock())
     hooks.run("Signals", error_tracker=Mock())
-    hooks.run("Wrapping a step", request_id=ContextVar("request_id"))
+    hooks.run("Wrapping a step", metrics=Mock())
     seen = []
-    hooks.alert_tenant.side_effect = lambda who, _: seen.append((who, hooks.request_id.get()))
-    hooks.request_id.set("r1")
-    hooks.ImportRows(organization=tenant, rows=[Row("a")]).enqueue()
+    hooks.alert_tenant.side_effect = lambda who, _: seen.append(who)
+    record = hooks.ImportRows(organization=tenant, rows=[Row("a")]).enqueue(unique_key="rows")
+    assert record.unique_key == f"{tenant.pk}/rows"
     drain(raise_errors=False, include_scheduled=True)
-    assert seen == [(tenant, "r1")]
-    assert hooks.error_tracker.capture.call_count == 10
+    assert seen == [tenant]
+    assert hooks.error_tracker.capture.call_count == hooks.metrics.timing.call_count == 10
 
     hooks.run("Around an attempt")
 

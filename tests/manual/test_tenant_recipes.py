@@ -1,11 +1,13 @@
-"""The recipes of docs/tenants.md, each in a new project with real workers."""
+"""docs/tenants.md, as it is and as it was released, in new projects with real workers."""
 
+import re
 from textwrap import dedent
 
 import pytest
 from django.db import connection
 
 from tests.support.manual import blocks
+from tests.upgrade.releases import SECOND
 
 PAGE = "docs/tenants.md"
 
@@ -97,7 +99,7 @@ LOOK_AT_THE_QUEUE = """
     from django_jobgroups.models import JobRecord
     from django_jobgroups.testing import enqueued
     print("loaded", *sorted({job.product.name for job in enqueued(Count)}))
-    keys = JobRecord.objects.exclude(unique_key=None).order_by("pk")
+    keys = JobRecord.objects.filter(unique_key__endswith="reindex").order_by("pk")
     print("keys", *[key for pair in keys.values_list("unique_key", "limit_key") for key in pair])
     for schedule in Schedule.objects.all():
         schedule.save()  # Outside its tenant.
@@ -114,12 +116,32 @@ def shell(project, *parts):
     return project.output.splitlines()
 
 
+@pytest.fixture(params=["carriers", "released recipes", "switching"])
+def way(request):
+    """When switching, the released recipe enqueues, and a carrier runs the jobs."""
+    return request.param
+
+
 @pytest.fixture
-def shop(project):
+def page(way, tmp_path_factory):
+    return PAGE if way == "carriers" else SECOND.unpack(PAGE, tmp_path_factory.mktemp("released"))
+
+
+def switch_to_the_carrier(shop, heading):
+    (shop.folder / "shop/tenancy.py").write_text("")
+    shop.follow(
+        block
+        for block in blocks(PAGE, heading)
+        if block[1].startswith(("# shop/tenancy.py", "# mysite/settings.py"))
+    )
+
+
+@pytest.fixture
+def shop(project, page):
     start, settings, *_ = blocks("docs/tutorial.md")
     project.follow([start, settings, ("python", PRODUCT), ("python", JOBS)])
     project.run("echo 'from django.apps import AppConfig' > shop/apps.py")
-    project.follow(blocks(PAGE, "Tenants"))
+    project.follow(blocks(page, "Tenants"))
     return project
 
 
@@ -158,11 +180,19 @@ class Customer(TenantMixin): pass
 class Domain(DomainMixin): pass
 """
 
+TAKE_OVER_THE_SCHEMAS_NAME = """
+    from django_tenants.utils import tenant_context
+    from customers.models import Customer
 
-def test_django_tenants(shop):
+    with tenant_context(Customer.objects.create(schema_name="leaver")):
+        Old().enqueue(unique_key="old")
+"""
+
+
+def test_django_tenants(shop, page, way):
     shop.run("python -m django startapp customers")
     shop.follow([("python", DJANGO_TENANTS), ("python", CUSTOMERS)])
-    shop.follow(blocks(PAGE, "A schema for each tenant"))
+    shop.follow(blocks(page, "A schema for each tenant"))
     shop.run("python manage.py makemigrations customers shop; python manage.py migrate")
     queue = shell(
         shop,
@@ -179,7 +209,7 @@ def test_django_tenants(shop):
                 start(name, others)
         leaver = Customer.objects.create(schema_name="leaver")
         with schema_context("leaver"):
-            Old().enqueue(queue="leaver")
+            Old().enqueue(queue="leaver", unique_key="old")
         leaver.delete(force_drop=True)
         for name in ("public", "acme"):
             client = Client(SERVER_NAME=f"{name}.test")
@@ -193,11 +223,17 @@ def test_django_tenants(shop):
         LOOK_AT_THE_QUEUE,
     )
     assert {"public 200", "acme 404"} <= set(queue)
+    if way == "switching":
+        switch_to_the_carrier(shop, "A schema for each tenant")
+    elif way == "carriers":
+        shell(shop, TAKE_OVER_THE_SCHEMAS_NAME)
     shop.run("python manage.py migrate")  # It runs the checks in each tenant's schema.
     log = assert_tenants_stay_apart(shop, queue)
-    assert log.count("old job ran") == 1
-    assert "PermanentError: The tenant leaver no longer exists." in log
-    assert log.count("PermanentError: This thread is not in the job's schema.") == 2
+    assert log.count("old job ran") == 1 + (way == "carriers")
+    assert re.search("PermanentError: The tenant '?leaver'? no longer exists.", log)
+    has_guard = way == "released recipes"
+    assert log.count("PermanentError: This thread is not in the job's schema.") == 2 * has_guard
+    assert ("in a thread 3" in log) != has_guard
 
     shell(
         shop,
@@ -210,18 +246,65 @@ def test_django_tenants(shop):
         """,
     )
     shop.run("python manage.py jobworker --burst")
-    expected = {"in the schema acme", "in the schema globex", "stubborn" + 4 * " PermanentError"}
+    ends = 4 * " PermanentError" if has_guard else " int int JobRecord int"
+    expected = {"in the schema acme", "in the schema globex", f"stubborn{ends}"}
     assert expected <= set(shop.output.splitlines()), shop.output
 
 
-def test_row_level_security(shop):
-    role = f"{shop.env['PGDATABASE']}_owner"
+ON_THE_LOOP = """# shop/jobs.py
+from django_tenants.utils import schema_context
+
+left_behind, next_job_runs = [], asyncio.Event()
+
+async def look_later():
+    await next_job_runs.wait()
+    print("left behind in", connection.schema_name, await Product.objects.acount())
+
+class Switch(Job):
+    async def perform(self):
+        left_behind.append(asyncio.create_task(look_later()))
+        with schema_context("globex"):
+            await Where().aenqueue()
+
+class Next(Job):
+    async def perform(self):
+        next_job_runs.set()
+        await left_behind[0]
+"""
+
+
+@pytest.mark.parametrize("way", ["carriers"])
+def test_async_code_is_never_in_two_schemas_at_once(shop):
+    shop.run("python -m django startapp customers")
+    shop.follow([("python", text) for text in (DJANGO_TENANTS, CUSTOMERS, ON_THE_LOOP)])
+    shop.follow(blocks(PAGE, "A schema for each tenant"))
+    shop.run("python manage.py makemigrations customers shop; python manage.py migrate")
+    shell(
+        shop,
+        """
+        from customers.models import Customer
+
+        Customer.objects.create(schema_name="acme")
+        with schema_context("acme"):
+            Product.objects.create()
+            Switch().enqueue(priority=1)
+        Next().enqueue()
+        """,
+    )
+    shop.run("python manage.py jobworker --burst --async-jobs 1")
+    assert "in the schema 'globex', but its sync calls would run in 'acme'" in shop.output
+    assert "left behind in acme 1" in shop.output
+    assert not re.search("^in the schema", shop.output, re.M)
+
+
+def test_row_level_security(shop, page, way):
+    role = f"{shop.env['PGDATABASE']}_{way[0]}_owner"
     with connection.cursor() as cursor:
         cursor.execute(f"CREATE ROLE \"{role}\" LOGIN PASSWORD 'owner'")
         cursor.execute(f'ALTER DATABASE "{shop.env["PGDATABASE"]}" OWNER TO "{role}"')
     shop.env |= {"PGUSER": role, "PGPASSWORD": "owner"}
-    (_, policy), recipe = blocks(PAGE, "Row-level security")
-    shop.follow([recipe])
+    (_, policy), *recipe = blocks(page, "Row-level security")
+    shop.follow(recipe)
     shop.run("python manage.py makemigrations shop; python manage.py migrate")
     queue = shell(
         shop,
@@ -247,6 +330,8 @@ def test_row_level_security(shop):
     )
     refusal = 'new row violates row-level security policy for table "shop_product"'
     assert {refusal, "in a view 3", "without a tenant 0"} <= set(queue)
+    if way == "switching":
+        switch_to_the_carrier(shop, "Row-level security")
     log = assert_tenants_stay_apart(shop, queue)
     assert {"in a thread 1", "in a thread 3"} <= set(log.splitlines())
 
@@ -267,8 +352,9 @@ class SayLater(Say):
 """
 
 
-def test_language_and_time_zone(shop):
-    shop.follow([*blocks(PAGE, "Language and time zone"), ("python", LOCALE_JOBS)])
+def test_language_and_time_zone(shop, page, way):
+    recipe = [] if way == "carriers" else blocks(page, "Language and time zone")
+    shop.follow([*recipe, ("python", LOCALE_JOBS)])
     shop.run("python manage.py migrate")
     shell(
         shop,
@@ -282,6 +368,41 @@ def test_language_and_time_zone(shop):
         SayLater(label="last").enqueue()
         """,
     )
+    if way == "switching":
+        switch_to_the_carrier(shop, "Tenants")
     shop.run("python manage.py jobworker --burst --threads 1")
     expected = {"sync Ja Asia/Tokyo", "async Ja Asia/Tokyo", "next Yes UTC", "last Yes UTC"}
     assert {*expected, "fixed Yes +0200"} <= set(shop.output.splitlines())
+
+
+ORGANIZATION = """# shop/models.py
+class Organization(models.Model):
+    name = models.TextField()
+"""
+
+GREET = """# shop/jobs.py
+from shop.models import Organization
+from shop.tenancy import acting_for, current_organization
+
+class Greet(Job):
+    async def perform(self):
+        print(f"hello {current_organization.get().name}\\n", end="")
+"""
+
+
+@pytest.mark.parametrize("way", ["carriers"])
+def test_your_own_carrier(shop):
+    shop.follow([("python", ORGANIZATION), *blocks(PAGE, "Your own carrier"), ("python", GREET)])
+    shop.run("python manage.py makemigrations shop; python manage.py migrate")
+    shell(
+        shop,
+        """
+        for name in ("acme", "leaver"):
+            with acting_for(Organization.objects.create(name=name)):
+                Greet().enqueue(unique_key="greeting")
+        Organization.objects.filter(name="leaver").delete()
+        """,
+    )
+    shop.run("python manage.py jobworker --burst")
+    assert re.findall("hello .*", shop.output) == ["hello acme"]
+    assert "The carrier 'tenant' found nothing for 2." in shop.output

@@ -26,7 +26,6 @@ from django_jobgroups.execution.outcomes import (
     Snoozed,
     Succeeded,
 )
-from django_jobgroups.execution.routing import runs_on_the_loop
 from django_jobgroups.groups import changes, ledger, nesting, settling
 from django_jobgroups.groups.pruning import prune_groups
 from django_jobgroups.groups.settler import settle, settle_fully
@@ -107,7 +106,6 @@ __all__ = [
     "receipts",
     "recovery",
     "registry",
-    "runs_on_the_loop",
     "search",
     "sentry",
     "sessions",

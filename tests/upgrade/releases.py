@@ -18,12 +18,16 @@ class Release(NamedTuple):
 
     def environment(self, folder):
         """For a process that imports this release's package, and today's tests."""
-        archive = ["git", "archive", self.commit, "django_jobgroups"]
+        self.unpack("django_jobgroups", folder)
+        return {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
+
+    def unpack(self, path, folder):
+        archive = ["git", "archive", self.commit, path]
         files = subprocess.run(archive, cwd=ROOT, capture_output=True)
         if files.returncode:
             pytest.skip("The release is not in this checkout's history.")
         subprocess.run(["tar", "x"], input=files.stdout, cwd=folder, check=True)
-        return {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
+        return folder / path
 
 
 RELEASES = [Release("0.1.0", "be29d86", "0001"), Release("0.2.0", "f3d4e01", "0010")]

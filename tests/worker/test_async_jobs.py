@@ -1,8 +1,7 @@
-"""Async jobs on a real worker: one loop, and a thread or a connection only while they need it."""
+"""Async jobs on a real worker: one loop, and a connection only while they need it."""
 
 import asyncio
 import os
-import threading
 import time
 from contextvars import ContextVar
 from datetime import timedelta
@@ -16,7 +15,6 @@ from django.dispatch import receiver
 
 from django_jobgroups import Job, current_job, enqueue_many, hooks
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.support.internals import runs_on_the_loop
 from tests.support.marks import mark, marks, wait_for
 from tests.support.servers import query
 from tests.support.transactions import Session
@@ -67,9 +65,11 @@ class Gather(Async):
     account: Account
     count: int
 
-    @hooks.before_job_attempt
-    async def enter(self):
-        tenant.set(current_job().id)
+    @hooks.around_job_attempt
+    def enter(self):
+        token = tenant.set(current_job().id)
+        yield
+        tenant.reset(token)
 
     async def work(self):
         assert len([account async for account in Account.objects.aiterator()]) == 1
@@ -79,12 +79,12 @@ class Gather(Async):
             everybody_is_here.set()
             others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
             connections = len(await aquery(f"{others} AND {IS_THIS_PROCESS}"))
-            await anote(f"used {threading.active_count()} {connections}")
+            await anote(f"used {connections}")
         await everybody_is_here.wait()
         assert (tenant.get(), current_job().group.name) == (current_job().id, "all")
 
 
-def test_hundreds_wait_on_one_loop_with_few_threads_and_connections(jobworker):
+def test_hundreds_wait_on_one_loop_with_few_connections(jobworker):
     account = Account.objects.create()
     with JobGroup.objects.open(name="all", on_completion_job=Note(label="completed")) as group:
         group.enqueue_many([Gather(label="gather", account=account, count=300)] * 300)
@@ -93,9 +93,7 @@ def test_hundreds_wait_on_one_loop_with_few_threads_and_connections(jobworker):
     assert jobworker(*flags, env={"TEST_REGION": "1"}).wait() == 0
 
     assert (len(notes("done")), notes()[-1]) == (300, "completed")
-    _, threads, connections = notes("used")[0].split()
-    assert int(threads) < 15
-    assert int(connections) <= 3 + 2
+    assert int(notes("used")[0].split()[1]) <= 3 + 2
 
 
 @pytest.mark.parametrize(("full", "other"), [(Wait, Async), (AsyncWait, Note)])
@@ -162,10 +160,10 @@ class Keep(AsyncWait):
         await super().work()
 
 
-def test_the_log_says_when_such_jobs_keep_all_threads(jobworker):
+def test_the_log_says_when_such_jobs_keep_all_connections(jobworker):
     enqueue_many([Keep(label="keep")] * 2)
     worker = jobworker("--threads", 1, "--async-jobs", 2)
-    eventually(lambda: "others keep all threads" in worker.output)
+    eventually(lambda: "others keep all connections" in worker.output)
     mark("go")
     wait_until_none_is_left()
 
@@ -200,8 +198,6 @@ def test_what_a_sync_hook_leaves_in_its_thread_reaches_the_jobs_queries(jobworke
     enqueue_many(InSchema(label=f"schema{number}") for number in range(20))
     assert jobworker("--burst", "--threads", 3, "--async-jobs", 20).wait() == 0
     assert (len(notes("done")), notes("failed")) == (20, [])
-    assert runs_on_the_loop(Gather._definition)
-    assert not runs_on_the_loop(InSchema._definition)
 
 
 class Block(Async):

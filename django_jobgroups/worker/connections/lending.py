@@ -40,8 +40,6 @@ from django_jobgroups.worker.connections.pool import (
 RETRY_CONNECTING_SECONDS = 0.1
 UNACKNOWLEDGED_MILLISECONDS = 15_000
 
-Additions = dict[tuple[str, str], Any]  # By alias and attribute.
-
 
 class PooledConnections(Connections):
     """One thread's connections, taken from the pool. Create it in the thread that it serves."""
@@ -54,19 +52,8 @@ class PooledConnections(Connections):
         self._to_stop: Claim | None = None
         self._is_cancelling = False
         self.is_working: Callable[[], bool] = lambda: False
-        self._usual = {alias: db.connections[alias] for alias in pool.aliases}
-        # What a backend adds to Django's wrapper, such as django-tenants' schema.
-        self._additions: Additions = {}
-        for alias, wrapper in self._usual.items():
-            self._adopt(wrapper)
-            if wrapper.vendor == "postgresql":
-                plain = vars(DatabaseWrapper(wrapper.settings_dict, alias)).keys() | {"Database"}
-                self._additions |= {
-                    (alias, name): vars(wrapper)[name] for name in vars(wrapper).keys() - plain
-                }
         worker_compat.before_connecting(self._note_opening)
-        super().__init__()
-        self.release()
+        self.baseline, self.may_be_in_use = {}, False
 
     def wrappers(self) -> Sequence[BaseDatabaseWrapper]:
         return self._opened
@@ -79,35 +66,19 @@ class PooledConnections(Connections):
         is_broken = any(pooled.connection.broken for pooled in self._taken)
         return self._refused or (Loss.BROKEN if is_broken else None)
 
-    def set_additions(self, additions: Additions) -> None:
-        for (alias, name), value in additions.items():
-            vars(self._usual[alias])[name] = value
-
     def were_refused(self) -> bool:
         return self._refused is Loss.REFUSED
 
-    def release(self) -> Additions:
-        """Give the connections back, with no transaction open.
-
-        Return the additions that changed.
-        """
+    def release(self) -> None:
+        """Give the connections back, with no transaction open."""
         for wrapper in self._opened:
             wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
             self._give_back(wrapper)
             compat.close_with_its_blocks(wrapper)
-            if self._usual.get(wrapper.alias) is not wrapper and _is_remade_on_demand(wrapper):
-                del db.connections[wrapper.alias]
         for pooled in self._taken:
             pooled.connection.close()
         self._opened, self._taken, self._refused = [], [], None
-        self.may_be_in_use = bool(self._additions)
-        changed = {
-            (alias, name): value
-            for (alias, name), first in self._additions.items()
-            if (value := vars(self._usual[alias]).get(name, first)) is not first
-        }
-        self.set_additions(self._additions)
-        return changed
+        self.may_be_in_use = False
 
     def can_connect(self) -> bool:
         try:
@@ -177,18 +148,19 @@ class PooledConnections(Connections):
     def _note_opening(self, wrapper: BaseDatabaseWrapper) -> None:
         if wrapper in self._opened:
             return
-        if self._usual.get(wrapper.alias) is not wrapper:
-            if not _is_registered(wrapper):
-                return  # The job has made it for itself, and may mean to keep it.
-            self._adopt(wrapper)
+        if not self._adopt(wrapper):
+            return  # The job has made it for itself, and may mean to keep it.
         self._opened.append(wrapper)
         self.may_be_in_use = True
 
-    def _adopt(self, wrapper: BaseDatabaseWrapper) -> None:
+    def _adopt(self, wrapper: BaseDatabaseWrapper) -> bool:
         if self._execute not in wrapper.execute_wrappers:
+            if not _is_registered(wrapper):
+                return False
             wrapper.execute_wrappers.insert(0, self._execute)
             if wrapper.vendor == "postgresql":
                 worker_compat.replace_driver_connect(wrapper, partial(self._connect, wrapper))
+        return True
 
     def _connect(
         self, wrapper: BaseDatabaseWrapper, conninfo: str = "", **parameters: Any
@@ -196,7 +168,7 @@ class PooledConnections(Connections):
         parameters["conninfo"] = conninfo
         if wrapper not in self._opened:  # A library wants one more connection, for itself.
             return psycopg.connect(**parameters)
-        if wrapper.alias in self._usual:
+        if wrapper.alias in self._pool.aliases:
             pooled = self._take_when_available(wrapper, parameters)
         else:
             pooled = Pooled(psycopg.connect(**parameters))
@@ -230,6 +202,31 @@ class PooledConnections(Connections):
             return 0
         self._pool.warnings.warn(f"Jobs are waiting for a connection to {alias!r}: {error}")
         return time.monotonic() + answer_seconds()
+
+
+class ReusedConnections(PooledConnections):
+    """The connections of a thread that runs one attempt after another, and keeps its wrappers."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        super().__init__(pool)
+        self._usual = {alias: db.connections[alias] for alias in pool.aliases}
+        # What a backend adds to Django's wrapper, such as django-tenants' schema.
+        self._additions: list[tuple[BaseDatabaseWrapper, dict[str, Any]]] = []
+        for alias, wrapper in self._usual.items():
+            if wrapper.vendor == "postgresql":
+                plain = vars(DatabaseWrapper(wrapper.settings_dict, alias)).keys() | {"Database"}
+                if added := {name: vars(wrapper)[name] for name in vars(wrapper).keys() - plain}:
+                    self._additions.append((wrapper, added))
+        self.release()
+
+    def release(self) -> None:
+        others = [w for w in self._opened if self._usual.get(w.alias) is not w]
+        super().release()
+        for wrapper in filter(_is_remade_on_demand, others):
+            del db.connections[wrapper.alias]
+        for wrapper, added in self._additions:
+            vars(wrapper).update(added)
+        self.may_be_in_use = bool(self._additions)
 
 
 def _is_registered(wrapper: BaseDatabaseWrapper) -> bool:

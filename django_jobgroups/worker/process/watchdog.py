@@ -45,7 +45,7 @@ class Watchdog:
         self._ticks_seen = dict.fromkeys(Loop, 0)
         self._still_for = dict.fromkeys(Loop, 0.0)
         self._suspect: Claim | None = None
-        self._suspected_for = self._lacked_threads_for = self._warn_at = 0.0
+        self._suspected_for = self._warn_at = 0.0
 
     def start(self) -> None:
         start_essential_thread("watchdog", self._run)
@@ -60,7 +60,7 @@ class Watchdog:
                 self._look_for_stall(loop, connection.ticks)
             self._look_for_stall(Loop.EVENT_LOOP, pools.aio.ticks)
             self._look_for_blocker()
-            self._look_for_kept_threads()
+            self._look_for_kept_connections()
             pools.watch(database_is_in_doubt=any(status.is_cut_off))
             if status.command != Command.WORK or pools.are_tainted():
                 pools.nudge()
@@ -98,14 +98,12 @@ class Watchdog:
                 )
             pools.nudge()
 
-    def _look_for_kept_threads(self) -> None:
-        is_lacking = self._dispatcher.pools.aio.lacks_threads()
-        self._lacked_threads_for = (self._lacked_threads_for + WATCH_EVERY_SECONDS) * is_lacking
-        if self._lacked_threads_for > BLOCKED_AFTER_SECONDS and time.monotonic() >= self._warn_at:
+    def _look_for_kept_connections(self) -> None:
+        if self._dispatcher.pools.aio.lacks_connections() and time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + REPEAT_WARNING_SECONDS
             self._dispatcher.warnings.append(
-                "Async jobs are waiting to query: others keep all threads, having changed their "
-                "sessions. Raise --threads, or lower --async-jobs."
+                "Async jobs are waiting to query: others keep all connections, in long calls or "
+                "having changed their sessions. Raise --threads, or lower --async-jobs."
             )
 
 

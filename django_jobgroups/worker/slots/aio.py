@@ -5,18 +5,15 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import Context
+from functools import partial
 from queue import Empty
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from django_jobgroups.execution import queries
 from django_jobgroups.execution.attempt import attempt
-from django_jobgroups.execution.event_loop import (
-    Call,
-    event_loop,
-    limit_blocking_connections,
-    send_sync_calls_to,
-)
+from django_jobgroups.execution.calls import BlockingThreads, Permits
+from django_jobgroups.execution.event_loop import event_loop
 from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.queries import ClaimQuery
 from django_jobgroups.execution.runner import LoopRunner
@@ -24,6 +21,8 @@ from django_jobgroups.job import registry
 from django_jobgroups.job.context import running_job
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.awaiting import Captured, release
+from django_jobgroups.worker.connections.own import WATCH_EVERY_SECONDS, cut
+from django_jobgroups.worker.slots.attempt_thread import AttemptThread
 from django_jobgroups.worker.slots.base import (
     AFTERMATH_SECONDS,
     Reporter,
@@ -32,10 +31,10 @@ from django_jobgroups.worker.slots.base import (
     SlotPool,
     SlotTimer,
 )
-from django_jobgroups.worker.slots.sync_threads import SyncCalls, SyncThreads
 
 T = TypeVar("T")
 TICK_SECONDS = 0.1
+KEPT_AFTER_SECONDS = 2.0
 
 
 class AsyncTimer(SlotTimer):
@@ -65,6 +64,9 @@ class AsyncTimer(SlotTimer):
         self._cancel_is_news = False
         super().vacate()
 
+    def postpone(self, seconds: float) -> None:
+        self._deadlines[self._slot] += seconds
+
     def cancel_soon(self) -> None:
         """From the watchdog's thread, have the loop cancel the task if it is still overdue."""
         if not self._is_cancelling:
@@ -86,31 +88,29 @@ GroupRow = dict[str, Any] | None
 
 
 class AsyncSlot(Slot):
-    connections: SyncCalls
+    connections: AttemptThread
     timer: AsyncTimer
 
-    def __init__(self, number: int, services: Services, threads: SyncThreads) -> None:
+    def __init__(self, number: int, services: Services, permits: Permits) -> None:
         super().__init__(services)
-        self.connections = SyncCalls(threads)
+        self._new_thread = partial(AttemptThread, services.connections, permits)
+        self.connections = self._new_thread()
         self.timer = AsyncTimer(services.shared, number)
-        self._threads = threads
-        self._runner = LoopRunner(self)
         self._group_row: Future[Captured] | None = None
 
     async def run(self, claim: Claim, now: float, group_row: Future[Captured] | None) -> Outcome:
         self.claim, self._group_row = claim, group_row
         self.timer.occupy(claim.id, now)
-        send_sync_calls_to(self._submit)
+        thread = self.connections = self._new_thread()
+        thread.make_current()
         try:
-            outcome, _ = await attempt(claim, registry.find(claim.name), self._runner)
+            outcome, _ = await attempt(claim, registry.find(claim.name), LoopRunner(self, thread))
         except BaseException as error:
             outcome = self._after_own_error(claim, error)
-        self.claim = None
+        self.claim = self.carried = None
         if self.subprocesses.any_were_started:
             self._clear_subprocesses(outcome)
-        if self.connections.may_be_in_use:
-            # A cancelled sync call runs on, and must not do so beside the job's next start.
-            await self.connections.close()
+        await thread.close()
         self.timer.vacate()
         return outcome
 
@@ -130,30 +130,25 @@ class AsyncSlot(Slot):
         return super().group_row(claim)
 
     def watch(self, database_is_in_doubt: bool) -> None:
+        thread = self.connections
+        if thread.permit and thread.permit.is_awaited:
+            self.timer.postpone(WATCH_EVERY_SECONDS)  # It is waiting for other jobs, not working.
         if self.timer.is_overdue():
             self.timer.cancel_soon()
         elif claim := self._is_to_be_stopped():
             self.timer.task.get_loop().call_soon_threadsafe(self._stop, claim)
-        if borrowed := self.connections.borrowed:
-            if self.timer.is_stuck():
-                borrowed.cut()
-            elif database_is_in_doubt:
-                borrowed.give_up_if_unacknowledged()
+        if self.timer.is_stuck():
+            thread.abandon(cut)
+        elif database_is_in_doubt and thread.connections:
+            thread.connections.give_up_if_unacknowledged()
         if self.timer.has_just_cancelled():
-            self.connections.cancel_queries()
+            thread.cancel_queries()
             self.subprocesses.kill()
 
     def _stop(self, claim: Claim) -> None:
         if claim is self._is_to_be_stopped() and self.timer.is_armed:
             claim.notes.was_told_to_stop = True
             self.timer.cancel_task()
-
-    def _submit(self, call: Call) -> None:
-        context = running_job.get()
-        if context and context._claim is self.claim:
-            self.connections.submit(call)
-        else:  # From a task that has outlived the attempt which created it.
-            SyncCalls(self._threads, is_single=True).submit(call)
 
 
 class AsyncPool(SlotPool):
@@ -166,7 +161,7 @@ class AsyncPool(SlotPool):
         self._numbers = slots
         self._threads = threads
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._sync_threads: SyncThreads | None = None
+        self._permits = Permits(threads)
         self._slots: list[AsyncSlot] = []
         self._free: list[AsyncSlot] = []
         self._group_rows: dict[int, Future[Captured]] = {}  # By job id, until the job starts.
@@ -174,7 +169,7 @@ class AsyncPool(SlotPool):
 
     def start(self, services: Services) -> None:
         self._services = services
-        limit_blocking_connections(self._threads)
+        BlockingThreads.permits = Permits(self._threads)
 
     def in_service(self) -> int:
         return 0 if self.is_blocked else self._size
@@ -200,15 +195,15 @@ class AsyncPool(SlotPool):
         own = (slot.claim for slot in self._slots if slot.claim and slot.timer.task is task)
         return next(own, None) or (self._parents.get(task) if task else None)
 
-    def lacks_threads(self) -> bool:
-        return bool(self._sync_threads and self._sync_threads.are_all_kept())
+    def lacks_connections(self) -> bool:
+        both = self._permits, BlockingThreads.permits
+        return any(permits.are_all_kept(KEPT_AFTER_SECONDS) for permits in both)
 
     def running(self) -> set[int]:
         return {claim.id for slot in self._slots if (claim := slot.claim)}
 
     def _open(self) -> asyncio.AbstractEventLoop:
-        threads = self._sync_threads = SyncThreads(self._threads, self._services.connections)
-        self._slots = [AsyncSlot(number, self._services, threads) for number in self._numbers]
+        self._slots = [AsyncSlot(number, self._services, self._permits) for number in self._numbers]
         self._free = self._slots[::-1]
         loop = self._loop = event_loop()
         if not loop.get_task_factory():

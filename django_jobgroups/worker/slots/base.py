@@ -1,6 +1,5 @@
 """A slot is the place of one running job in a process. This is what its two kinds share."""
 
-import sys
 import threading
 import time
 from collections import deque
@@ -11,7 +10,6 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar, cast
 
 from django_jobgroups.claiming.prefetch import Prefetch
-from django_jobgroups.compat import worker as compat
 from django_jobgroups.db.sessions import RoleAndSearchPath
 from django_jobgroups.execution import queries
 from django_jobgroups.execution.host import Host, Timer
@@ -73,17 +71,6 @@ class SlotTimer(Timer):
     def is_stuck(self) -> bool:
         limit = time.monotonic() - STUCK_AFTER_SECONDS
         return bool(self._job_ids[self._slot] and self._deadlines[self._slot] < limit)
-
-
-class ThreadState:
-    """What a job can leave in its thread to break later jobs. Create it in a new thread."""
-
-    def __init__(self) -> None:
-        self._hooks = sys.gettrace(), sys.getprofile()
-
-    def is_spoiled(self) -> bool:
-        """Whether a loop or a tracer was left running, as by Playwright or a debugger."""
-        return compat.has_running_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
 
 
 # A claim, how it ended, and the seconds that took.

@@ -6,7 +6,6 @@ from queue import Empty, SimpleQueue
 
 from django_jobgroups.claiming.prefetch import Capacity
 from django_jobgroups.db.sessions import RoleAndSearchPath
-from django_jobgroups.execution.routing import ROUTING_SIGNALS, runs_on_the_loop
 from django_jobgroups.job import registry
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.worker.config import WorkerConfig
@@ -36,7 +35,7 @@ class Pools:
         self._shared = shared
         self._connections = pool
         self._usual_switch_seconds = sys.getswitchinterval()
-        self._routed_at_version: tuple[int, ...] = ()
+        self._routed_classes = 0
         self._started_async: set[int] = set()
 
     def start(self, role_and_path: RoleAndSearchPath, reporting: dict[int, Claim]) -> None:
@@ -131,11 +130,7 @@ class Pools:
         self._connections.watch(needs_no_idle=database_is_in_doubt)
 
     def _route_new_classes(self) -> None:
-        version = (
-            len(registry.definitions),
-            *(len(signal.receivers) for signal in ROUTING_SIGNALS),
-        )
-        if version != self._routed_at_version:
-            self._routed_at_version = version
+        if len(registry.definitions) != self._routed_classes:
             known = list(registry.definitions.items())
-            self.capacity.async_names = {name for name, each in known if runs_on_the_loop(each)}
+            self._routed_classes = len(known)
+            self.capacity.async_names = {name for name, each in known if each.runs_on_the_loop}

@@ -3,6 +3,7 @@
 import ctypes
 import linecache
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,8 +19,8 @@ from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
-from django_jobgroups.worker.connections.lending import PooledConnections
-from django_jobgroups.worker.connections.own import WATCH_EVERY_SECONDS
+from django_jobgroups.worker.connections.lending import ReusedConnections
+from django_jobgroups.worker.connections.own import WATCH_EVERY_SECONDS, cut
 from django_jobgroups.worker.shared_state import SharedState
 from django_jobgroups.worker.slots.base import (
     AFTERMATH_SECONDS,
@@ -28,7 +29,6 @@ from django_jobgroups.worker.slots.base import (
     Slot,
     SlotPool,
     SlotTimer,
-    ThreadState,
     this_thread,
 )
 
@@ -82,6 +82,17 @@ class ThreadTimer(SlotTimer):
             self._lock.release()
 
 
+class ThreadState:
+    """What a job can leave in its thread to break later jobs. Create it in a new thread."""
+
+    def __init__(self) -> None:
+        self._hooks = sys.gettrace(), sys.getprofile()
+
+    def is_spoiled(self) -> bool:
+        """Whether a loop or a tracer was left running, as by Playwright or a debugger."""
+        return compat.has_running_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
+
+
 class LockWait:
     """Tells a thread that waits for a lock from one that sleeps, reads or computes.
 
@@ -111,12 +122,12 @@ class LockWait:
 class ThreadSlot(Slot):
     """A slot that is a thread. Create it in that thread."""
 
-    connections: PooledConnections
+    connections: ReusedConnections
     timer: ThreadTimer
 
     def __init__(self, number: int, services: Services) -> None:
         super().__init__(services)
-        self.connections = PooledConnections(services.connections)
+        self.connections = ReusedConnections(services.connections)
         self.timer = ThreadTimer(services.shared, number)
         self.connections.is_working = lambda: self.timer.is_armed
         self.lock_wait = LockWait()
@@ -143,10 +154,15 @@ class ThreadSlot(Slot):
         return outcome
 
     def watch(self, database_is_in_doubt: bool) -> None:
+        bridge = self.timer.bridge
         if self.timer.interrupt_if_overdue():
             self.connections.cancel_queries()
+            if bridge:
+                bridge.cancel_queries()
             self.subprocesses.kill()
         elif self.timer.is_stuck():
+            if bridge:
+                bridge.abandon(cut)
             self.connections.cut()  # The jobs beside it may be waiting for its locks.
         elif claim := self._is_to_be_stopped():
             self.timer.while_armed(claim.id, partial(self._stop, claim))
@@ -155,8 +171,9 @@ class ThreadSlot(Slot):
 
     def _stop(self, claim: Claim) -> None:
         """Stop a cancelled job at its query, await or subprocess. No exception is injected."""
-        if self.timer.bridge and self.timer.bridge.cancel_step():
+        if (bridge := self.timer.bridge) and bridge.cancel_step():
             claim.notes.was_told_to_stop = True
+            bridge.cancel_queries()
         self.connections.stop_at_query(claim)
         if self.subprocesses.are_running():
             claim.notes.was_told_to_stop = True
