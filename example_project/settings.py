@@ -59,6 +59,8 @@ LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "imports"
 TIME_ZONE = "UTC"
 
+JOBGROUPS = {"CARRY": ["example_project.tenants.carrying.organization"]}
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from example_project.tenants.models import Organization
 
-_organization: ContextVar[Organization] = ContextVar("organization")
+_organization: ContextVar[Organization | None] = ContextVar("organization", default=None)
 
 
 def current_organization() -> Organization:
-    try:
-        return _organization.get()
-    except LookupError:
-        raise LookupError("No tenant is active: use `with tenant(organization)`.") from None
+    if organization := _organization.get():
+        return organization
+    raise LookupError("No tenant is active: use `with tenant(organization)`.")
+
+
+def current_organization_id() -> int | None:
+    organization = _organization.get()
+    return organization.pk if organization else None
 
 
 @contextmanager
-def tenant(organization: Organization) -> Iterator[None]:
+def tenant(organization: Organization | None) -> Iterator[None]:
     token = _organization.set(organization)
     try:
         yield

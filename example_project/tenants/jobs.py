@@ -12,9 +12,12 @@ class MultitenantJob(Job):
 
     organization: Organization
 
+    def key_namespace(self) -> int:
+        return self.organization.pk
+
     def limited_by(self) -> Limit:
         """However many imports an organization starts, it leaves workers for the others."""
-        return Limit(f"organization:{self.organization.pk}", concurrency=JOBS_AT_ONCE)
+        return Limit("jobs", concurrency=JOBS_AT_ONCE)
 
     @hooks.around_job_attempt
     def work_as_tenant(self) -> Iterator[None]:

@@ -8,11 +8,13 @@ from threading import Barrier
 import pytest
 from django.db import connection
 
+from django_jobgroups import Job
 from django_jobgroups.testing import drain, enqueued, run
 from example_project.catalog.importing import start_import
 from example_project.catalog.jobs import ImportProducts, LinkProducts
 from example_project.catalog.models import Notification, Product
 from example_project.catalog.reader import Row
+from example_project.tenants.context import tenant
 from example_project.tests.catalogs import DESK, LAMP, stored_catalog
 
 
@@ -111,3 +113,23 @@ def test_chunks_with_the_same_products_do_not_deadlock(acme):
             list(threads.map(run_with_the_others, jobs))
 
     assert stored_catalog(acme) == rows
+
+
+class CountProducts(Job):
+    class Meta:
+        keep_result = True
+
+    def perform(self):
+        return Product.objects.count()
+
+
+def test_a_job_with_no_mixin_runs_for_the_organization_that_enqueued_it(acme, globex):
+    run(ImportProducts(organization=acme, rows=[LAMP]))
+    records = []
+    for organization in (acme, globex):
+        with tenant(organization):
+            records.append(CountProducts().enqueue(unique_key="count"))
+
+    drain()
+
+    assert [record.result() for record in records] == [1, 0]
