@@ -1,5 +1,6 @@
 """What an application and its operators do meanwhile. Each step may meet an outage."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from django.db.models.functions import Now
 from django_jobgroups import GroupClosed, Job
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobGroup, JobRecord
-from tests.chaos import tasks
+from tests.chaos import tasks, tenants
 from tests.chaos.jobs import (
     AsyncQuick,
     AsyncResume,
@@ -57,7 +58,7 @@ def create_group(seed: int, number: int) -> None:
     earlier = [f"{seed}-{number - dice.randint(1, 10)}" for _ in range(dice.randint(1, 2))]
     fate = dice.choices(["leave", "block", "cancel"], [75, 20, 5])[0]
     is_tree = number % 5 == 3
-    with transaction.atomic():
+    with transaction.atomic(), tenants.acting_for(Random(f"{name}/tenant").choice(tenants.TENANTS)):
         group = JobGroup.objects.create(
             key=name,
             name=TREE_FATES[number // 5 % len(TREE_FATES)] if is_tree else fate,
@@ -120,7 +121,8 @@ def add_latecomers(dice: Random) -> None:
     """Add to open groups, and keep the transaction open while the operator closes them."""
     with transaction.atomic():
         for group in _about_to_end():
-            with suppress(GroupClosed):
+            owner = json.loads(group.metadata or "{}").get("tenant")
+            with suppress(GroupClosed), tenants.acting_for(owner):
                 group.enqueue(Work(path=f"{group.key}/{dice.getrandbits(64)}", lane="default"))
                 Deed.objects.create(group_id=group.pk, enqueued=1)
         time.sleep(dice.uniform(0.1, 0.6))

@@ -193,6 +193,11 @@ VIOLATIONS = {
     "a job found another's session state": """
         SELECT job_id, text FROM chaos_note WHERE kind = 'state found'
     """,
+    "a write had the wrong tenant": """
+        SELECT job_id FROM chaos_effect JOIN jobgroups_group AS g ON g.id = group_id
+        WHERE tenant IS DISTINCT FROM nullif(metadata, '')::json ->> 'tenant'
+        UNION ALL SELECT number FROM chaos_mark WHERE kind = 'wrong tenant'
+    """,
     "a fault waited in vain": "SELECT text FROM chaos_note WHERE kind = 'in vain'",
     **audit_limits.VIOLATIONS,
     **audit_trees.VIOLATIONS,
@@ -220,6 +225,8 @@ FIGURES = {
     "jobs hit by a fault": "count(*) FROM chaos_effect WHERE crashes > 0",
     "jobs that timed out": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'timeout'",
     "jobs that set session state": "count(*) FROM chaos_note WHERE kind = 'state set'",
+    "writes as a tenant": "count(tenant) FROM chaos_effect",
+    "async writes checked for their tenant": "count(*) FROM chaos_mark WHERE kind ~ 'tenant'",
     "programs": "count(*) FROM chaos_note WHERE kind = 'program'",
     "transactions that locked rows": "count(*) FROM chaos_note WHERE kind = 'locks'",
     "probes": "count(DISTINCT job_id) FROM chaos_note WHERE kind = 'probe'",

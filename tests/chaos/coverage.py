@@ -7,6 +7,8 @@ from tests.chaos import audit
 AT_LEAST = {
     "jobs succeeded": 1000,
     "jobs that set session state": 50,
+    "writes as a tenant": 500,
+    "async writes checked for their tenant": 200,
     "jobs with a key and no group": 500,
     "jobs with a key's concurrency": 150,
     "jobs with a key's rate": 150,

@@ -27,6 +27,7 @@ class Effect(Record):
     """The write of a job, which must happen exactly once."""
 
     path = models.TextField()
+    tenant = models.TextField(null=True)  # noqa: DJ001
     queue = models.TextField()
     job_id = models.BigIntegerField()
     enqueued = models.IntegerField()

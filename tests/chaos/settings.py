@@ -12,6 +12,7 @@ if "CHAOS_ROUTE" in os.environ:
 JOBGROUPS = {
     "WORKER_TIMEOUT": timedelta(seconds=2),
     "RATE_LIMITS": {"limited": "100/s"},
+    "CARRY": ["tests.chaos.tenants.carrier"],
     "HISTORY_LIMIT": 10**8,
     "SCHEDULE": {
         "settings": {

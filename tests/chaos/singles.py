@@ -6,7 +6,8 @@ from django.db import transaction
 
 from django_jobgroups.models import Schedule
 from django_jobgroups.schedule import operating
-from tests.chaos.jobs import Debounced, Once
+from tests.chaos import tenants
+from tests.chaos.jobs import Debounced, Once, WriteAsTenant
 from tests.chaos.models import Mark
 
 TICK = "tests.chaos.jobs.single.Tick"
@@ -42,5 +43,8 @@ def add(number: int) -> None:
             Mark.objects.create(kind="version asked", name=key, number=version)
         if number % 3 == 0:
             Mark.objects.create(kind="once", number=Once().enqueue().pk)
+    for owner in tenants.TENANTS:
+        with tenants.acting_for(owner):
+            WriteAsTenant(owner=owner).enqueue()
     if number % 30 == 0:
         Schedule.objects.filter(name="edited").update(every=(1 + number // 30 % 2) * SECOND)

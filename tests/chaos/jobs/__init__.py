@@ -6,7 +6,7 @@ from tests.chaos.jobs.limited import Call, LoneCall
 from tests.chaos.jobs.long import AsyncResume, Dawdle, Resume
 from tests.chaos.jobs.members import End, SlowWork, Work
 from tests.chaos.jobs.quick import AsyncQuick, Quick, QuickWithInstance
-from tests.chaos.jobs.single import Debounced, Once, Tick
+from tests.chaos.jobs.single import Debounced, Once, Tick, WriteAsTenant
 from tests.chaos.jobs.trees import Branch, Leaf
 from tests.chaos.jobs.ungrouped import Keyed, Linger, Overrun, Probe
 
@@ -31,6 +31,7 @@ __all__ = [
     "SlowWork",
     "Tick",
     "Work",
+    "WriteAsTenant",
 ]
 
 

@@ -7,6 +7,7 @@ from random import Random
 from django.db import connection
 
 from django_jobgroups import Limit, PermanentError, Snooze, current_job
+from tests.chaos import tenants
 from tests.chaos.jobs.members import WRITE_EFFECT, Work
 from tests.chaos.models import NO_GROUP, Run
 
@@ -42,7 +43,7 @@ class Call(Work):
         self.announce()
         with connection.cursor() as cursor:
             row = (self.path, self.lane, 0, job.attempt, errors + 1, job.id)
-            cursor.execute(WRITE_EFFECT, (job.group_id or NO_GROUP, *row))
+            cursor.execute(WRITE_EFFECT, (job.group_id or NO_GROUP, tenants.current(), *row))
 
         if self.snoozes and not runs.exclude(snoozed_until=None).exists():
             raise Snooze(timedelta(seconds=0.3), whole_key=True)

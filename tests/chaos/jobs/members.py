@@ -12,6 +12,7 @@ from django.db import connection
 
 from django_jobgroups import Job, PermanentError, current_job
 from django_jobgroups.models import JobGroup
+from tests.chaos import tenants
 from tests.chaos.jobs import session_state
 from tests.chaos.jobs.quick import note_start
 from tests.chaos.models import NO_GROUP, Effect, Ending, Run
@@ -20,9 +21,10 @@ logger = logging.getLogger(__name__)
 
 WRITE_EFFECT = """
     INSERT INTO chaos_effect (
-        group_id, path, queue, job_id, enqueued, attempt, expected_attempt, at, crashes, claimed_at
+        group_id, tenant, path, queue, job_id, enqueued, attempt, expected_attempt, at, crashes,
+        claimed_at
     )
-    SELECT %s, %s, %s, own.id, %s, %s, %s, clock_timestamp(), crashes, started_at
+    SELECT %s, %s, %s, %s, own.id, %s, %s, %s, clock_timestamp(), crashes, started_at
     FROM (SELECT %s AS id) AS own LEFT JOIN jobgroups_job USING (id)
 """
 
@@ -61,7 +63,7 @@ class Work(Job):
         expected_attempt = None if is_doomed else errors + 1
         with connection.cursor() as cursor:
             row = (self.path, self.lane, children, job.attempt, expected_attempt, job.id)
-            cursor.execute(WRITE_EFFECT, (job.group_id, *row))
+            cursor.execute(WRITE_EFFECT, (job.group_id, tenants.current(), *row))
 
         if is_doomed and not Run.objects.filter(job_id=job.id, has_failed=True).exists():
             raise dice.choice([Doomed, PermanentError])
@@ -70,6 +72,9 @@ class Work(Job):
         # Last, so that the worker's own statement is the next to run under the tenant's role.
         if dice.random() < 0.1:
             session_state.leave(is_local=dice.random() < 0.3)
+
+    def on_after(self) -> None:
+        tenants.switch_to("left behind")
 
     def fate(self, dice: Random) -> tuple[int, bool]:
         """The number of its offspring, and whether it fails until the operator retries it."""
