@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
@@ -163,7 +163,11 @@ class ScheduleAdmin(BaseAdmin):
 
     def _switch(self, request: HttpRequest, chosen: Any, enabled: bool, message: str) -> None:
         sample = self.history_sample(chosen)
-        count = formatting.number(chosen.update(enabled=enabled))
+        try:
+            count = formatting.number(chosen.update(enabled=enabled))
+        except ValidationError as error:  # One of them is another tenant's.
+            self.message_user(request, error.messages[0], messages.ERROR)
+            return
         self.write_bulk_history(request, sample, _("%s schedules") % count, message, CHANGE)
         self.message_user(request, f"{message} {_('Schedules changed: %s.') % count}")
 

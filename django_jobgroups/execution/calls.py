@@ -75,6 +75,8 @@ class Calls(ABC):
     """One attempt's calls."""
 
     is_closed = False
+    # The task that waits for a hook or a receiver. Those run even if the job has gone astray.
+    task_in_step: "asyncio.Task[Any] | None" = None
 
     def __init__(self) -> None:
         self.pending: set[Future[Any]] = set()
@@ -192,7 +194,8 @@ class _Router(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (calls := _current.get()).is_closed:
             return BlockingThreads.of_this_process().submit(function, *args, **kwargs)
-        _check_hand_over()
+        if calls.task_in_step is not asyncio.current_task():
+            _check_hand_over()
         future: Future[Any] = Future()
         calls._send(future, partial(function, *args, **kwargs))
         return calls._track(future)

@@ -172,6 +172,8 @@ class Schedule(Firing):
             raise ValidationError(_("Give either cron or every."))
         self.arguments = _as_plain_json({} if self.arguments is None else self.arguments)
         try:
+            if self._state.adding:
+                carrying.capture()  # A carrier may be required.
             self.entry().check()
         except (TypeError, ValueError, PermanentError) as error:
             raise ValidationError(str(error)) from None

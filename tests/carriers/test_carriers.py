@@ -198,10 +198,11 @@ def test_nothing_is_enqueued_without_a_required_value(carry):
         lambda: enqueue_many([Noop()]),
         lambda: group.enqueue(Noop()),
         lambda: JobGroup.objects.create(on_completion_job=Noop()),
-        lambda: schedule("a"),
     ):
         with pytest.raises(InvalidArguments, match="'tenant' is required"):
             attempt()
+    with pytest.raises(ValidationError, match="'tenant' is required"):
+        schedule("a")
     assert not JobRecord.objects.exists()
 
 
@@ -339,6 +340,16 @@ def test_only_its_own_tenant_or_nobody_changes_a_schedule(carry, change, owner):
     operating.run_now(Schedule.objects.get(priority=1).entry())
     drain()
     assert notes() == [f"ran as {owner}"]
+
+
+def test_the_admin_says_that_a_schedule_is_another_tenants(carry, visit):
+    carry("tenant")
+    with acting_for("acme"):
+        entry = schedule("a")
+    with acting_for("globex"):
+        page = visit("/admin/django_jobgroups/schedule/").run("switch_off", entry)
+    assert "is not this tenant" in page.text
+    assert Schedule.objects.get().enabled
 
 
 def test_a_groups_signals_run_as_its_tenant_or_not_at_all(carry, connect, caplog):

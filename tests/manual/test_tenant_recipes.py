@@ -266,6 +266,14 @@ class Switch(Job):
         with schema_context("globex"):
             await Where().aenqueue()
 
+class Stray(Job):
+    async def perform(self):
+        connection.set_schema("globex")
+        await Product.objects.acount()
+
+    def on_failure(self, error):
+        print("failure hook in", connection.schema_name)
+
 class Next(Job):
     async def perform(self):
         next_job_runs.set()
@@ -288,12 +296,13 @@ def test_async_code_is_never_in_two_schemas_at_once(shop):
         with schema_context("acme"):
             Product.objects.create()
             Switch().enqueue(priority=1)
+            Stray().enqueue()
         Next().enqueue()
         """,
     )
     shop.run("python manage.py jobworker --burst --async-jobs 1")
     assert "in the schema 'globex', but its sync calls would run in 'acme'" in shop.output
-    assert "left behind in acme 1" in shop.output
+    assert {"left behind in acme 1", "failure hook in acme"} <= set(shop.output.splitlines())
     assert not re.search("^in the schema", shop.output, re.M)
 
 
