@@ -150,7 +150,7 @@ def test_on_each_of_a_workers_threads(jobworker):
         "used group maintenance",
         "used job job",
         "used schedule maintenance",
-        "used sync_to_async sync",
+        "used sync_to_async async",
         "used tick MainThread",
         "used to_thread blocking",
     ]

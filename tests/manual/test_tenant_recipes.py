@@ -69,7 +69,7 @@ class Stubborn(Job):
         calls = [asyncio.to_thread(call) for call in (count, count_twice, Old().enqueue)]
         calls.append(loop.run_in_executor(None, count))
         ends = await asyncio.gather(*calls, return_exceptions=True)
-        print("stubborn", *(type(end).__name__ for end in ends))
+        print(" ".join(["stubborn", *(type(end).__name__ for end in ends)]) + "\\n", end="")
 
 class Where(Job):
     def perform(self):
@@ -77,7 +77,7 @@ class Where(Job):
 
 class Old(Job):
     def perform(self):
-        print("old job ran")
+        print("old job ran\\n", end="")
 
 def start(name, others):
     product, *_ = [Product.objects.create(name=name, tenant=name) for _ in range(1 + others)]
