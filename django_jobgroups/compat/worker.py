@@ -99,10 +99,6 @@ def frame_of(thread_id: int) -> FrameType | None:
     return sys._current_frames().get(thread_id)
 
 
-def has_running_loop() -> bool:
-    return asyncio._get_running_loop() is not None
-
-
 def forget_running_loop() -> None:
     """Make this thread look free of an event loop, or Django would close no connection on it."""
     asyncio._set_running_loop(None)

@@ -6,8 +6,9 @@ from contextvars import Context
 from django_jobgroups.carriers.carrying import Carried
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
 from django_jobgroups.execution import queries, retry_policy
-from django_jobgroups.execution.lifecycle import Ending, Lifecycle, postpone
+from django_jobgroups.execution.lifecycle import Ending, Lifecycle
 from django_jobgroups.execution.outcomes import UNSTARTED, Cancelled, Committed, Lost, Outcome
+from django_jobgroups.execution.postponing import postpone
 from django_jobgroups.execution.runner import Runner, ThreadRunner
 from django_jobgroups.history.recording import MAX_ARGUMENT_BYTES
 from django_jobgroups.job import registry

@@ -4,14 +4,13 @@ import asyncio
 import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.db.transaction import TransactionManagementError
 
 from django_jobgroups import compat, signals
-from django_jobgroups.carriers import carrying
 from django_jobgroups.carriers.carrying import Carried
 from django_jobgroups.db.transactions import CAUGHT_ERROR
 from django_jobgroups.exceptions import (
@@ -22,7 +21,7 @@ from django_jobgroups.exceptions import (
     MissingInstance,
     Stopping,
 )
-from django_jobgroups.execution import queries, retry_policy
+from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.host import TimeIsUp
 from django_jobgroups.execution.outcomes import (
     SUCCEEDED,
@@ -35,6 +34,7 @@ from django_jobgroups.execution.outcomes import (
     Retry,
     Succeeded,
 )
+from django_jobgroups.execution.postponing import postpone
 from django_jobgroups.execution.retry_policy import needs_other_code
 from django_jobgroups.execution.runner import Runner, Step, ThreadRunner, Within
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
@@ -364,24 +364,3 @@ def _has_yet_to_run(value: object) -> bool:
         value.close()
         return True
     return inspect.isgenerator(value) or inspect.isasyncgen(value)
-
-
-async def postpone(
-    context: JobContext, runner: Runner, sender: type, error: BaseException
-) -> Outcome:
-    """Leave a job that this worker's code cannot load to a worker with newer code."""
-    claim = context._claim
-    if not (details := await runner.ask(queries.details, claim)):
-        return Lost()
-    outcome = retry_policy.when_unknown(error, claim, details.unknown_for)
-    if isinstance(outcome, Failed):
-        await runner.call(_report_failure, sender, context, error)
-    return outcome
-
-
-def _report_failure(sender: type, context: JobContext, error: BaseException) -> None:
-    """Send the signals of a job that cannot be loaded, and so has no hooks to wrap."""
-    is_inside = carrying.current.get()
-    with nullcontext() if is_inside else carrying.entered_if_possible(context._metadata):
-        for signal in (signals.job_errored, signals.job_failed):
-            signal.wrap_nothing(sender, job=None, context=context, error=error)

@@ -64,7 +64,7 @@ class AsyncTimer(SlotTimer):
         self._cancel_is_news = False
         super().vacate()
 
-    def postpone(self, seconds: float) -> None:
+    def add_time(self, seconds: float) -> None:
         self._deadlines[self._slot] += seconds
 
     def cancel_soon(self) -> None:
@@ -132,7 +132,7 @@ class AsyncSlot(Slot):
     def watch(self, database_is_in_doubt: bool) -> None:
         thread = self.connections
         if thread.permit and thread.permit.is_awaited:
-            self.timer.postpone(WATCH_EVERY_SECONDS)  # It is waiting for other jobs, not working.
+            self.timer.add_time(WATCH_EVERY_SECONDS)  # It is waiting for other jobs, not working.
         if self.timer.is_overdue():
             self.timer.cancel_soon()
         elif claim := self._is_to_be_stopped():

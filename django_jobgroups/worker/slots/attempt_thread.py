@@ -24,6 +24,7 @@ from django_jobgroups.db import database
 from django_jobgroups.db.errors import comes_of_connection_error
 from django_jobgroups.execution.calls import Calls, Function, Permit, Permits, fulfil
 from django_jobgroups.execution.host import Connections, Depths, Loss
+from django_jobgroups.utils.awaiting import is_on_a_loop
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections.lending import PooledConnections
@@ -86,11 +87,10 @@ class AttemptThread(Calls, Connections):
         self._pool, self._permits = pool, permits
 
     async def close(self) -> None:
-        self.is_closed = True
         if self.may_be_in_use:
             self._inbox.put(None)
             self._track(self._has_ended)
-        await self.ended()
+        await super().close()
 
     def _send(self, future: Future[Any], function: Function) -> None:
         if not self.may_be_in_use:
@@ -112,7 +112,7 @@ class AttemptThread(Calls, Connections):
             call()
             self._loss = connections.loss() or self._loss
             # Django closes no connection on a thread where a loop was left running.
-            is_free = connections.may_be_in_use and not compat.has_running_loop()
+            is_free = connections.may_be_in_use and not is_on_a_loop()
             if is_free and self._inbox.empty() and not connections.keep_state():
                 connections.release()
         compat.forget_running_loop()

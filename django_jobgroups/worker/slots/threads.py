@@ -17,6 +17,7 @@ from django_jobgroups.execution.host import TimeIsUp
 from django_jobgroups.execution.outcomes import Outcome
 from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.job.rows import Claim
+from django_jobgroups.utils.awaiting import is_on_a_loop
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections.lending import ReusedConnections
@@ -90,7 +91,7 @@ class ThreadState:
 
     def is_spoiled(self) -> bool:
         """Whether a loop or a tracer was left running, as by Playwright or a debugger."""
-        return compat.has_running_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
+        return is_on_a_loop() or self._hooks != (sys.gettrace(), sys.getprofile())
 
 
 class LockWait:
