@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from django.dispatch import Signal
 
 from django_jobgroups import compat
-from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers import crossing
 from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, TransactionLost
 from django_jobgroups.utils.awaiting import resolve
 from django_jobgroups.utils.logs import logger
@@ -26,7 +26,7 @@ class LifecycleSignal(Signal):
                 with SavepointGuard() as guard:
                     response = receiver(signal=self, sender=sender, **named)
                     if inspect.isawaitable(response):
-                        response = resolve(carrying.on_this_loop(response))
+                        response = resolve(crossing.on_this_loop(response))
                     responses.append((receiver, response))
                 if guard.rolled_back:
                     logger.error("In the signal receiver %r: %s", receiver, CAUGHT_ERROR)

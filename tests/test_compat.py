@@ -112,7 +112,7 @@ def test_a_site_needs_nothing_that_only_a_worker_does(manage):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        ("del asgiref.sync._restore_context", "_restore_context"),
+        ("del asgiref.sync._restore_context", "with asgiref"),
         ("asgiref.sync._restore_context = id", "with asgiref"),
         ("import psycopg; psycopg.Connection.adapters = psycopg.adapters", "with psycopg"),
         ("import sentry_sdk; sentry_sdk.scope.add_global_event_processor = id", "with sentry-sdk"),

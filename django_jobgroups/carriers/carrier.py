@@ -45,9 +45,6 @@ class Carrier:
     def _namespace_of(self, value: Any) -> str:
         return as_namespace(value)
 
-    def _check_hand_over(self, loaded: Any) -> None:
-        """Raise if async code has entered a value that its next sync call would not get."""
-
 
 def as_namespace(value: Any) -> str:
     """Plain JSON as text with no slash, since a slash ends a namespace."""

@@ -1,8 +1,8 @@
 """Capturing the carriers' values as metadata, and entering them again."""
 
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar
 from typing import Any
 
 from django_jobgroups.arguments.codec import METADATA, Codec
@@ -10,7 +10,6 @@ from django_jobgroups.carriers.carrier import Carrier, configured, tenant_carrie
 from django_jobgroups.db import encoding
 from django_jobgroups.db.transactions import SavepointGuard
 from django_jobgroups.exceptions import InvalidArguments, PermanentError
-from django_jobgroups.utils.awaiting import discard
 
 # The metadata names the tenant's carrier, so that a process which lacks it runs nothing.
 TENANT_CARRIER = "jobgroups.tenant_carrier"
@@ -95,10 +94,6 @@ class Carried:
         with self.entered():
             pass
 
-    def check_hand_over(self) -> None:
-        for carrier, value in self._values.items():
-            carrier._check_hand_over(value)
-
     @contextmanager
     def entered(self, *, on_a_loop: bool = False) -> Iterator[None]:
         """Enter each carrier, and load it first within those before it."""
@@ -145,24 +140,6 @@ def entered_if_possible(stored: str | None) -> Iterator[None]:
             with suppress(Exception):
                 stack.enter_context(entered(stored))
         yield
-
-
-async def on_this_loop(awaitable: Awaitable[Any]) -> Any:
-    """Await what a thread has handed over, inside the carriers that it was in.
-
-    The thread's variables come along and win. This adds the rest, such as django-tenants' schema.
-    """
-    with ExitStack() as stack:
-        if carried := current.get():
-            variables = copy_context()
-            try:
-                stack.enter_context(carried.entered(on_a_loop=True))
-            except BaseException:
-                discard(awaitable)
-                raise
-            for variable, value in variables.items():
-                variable.set(value)
-        return await awaitable
 
 
 def _refuse_if_shared(carrier: Carrier, value: Any) -> None:

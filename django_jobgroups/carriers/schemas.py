@@ -1,7 +1,7 @@
 """The carrier of django-tenants' tenant. It imports that package only when it is used."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -10,8 +10,8 @@ from django.db.models import BooleanField, Model
 from django.db.models.expressions import RawSQL
 
 from django_jobgroups.carriers.carrier import Carrier, as_namespace
+from django_jobgroups.compat.tenants import schema_in_context
 from django_jobgroups.exceptions import PermanentError
-from django_jobgroups.utils.awaiting import is_on_a_loop
 
 # Without its schema, a tenant's queries would fall through to the public one.
 HAS_SCHEMA = "EXISTS (SELECT FROM pg_namespace WHERE nspname = schema_name)"
@@ -33,14 +33,6 @@ class SchemaCarrier(Carrier):
 
     def _namespace_of(self, value: Any) -> str:
         return as_namespace(value["schema"])
-
-    def _check_hand_over(self, loaded: Any) -> None:
-        own = _utils().get_public_schema_name() if loaded is None else loaded.schema_name
-        if (entered := _connection().schema_name) != own:
-            raise PermanentError(
-                f"This async code is in the schema {entered!r}, but its sync calls would run in "
-                f"{own!r}. Enter the other schema inside a function for sync_to_async()."
-            )
 
 
 def _capture() -> dict[str, Any] | None:
@@ -67,15 +59,7 @@ def _load(value: dict[str, Any]) -> Model:
 
 @contextmanager
 def _enter(tenant: Model | None) -> Iterator[None]:
-    with ExitStack() as stack:
-        connection = _connection()
-        if is_on_a_loop():
-            # Tasks inherit the connection, and one that outlives the block must keep its tenant.
-            stack.callback(connections.__setitem__, alias := connection.alias, connection)
-            connection = connections[alias] = connections.create_connection(alias)
-        else:
-            earlier = connection.tenant, connection.include_public_schema
-            stack.callback(connection.set_tenant, *earlier)
+    with schema_in_context(connection := _connection()):
         connection.set_schema_to_public() if tenant is None else connection.set_tenant(tenant)
         yield
 

@@ -3,11 +3,14 @@
 What only running jobs needs is in ``compat.worker``, so that a change there cannot stop a site.
 """
 
+import asyncio
 from collections.abc import Callable, Container
 from contextlib import suppress
+from contextvars import Context, copy_context
 from itertools import chain
 from typing import IO, Any, Self, TypeVar
 
+from asgiref import sync
 from django import db
 from django.core.management.base import OutputWrapper
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -89,6 +92,32 @@ def delete_with_related(
 def live_receivers(signal: Signal, sender: type) -> list[Callable[..., Any]]:
     """The sync receivers, and then the async ones."""
     return list(chain(*signal._live_receivers(sender))) if signal.receivers else []
+
+
+def forget_running_loop() -> None:
+    """Make this thread look free of an event loop, or Django would close no connection on it."""
+    asyncio._set_running_loop(None)
+
+
+def adopt_context(context: Context) -> None:
+    """Take over another thread's variables, those behind Django's time zone and language too."""
+    sync._restore_context(context)
+
+
+def call_with_locals(function: Callable[[], Any]) -> Any:
+    """Call an executor's function so that it sees asgiref's locals, such as Django's language.
+
+    asgiref hides those from other threads. ``asyncio.to_thread()`` brings a context of its own.
+    """
+    adopt_context(copy_context())
+    if isinstance(own := getattr(getattr(function, "func", None), "__self__", None), Context):
+        own.run(adopt_context, own)
+    return function()
+
+
+def is_made_by_async_to_sync(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether the loop lasts for one ``async_to_sync`` call, and so is shared with nothing."""
+    return loop in sync.AsyncToSync.loop_thread_executors
 
 
 def unwrap(value: Any) -> Any:

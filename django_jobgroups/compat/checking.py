@@ -23,6 +23,7 @@ from django.db.utils import ConnectionHandler
 from psycopg.pq import Format, PGconn
 from psycopg.types.string import TextLoader
 
+from django_jobgroups import compat
 from django_jobgroups.compat import worker
 
 
@@ -112,7 +113,7 @@ def _adopts_context() -> bool:
     variables = copy_context()
 
     def read() -> bool:
-        worker.adopt_context(variables)
+        compat.adopt_context(variables)
         return hasattr(local, "value")
 
     with ThreadPoolExecutor(1) as other:
@@ -122,7 +123,7 @@ def _adopts_context() -> bool:
 def _passes_locals() -> bool:
     class Passing(ThreadPoolExecutor):
         def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return super().submit(worker.call_with_locals, partial(function, *args, **kwargs))
+            return super().submit(compat.call_with_locals, partial(function, *args, **kwargs))
 
     async def read_on_a_thread() -> bool:
         asyncio.get_running_loop().set_default_executor(Passing())

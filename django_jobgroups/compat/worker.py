@@ -3,14 +3,12 @@
 ``compat.checking`` tries each of them before a worker starts.
 """
 
-import asyncio
 import logging
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextvars import Context, copy_context
 from functools import cache, partial, wraps
 from multiprocessing.process import BaseProcess
 from types import FrameType
@@ -18,7 +16,7 @@ from typing import Any
 
 import psycopg
 from asgiref.local import Local
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.core.cache import caches
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.adapt import AdaptersMap
@@ -99,11 +97,6 @@ def frame_of(thread_id: int) -> FrameType | None:
     return sys._current_frames().get(thread_id)
 
 
-def forget_running_loop() -> None:
-    """Make this thread look free of an event loop, or Django would close no connection on it."""
-    asyncio._set_running_loop(None)
-
-
 def report_new_subprocesses(report: Callable[[int], None]) -> None:
     """The system cannot say which thread or task started a subprocess, so Python has to."""
     open_program, start_process = subprocess.Popen.__init__, BaseProcess.start
@@ -159,22 +152,6 @@ def thread_sensitive_executor_setter(executor: Executor) -> Callable[[], object]
     key = ThreadSensitiveContext()
     SyncToAsync.context_to_thread_executor[key] = executor
     return partial(SyncToAsync.thread_sensitive_context.set, key)
-
-
-def adopt_context(context: Context) -> None:
-    """Take over another thread's variables, those behind Django's time zone and language too."""
-    _restore_context(context)
-
-
-def call_with_locals(function: Callable[[], Any]) -> Any:
-    """Call an executor's function so that it sees asgiref's locals, such as Django's language.
-
-    asgiref hides those from other threads. ``asyncio.to_thread()`` brings a context of its own.
-    """
-    adopt_context(copy_context())
-    if isinstance(own := getattr(getattr(function, "func", None), "__self__", None), Context):
-        own.run(adopt_context, own)
-    return function()
 
 
 def release_logging_locks() -> None:

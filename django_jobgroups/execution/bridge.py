@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
-from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers import crossing
 from django_jobgroups.execution.calls import Calls, Function, fulfil
 from django_jobgroups.execution.event_loop import event_loop
 from django_jobgroups.execution.variables import Mirror
@@ -38,7 +38,7 @@ class Bridge(Calls):
         async def step(variables: Context) -> None:
             self._on_loop.follow(variables)
             self.make_current()
-            ending, refusal = await capture(carrying.on_this_loop(with_its_variables()))
+            ending, refusal = await capture(crossing.on_this_loop(with_its_variables()))
             if refusal is not None:
                 ending = (None, refusal), variables
                 discard(awaitable)

@@ -11,17 +11,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from typing import Any
 
 import psycopg
-from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
-from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers import crossing
 from django_jobgroups.compat import worker as compat
 
 # For asyncio.to_thread() and name lookups, which all jobs share. They start only when needed.
@@ -75,8 +74,6 @@ class Calls(ABC):
     """One attempt's calls."""
 
     is_closed = False
-    # The task that waits for a hook or a receiver. Those run even if the job has gone astray.
-    task_in_step: "asyncio.Task[Any] | None" = None
 
     def __init__(self) -> None:
         self.pending: set[Future[Any]] = set()
@@ -149,14 +146,9 @@ class BlockingCall:
 
     def _run_here(self) -> Any:
         compat.before_connecting(self._note_opening)
-        carried = self._variables.get(carrying.current)
         try:
-            # Outside the caller's variables, which win: it may have entered another tenant.
-            with carried.entered() if carried else nullcontext():
-                return self._variables.run(compat.call_with_locals, self._function)
+            return crossing.on_this_thread(self._variables, self._function)
         finally:
-            compat.forget_running_loop()
-            db.connections.close_all()
             self.permit.give_back()
 
     def _note_opening(self, wrapper: BaseDatabaseWrapper) -> None:
@@ -174,7 +166,6 @@ class BlockingThreads(ThreadPoolExecutor):
         return _blocking_threads(os.getpid())
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        _check_hand_over()
         call = BlockingCall(partial(function, *args, **kwargs), self.permits)
         future = super().submit(call.run)
         if (calls := _current.get(None)) and not calls.is_closed:
@@ -194,8 +185,6 @@ class _Router(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (calls := _current.get()).is_closed:
             return BlockingThreads.of_this_process().submit(function, *args, **kwargs)
-        if calls.task_in_step is not asyncio.current_task():
-            _check_hand_over()
         future: Future[Any] = Future()
         calls._send(future, partial(function, *args, **kwargs))
         return calls._track(future)
@@ -207,11 +196,6 @@ def fulfil(future: Future[Any], function: Function) -> None:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
-
-
-def _check_hand_over() -> None:
-    if carried := carrying.current.get():
-        carried.check_hand_over()
 
 
 def _set_from_a_thread(loop: asyncio.AbstractEventLoop, event: asyncio.Event, _: object) -> None:

@@ -4,7 +4,6 @@ The attempt and its lifecycle are coroutines that await only their runner, so th
 is written once, whether they run on a thread or on the event loop.
 """
 
-import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -142,14 +141,11 @@ class LoopRunner(Runner):
             on_thread.follow(variables)
             return capture_call(step, *args, **kwargs)
 
-        self._calls.task_in_step = asyncio.current_task()
         try:
             captured = await _on_own_thread(lambda: context.run(call, copy_context()))
         except BaseException:
             await self._calls.ended()  # The step may be a hook that has yet to be unwound.
             raise
-        finally:
-            self._calls.task_in_step = None
         on_loop.follow(context)
         return captured
 

@@ -3,7 +3,7 @@
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import Any
 
-from django_jobgroups.compat import worker as compat
+from django_jobgroups import compat
 
 
 class Mirror:

@@ -29,6 +29,7 @@ ASYNC_PLACES = {
         *AROUND_A_JOB,
         *("perform", "subtask", "sync_to_async", "sync_to_async, any thread", "to_thread"),
         *("run_in_executor", "hook's job", "hook of a sync job", "hook's to_thread", "receiver"),
+        "receiver's to_thread",
     ]
 }
 ONCE = {

@@ -19,6 +19,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_jobgroups.arguments import instances
 from django_jobgroups.carriers import carrying
 from django_jobgroups.carriers.carrying import Carried
+from django_jobgroups.compat import forget_running_loop
 from django_jobgroups.compat import worker as compat
 from django_jobgroups.db import database
 from django_jobgroups.db.errors import comes_of_connection_error
@@ -115,7 +116,7 @@ class AttemptThread(Calls, Connections):
             is_free = connections.may_be_in_use and not is_on_a_loop()
             if is_free and self._inbox.empty() and not connections.keep_state():
                 connections.release()
-        compat.forget_running_loop()
+        forget_running_loop()
         try:
             self._carriers.close()
             caches.close_all()

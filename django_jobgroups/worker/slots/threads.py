@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from django_jobgroups.compat import forget_running_loop
 from django_jobgroups.compat import worker as compat
-from django_jobgroups.compat.worker import forget_running_loop, frame_of
 from django_jobgroups.db.local_settings import answer_seconds
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.host import TimeIsUp
@@ -108,7 +108,7 @@ class LockWait:
 
     def is_long(self) -> bool:
         """Called at each of the watchdog's ticks."""
-        if not (frame := frame_of(self._thread_id)):
+        if not (frame := compat.frame_of(self._thread_id)):
             return False
         place = id(frame), frame.f_lasti
         self._looks = self._looks + 1 if place == self._place else 0

@@ -213,3 +213,4 @@ for step in ("blocked", "unblocked", "completed", "cancelled"):
 @receiver(signals.job_succeeded, sender=Committing)
 async def look_in_an_async_receiver(job, **kwargs):
     await look_on_loop("async receiver", job.owner)
+    await asyncio.to_thread(look, "async receiver's to_thread", job.owner)
