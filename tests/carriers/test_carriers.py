@@ -6,7 +6,7 @@ from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
 from django_jobgroups import InvalidArguments, Job, enqueue_many, signals
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, Schedule
 from django_jobgroups.testing import drain, run
 from tests.carriers.samples import (
     ENTRY,
