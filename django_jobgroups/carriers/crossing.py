@@ -4,9 +4,8 @@ The caller's context variables come along and win, since it may have entered ano
 Entering the carriers again adds what they keep for each thread, such as an execute wrapper.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack, nullcontext
 from contextvars import Context, copy_context
 from functools import partial
@@ -23,6 +22,7 @@ async def on_this_loop(awaitable: Awaitable[Any]) -> Any:
     """Await what a thread has handed over, inside the carriers that it was in."""
     with ExitStack() as stack:
         if carried := current.get():
+            cover_other_loops()
             variables = copy_context()
             try:
                 stack.enter_context(carried.entered(on_a_loop=True))
@@ -31,8 +31,6 @@ async def on_this_loop(awaitable: Awaitable[Any]) -> Any:
                 raise
             for variable, value in variables.items():
                 variable.set(value)
-            if compat.is_made_by_async_to_sync(loop := asyncio.get_running_loop()):
-                loop.set_default_executor(_CarryingThreads())
         return await awaitable
 
 
@@ -47,6 +45,16 @@ def on_this_thread(variables: Context, function: Callable[[], Any]) -> Any:
         db.connections.close_all()
 
 
-class _CarryingThreads(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(on_this_thread, copy_context(), partial(function, *args, **kwargs))
+class CarryingExecutor(Executor):
+    """Marks an executor that calls ``on_this_thread()`` by itself."""
+
+
+def cover_other_loops() -> None:
+    """Carry into the threads of a loop that a job starts, as ``async_to_sync`` does."""
+    compat.wrap_calls_to_threads(_with_carriers)
+
+
+def _with_carriers(function: Callable[[], Any], executor: object) -> Callable[[], Any]:
+    if current.get() is None or isinstance(executor, CarryingExecutor):
+        return function
+    return partial(on_this_thread, copy_context(), function)

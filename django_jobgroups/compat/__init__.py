@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable, Container
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import cache, partial, wraps
 from itertools import chain
 from typing import IO, Any, Self, TypeVar
 
@@ -21,6 +22,7 @@ from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 
 M = TypeVar("M", bound=Model)
+Function = Callable[[], Any]
 
 TASK_PACKAGES = ("django.tasks", "django_tasks")
 
@@ -104,7 +106,7 @@ def adopt_context(context: Context) -> None:
     sync._restore_context(context)
 
 
-def call_with_locals(function: Callable[[], Any]) -> Any:
+def call_with_locals(function: Function) -> Any:
     """Call an executor's function so that it sees asgiref's locals, such as Django's language.
 
     asgiref hides those from other threads. ``asyncio.to_thread()`` brings a context of its own.
@@ -115,9 +117,18 @@ def call_with_locals(function: Callable[[], Any]) -> Any:
     return function()
 
 
-def is_made_by_async_to_sync(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether the loop lasts for one ``async_to_sync`` call, and so is shared with nothing."""
-    return loop in sync.AsyncToSync.loop_thread_executors
+@cache
+def wrap_calls_to_threads(wrap: Callable[[Function, object], Function]) -> None:
+    """Have every event loop wrap what it gives to its default executor, which may be None yet."""
+    run_in_executor = asyncio.BaseEventLoop.run_in_executor
+
+    @wraps(run_in_executor)
+    def wrap_and_run(loop: Any, executor: Any, func: Any, *args: Any) -> Any:
+        if executor is None:
+            func, args = wrap(partial(func, *args), loop._default_executor), ()
+        return run_in_executor(loop, executor, func, *args)
+
+    asyncio.BaseEventLoop.run_in_executor = wrap_and_run  # type: ignore[method-assign,assignment]
 
 
 def unwrap(value: Any) -> Any:

@@ -1,14 +1,19 @@
 """Making django-tenants' schema follow the context, as a ``ContextVar`` does.
 
 That package keeps it on the connection. Each thread has another, and an event loop's tasks share
-one, so async code and its sync calls would disagree about the tenant.
+one, so async code and its sync calls would disagree about the tenant. It also has two things that
+all threads share, and that so pass from one job to another.
 """
 
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
+from importlib import import_module
 from typing import Any
 
+from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -31,6 +36,8 @@ def schema_in_context(connection: BaseDatabaseWrapper) -> Iterator[None]:
         )
     if not isinstance(getattr(type(connection), KNOWN_PATH, None), property):
         _patch(type(connection))
+        _unshare_decorators()
+        _unshare_content_types(connection.alias)
     token = _values.set(_values.get() or {})
     try:
         yield
@@ -42,6 +49,35 @@ def _patch(backend: type) -> None:
     for name in SCHEMA_ATTRIBUTES:
         setattr(backend, name, _SchemaAttribute(name))
     setattr(backend, KNOWN_PATH, property(_get_known_path, _set_known_path))
+
+
+def _unshare_decorators() -> None:
+    """As a decorator, one instance would note the earlier tenant for all who call the function."""
+    utils = import_module("django_tenants.utils")
+    for kind in (utils.schema_context, utils.tenant_context):
+        kind._recreate_cm = lambda self: copy(self)
+
+
+def _unshare_content_types(alias: str) -> None:
+    """Their ids differ between schemas, but Django caches them by database."""
+    options, cache = apps.get_model("contenttypes", "ContentType")._meta, _CacheBySchema(alias)
+    for manager in (*options.local_managers, *options.managers):
+        vars(manager)["_cache"] = cache
+
+
+class _CacheBySchema(UserDict[Any, Any]):
+    def __init__(self, alias: str) -> None:
+        super().__init__()
+        self._alias = alias
+
+    def __getitem__(self, using: str) -> Any:
+        return self.data.setdefault((using, _schema_of(connections[self._alias])), {})
+
+    def setdefault(self, using: str, default: Any = None) -> Any:
+        return self[using]
+
+    def clear(self) -> None:
+        self.data.clear()
 
 
 class _SchemaAttribute:

@@ -156,7 +156,7 @@ class BlockingCall:
         self._wrappers.add(wrapper)
 
 
-class BlockingThreads(ThreadPoolExecutor):
+class BlockingThreads(ThreadPoolExecutor, crossing.CarryingExecutor):
     """The event loop's default executor."""
 
     permits = Permits(MAX_BLOCKING_THREADS)

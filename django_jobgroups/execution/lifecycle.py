@@ -12,6 +12,7 @@ from django.db.transaction import TransactionManagementError
 
 from django_jobgroups import compat, signals
 from django_jobgroups.carriers.carrying import Carried
+from django_jobgroups.carriers.crossing import cover_other_loops
 from django_jobgroups.db.transactions import CAUGHT_ERROR
 from django_jobgroups.exceptions import (
     ClaimLost,
@@ -116,6 +117,7 @@ class Lifecycle:
 
     async def _enter_carriers(self, carried: Carried, entered: list[Entered]) -> None:
         runner = self._runner
+        cover_other_loops()
         await self._enter(_within(await runner.carrying(carried)), runner.call_inline, entered)
         runner.host.carried = carried
         if self._definition.is_async and isinstance(runner, ThreadRunner):

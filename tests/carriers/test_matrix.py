@@ -31,7 +31,7 @@ ASYNC_PLACES = {
         *("run_in_executor", "hook's job", "hook of a sync job", "hook's to_thread", "receiver"),
         "receiver's to_thread",
     ]
-}
+} | {"async_to_sync's to_thread", "asyncio.run's to_thread"}
 ONCE = {
     *("on_failure after a crash", "after a failed enqueue_many", "after a refused schedule"),
     *("after drain()", "run()", "after run()"),

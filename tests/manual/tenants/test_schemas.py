@@ -104,7 +104,9 @@ def test_django_tenants(shop, page, way):
 
 
 SWITCHING = """# shop/jobs.py
+import threading
 from asgiref.sync import async_to_sync, sync_to_async
+from django.contrib.contenttypes.models import ContentType
 from django.core.cache import cache
 from django.db import connections
 from django.dispatch import receiver
@@ -168,6 +170,25 @@ class Sync(Job):
 async def receive(**kwargs):
     await look_in("globex", "an async receiver")
 
+both_are_here = threading.Barrier(2, timeout=30)
+
+@schema_context("public")
+def meet():
+    both_are_here.wait()
+
+class Meet(Job):
+    tenant: str
+
+    def perform(self):
+        meet()
+        kinds = ContentType.objects
+        both_are_here.wait()
+        if self.tenant == "acme":
+            kinds.get_for_model(Product)
+        both_are_here.wait()
+        is_own = kinds.get_for_model(Product).pk == kinds.get(model="product").pk
+        say(f"{self.tenant} after a decorator, own content type {is_own}", *here())
+
 class Next(Job):
     async def perform(self):
         say("the next job", connection.schema_name)
@@ -197,6 +218,9 @@ def test_a_schema_that_a_job_enters_holds_for_its_sync_and_async_code(shop):
         for name in ("acme", "globex"):
             with Customer.objects.create(schema_name=name):
                 Product.objects.create(name=name)
+                ContentType.objects.filter(model="product").delete()
+                ContentType.objects.create(pk=100 + len(name), app_label="shop", model="product")
+                Meet(tenant=name).enqueue()
         with schema_context("acme"):
             for job in (Switch(), Hooked(), Sync()):
                 job.enqueue(priority=1)
@@ -208,10 +232,12 @@ def test_a_schema_that_a_job_enters_holds_for_its_sync_and_async_code(shop):
         "acme": [
             *("before", "another task", "after", "left behind", "after the hook"),
             *("async_to_sync", "beside a second connection"),
+            "acme after a decorator, own content type True",
         ],
         "globex": [
             *("one task", "set in a sync call", "within a sync hook", "the second connection"),
             *("an async hook", "an async receiver"),
+            "globex after a decorator, own content type True",
         ],
         "public": ["the next job"],
     }

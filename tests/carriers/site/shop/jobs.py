@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 
 import tenancy
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import transaction
 from django.dispatch import receiver
 
@@ -111,6 +111,11 @@ class AsyncHooked(Hooked):
 
 
 class WithAsyncHook(Plain):
+    def perform(self):
+        super().perform()
+        async_to_sync(asyncio.to_thread)(self.look, "async_to_sync's to_thread")
+        asyncio.run(asyncio.to_thread(self.look, "asyncio.run's to_thread"))
+
     async def on_success(self):
         await look_on_loop("async hook of a sync job", self.owner)
         await asyncio.to_thread(self.look, "async hook's to_thread")
