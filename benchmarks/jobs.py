@@ -72,6 +72,15 @@ class OfKey(NoOp):
         return Limit(f"endpoint:{self.key}", ordered=True)
 
 
+class OfTenant(NoOp):
+    tenant: int
+    shared_places: int | None = None
+
+    def limited_by(self) -> list[Limit]:
+        shared = [Limit("crm", concurrency=self.shared_places)] if self.shared_places else []
+        return [Limit(f"tenant:{self.tenant}", concurrency=5), *shared]
+
+
 class Compute(Job):
     seconds: float
 

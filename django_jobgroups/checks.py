@@ -12,7 +12,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from psycopg import IsolationLevel
 
-from django_jobgroups.carriers.carrier import configured
+from django_jobgroups import signals
+from django_jobgroups.carriers.carrier import configured, tenant_carrier
 from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import registry
@@ -81,6 +82,23 @@ def check_isolation_levels(**kwargs: Any) -> list[checks.CheckMessage]:
         and type(level := connection.settings_dict["OPTIONS"].get("isolation_level")) is int
         and level in PSYCOPG2_LEVELS
     ]
+
+
+@checks.register("jobgroups")
+def check_tenants(**kwargs: Any) -> list[checks.CheckMessage]:
+    """A project with a ``job_enqueuing`` receiver may carry its tenant by itself."""
+    with suppress(ImproperlyConfigured):  # check_settings reports it.
+        if not (tenant_carrier() or signals.job_enqueuing.receivers):
+            return [
+                checks.Warning(
+                    f"{package} is installed, but no job runs as the tenant that enqueued it.",
+                    hint=f'Add "django_jobgroups.carriers.{package}" to JOBGROUPS["CARRY"].',
+                    id="django_jobgroups.W001",
+                )
+                for package in ("django_tenants", "django_multitenant")
+                if apps.is_installed(package)
+            ]
+    return []
 
 
 @checks.register("jobgroups")

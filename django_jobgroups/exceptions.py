@@ -22,12 +22,12 @@ class GroupClosed(Exception):
 class Snooze(Exception):
     """Raise in a job to run it again later without using an attempt.
 
-    With ``whole_key``, no other job of its limit's key starts for that long either.
+    With ``whole_key``, no other job of that key starts for that long either. True is the first.
     """
 
-    whole_key = False
+    whole_key: bool | str = False
 
-    def __init__(self, delay: timedelta, *, whole_key: bool = False) -> None:
+    def __init__(self, delay: timedelta, *, whole_key: bool | str = False) -> None:
         check_delay("A snooze", delay)
         super().__init__(delay)
         self.delay = delay

@@ -13,6 +13,7 @@ from django_jobgroups import compat
 from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.db import sessions
+from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.host import Host
@@ -20,12 +21,13 @@ from django_jobgroups.execution.lifecycle import Ending
 from django_jobgroups.execution.outcomes import Failed, Postponed, Retry, Snoozed
 from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.groups import ledger
+from django_jobgroups.groups.deadlocks import DeadlockBreaker
 from django_jobgroups.groups.settler import settle_fully
 from django_jobgroups.job import origin, registry, waiting
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.eligibility import WAITING_STATES
 from django_jobgroups.job.rows import Claim
-from django_jobgroups.limits import pauses
+from django_jobgroups.limits import heads, pauses
 from django_jobgroups.models import JobRecord, Result
 from django_jobgroups.utils.validation import MAX_DELAY
 
@@ -93,7 +95,7 @@ def run(job: Job) -> Any:
     record = job.enqueue()
     outcome, error = _run_claim(statements.claim_regardless(record.pk))
     record.delete()
-    if isinstance(outcome, Snoozed) and outcome.whole_key:
+    if isinstance(outcome, Snoozed) and outcome.paused_keys:
         pauses.end_snoozes()
     # Returning from a snooze would pass for a success.
     if error is not None and isinstance(outcome, (*ERRORS, Snoozed)):
@@ -106,15 +108,20 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
     while True:
         waiting.catch_up()
         _settle_all()
+        deadlocks = DeadlockBreaker(lambda: 0)
         for quarantined in (False, True):
-            fairness.replace(lanes.survey(None, quarantined=quarantined))
+            fairness.replace(found := lanes.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
-                claims, _ = statements.claim(
+                claims = statements.claim(
                     [(lane, 1)], None, quarantined=quarantined, heeds_rates=False
                 )
                 fairness.served(lane, is_empty=not claims)
                 if claims:
                     return claims[0]
+            for head in filter(None, heads.of_lanes(found, bounded(), quarantined=quarantined)):
+                deadlocks.suspect(head.holder_group_id)
+        if deadlocks.break_any():
+            continue
         if not (include_scheduled and waiting.promote_next(within=2 * MAX_DELAY)):
             return None
         pauses.end_snoozes()

@@ -45,7 +45,7 @@ def ungrouped(trial: Trial) -> Readings:
     return {"median pickup": statistics.median(delays), "worst pickup": max(delays)}
 
 
-@measure(Figure("slots busy", "%", [at_least(90)]))
+@measure(Figure("slots busy", "%", [at_least(95)]))
 def max_concurrency(trial: Trial) -> Readings:
     """100 ms jobs in a group with max_concurrency=6, on two workers."""
     trial.start_idle_workers(2)

@@ -162,6 +162,12 @@ class KeyFilter(ColumnFilter):
     title = _("key")
     parameter_name = "limit_key"
 
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        key = self.value()
+        return (
+            queryset if key is None else queryset.filter(limits.having_key(encoding.escaped(key)))
+        )
+
 
 class GroupFilter(admin.SimpleListFilter):
     """Filters by a group, with its descendants. It offers the newest live roots."""

@@ -197,9 +197,10 @@ class JobRecordAdmin(JobActions):
             "badge": badge("held", _("held back")) if is_held_back else self.status(obj),
             "bar": job_bar(report) if (report := progress_of([obj.pk]).get(obj.pk)) else "",
             "obstacles": obstacles,
-            "limit_numbers": limits.describe_numbers(
-                obj.limit_concurrency, obj.limit_rate, obj.limit_ordered
-            ),
+            "limits": [
+                (limit.key, limits.describe_numbers(limit.concurrency, limit.rate, limit.ordered))
+                for limit in limits.limits_of(obj)
+            ],
             "group": labels.get(obj.group_id),
             "ended_group": labels.get(obj.ended_group_id),
             "arguments": list(arguments.items()),

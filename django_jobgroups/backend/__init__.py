@@ -19,7 +19,7 @@ from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, Trans
 from django_jobgroups.job import enqueueing, registry
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.options import Options
-from django_jobgroups.limits.limit import Limit
+from django_jobgroups.limits.limit import Limits
 from django_jobgroups.utils.logs import logger
 
 __all__ = ["JobGroupsBackend", "as_job"]
@@ -50,7 +50,7 @@ class JobGroupsTask(AnyTask):
     history: bool | None = None
     expires_after: timedelta | None = None
     retry_on: tuple[type[BaseException], ...] | None = None
-    limited_by: Callable[..., Limit | None] | None = None
+    limited_by: Callable[..., Limits] | None = None
 
     def get_result(self, result_id: str) -> AnyResult:
         with api.errors_of_both_packages():

@@ -21,7 +21,7 @@ from django_jobgroups.execution.outcomes import ErrorReport
 from django_jobgroups.job import registry
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.context import current_job
-from django_jobgroups.limits.limit import Limit
+from django_jobgroups.limits.limit import Limits
 from django_jobgroups.masking.contents import RenamesFields
 from django_jobgroups.utils.annotations import signature
 
@@ -66,7 +66,7 @@ class TaskJob(Job, RenamesFields):
             named[f"*{name}"] = rest
         return {"args": named or [], "kwargs": fields.get("kwargs", {})}
 
-    def limited_by(self) -> Limit | None:
+    def limited_by(self) -> Limits:
         function = getattr(self.task, "limited_by", None)
         return function(*self.args, **self.kwargs) if function else None
 

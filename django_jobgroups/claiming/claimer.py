@@ -1,28 +1,29 @@
 """Claiming the next batch: which lanes, and how much of each."""
 
-import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import islice, takewhile
+from collections.abc import Callable, Collection, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Protocol
 
 from django import db
 
 from django_jobgroups.claiming import statements
-from django_jobgroups.claiming.lanes import UNGROUPED, Lane, Portion
+from django_jobgroups.claiming.handover import Handover
+from django_jobgroups.claiming.lanes import UNGROUPED, Gate, Lane, Portion
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
 from django_jobgroups.claiming.statements import ByName, Execute
 from django_jobgroups.claiming.surveyor import Surveyor
 from django_jobgroups.db import database, errors
 from django_jobgroups.job.rows import Claim
-from django_jobgroups.limits.waiting_keys import KeyHandover
 
 LANES_AT_ONCE = 250
 
 # A quick job may have slow ones behind it, so a lane's claims grow by this factor at most.
 GROWTH = 4
+# A claim locks all that it asks of a lane with gates, so it begins with few.
+FIRST_AT_GATES = 8
 
 # A job starts this soon after its claim, or is checked again. That bounds how long after a block
 # or a cancel a member can still start.
@@ -39,7 +40,7 @@ class PendingOutcomes(Protocol):
     @property
     def execute_behind_batch(self) -> Execute: ...
 
-    def frees_keys(self) -> bool: ...
+    def frees_gates(self) -> bool: ...
 
     def flush(self) -> None: ...
 
@@ -55,43 +56,36 @@ class Claimer:
     ) -> None:
         self.surveyor = Surveyor(queues, quarantined, clock)
         self._fairness = self.surveyor.fairness
+        self._gatekeeper = self.surveyor.gatekeeper
         self._worker_id = worker_id
         self._capacity = capacity
         self._quarantined = quarantined
         self._clock = clock
-        self._throttled_until: dict[str, tuple[float, str]] = {}  # With the rate that says so.
         self._serves_all_queues = not queues
-        self._handover = KeyHandover()
+        self._handover = Handover()
         self._overtaken_in_survey = 0  # The last one after which overtaking found nothing.
 
-    def free(self, keys: Collection[str]) -> None:
-        """Try these keys again, since a job of each has ended."""
-        self.surveyor.free(keys)
+    def free(self, gates: Collection[Gate]) -> bool:
+        """Try these gates again, since a job at each has ended. Return whether any lane waited."""
         if not self._serves_all_queues:
-            self._handover.note_freed(keys, self._clock())
+            self._handover.note_freed(gates, self._clock())
+        return self._gatekeeper.free(gates)
 
     def next_chance(self) -> float:
         """When claiming is next worth trying."""
         if self._upcoming(1) or self._overtaking():
             return 0
-        throttles = (until for until, _ in self._throttled_until.values())
-        return min([self.surveyor.next_refresh(), *throttles, *self._handover.until.values()])
+        return min([self.surveyor.next_refresh(), *self._handover.until.values()])
 
     def claim(self, at_most: int, completer: PendingOutcomes | None = None) -> list[Claim]:
         """Claim the next batch. Pending outcomes are written first, in the same round trip."""
         if self.surveyor.next_refresh() <= self._clock():
             # Otherwise the survey would learn nothing from them that this claim needs.
-            if completer and (completer.frees_keys() or not self.surveyor.knows_of_jobs()):
+            if completer and (completer.frees_gates() or not self.surveyor.knows_of_jobs()):
                 completer.flush()
             self.surveyor.refresh()
         execute = completer.execute_behind_batch if completer else database.execute_all
-        now, rates = self._clock(), self.surveyor.queue_rates
-        self._throttled_until = {
-            queue: (until, rate)
-            for queue, (until, rate) in self._throttled_until.items()
-            if until > now and rate == rates.get(queue)
-        }
-        self._handover.expire(now)
+        self._handover.expire(now := self._clock())
         at_most = min(at_most, MAX_BATCH)
         start_by = now + self._capacity.threads.latency + START_WITHIN_SECONDS
         claims = self._claim_past_refusals(at_most, execute)
@@ -115,83 +109,85 @@ class Claimer:
         return self._overtake(at_most)
 
     def _claim(self, portions: list[Portion], execute: Execute) -> list[Claim]:
-        lane, size = portions[0]
-        rate = self.surveyor.queue_rates.get(lane.queue)
-        claims, bucket = statements.claim(
-            portions,
-            self._worker_id,
-            quarantined=self._quarantined,
-            queue_rate=rate,
-            execute=execute,
+        claims = statements.claim(
+            portions, self._worker_id, quarantined=self._quarantined, execute=execute
         )
-        if rate and bucket:
-            if wait := bucket.seconds_to_wait(spent=len(claims)):
-                self._throttled_until[lane.queue] = self._clock() + wait, rate
-            # The lane has not run dry if it gave all that the tokens covered.
-            covered = min(size, math.floor(bucket.tokens))
-            portions = [(lane, covered)] if covered > 0 or claims else []
+        if claims:
+            self.surveyor.pacer.note_claim()
         return self._advance(portions, claims)
 
-    def _upcoming(self, count: int) -> list[Lane]:
-        """The lanes whose turn it is, among those whose next job has room."""
+    def _may_go(self) -> Callable[[Lane], bool]:
+        """Whether there is a slot for a lane's next job, and it is not another worker's turn."""
         with_room, for_job = self._capacity.with_room(), self._capacity.for_job
+        handed_over = self._handover.until.keys()
 
         def may_go(lane: Lane) -> bool:
-            waits = lane.queue in self._throttled_until or lane.key in self._handover.until
-            return not waits and for_job(lane.job_name) in with_room
+            has_room = for_job(lane.job_name) in with_room
+            return has_room and (not handed_over or handed_over.isdisjoint(lane.gates()))
 
-        return list(islice(self._fairness.upcoming(may_go), count))
+        return may_go
+
+    def _upcoming(self, count: int) -> list[Lane]:
+        return list(islice(self._fairness.upcoming(self._may_go()), count))
 
     def _plan(self, at_most: int) -> list[Portion]:
-        """Share the room among the lanes whose turn it is. A rate-limited one goes alone."""
-        upcoming, limited = self._upcoming(LANES_AT_ONCE), self.surveyor.queue_rates
-        if not upcoming:
+        """Share the room among the lanes whose turn it is."""
+        if not (upcoming := self._upcoming(LANES_AT_ONCE)):
             return []
-        prefetch = self._capacity.for_job(upcoming[0].job_name)
+        for_job, may_go, first = self._capacity.for_job, self._may_go(), upcoming[0]
+        prefetch = for_job(first.job_name)
         room = prefetch.room()
-        if upcoming[0].queue in limited:
-            size = int(room / prefetch.weight(upcoming[0].job_name))
-            return [(upcoming[0], min(size, _growth_limit(upcoming[0], prefetch), at_most))]
-        unlimited = takewhile(lambda lane: lane.queue not in limited, upcoming)
-        alike = (lane for lane in unlimited if self._capacity.for_job(lane.job_name) is prefetch)
-        sharers = _one_for_each_key(alike)
+        sharers = [lane for lane in upcoming if for_job(lane.job_name) is prefetch]
+
+        def is_alike(lane: Lane) -> bool:
+            return lane.has_gates and for_job(lane.job_name) is prefetch and may_go(lane)
+
         portions: list[Portion] = []
         for position, lane in enumerate(sharers):
             weight = prefetch.weight(lane.job_name)
             if weight > room or not at_most:
                 break
             size = max(1, int(min(room / weight, at_most) / (len(sharers) - position)))
-            size = min(size, _growth_limit(lane, prefetch))
-            portions.append((lane, size))
+            # Lanes with and without gates need different statements. The others' share stays free.
+            own = [(lane, min(size, _growth_limit(lane, prefetch)))]
+            if lane.has_gates and size >= 4:
+                count = min(size // 2, LANES_AT_ONCE // len(sharers))
+                branches = self._fairness.sharing_turn(lane, count, is_alike)
+                share = size // len(branches)
+                own = [(each, min(share, _growth_limit(each, prefetch))) for each in branches]
+            portions += own if lane.has_gates == first.has_gates else []
+            size = sum(share for _, share in own)
             room -= size * weight
             at_most -= size
-        # Lanes with and without keys need different statements. The others' share is left free.
-        return [each for each in portions if bool(each[0].key) == bool(upcoming[0].key)]
+        return portions
 
     def _advance(self, portions: list[Portion], claims: list[Claim]) -> list[Claim]:
         """Move each lane past what it gave, and return the claims in running order."""
         by_lane = defaultdict(list)
         for claim in claims:
-            by_lane[
-                claim.queue, claim.limit_key or claim.root_id or claim.group_id or UNGROUPED
-            ].append(claim)
+            tree = claim.limit_key or claim.root_id or claim.group_id or UNGROUPED
+            limited_group_id = claim.group_id if claim.group_has_limit else 0
+            by_lane[claim.queue, tree, claim.further_limits, limited_group_id].append(claim)
         in_order = []
         for lane, size in portions:
-            given = sorted(by_lane[lane.queue, lane.id], key=attrgetter("id"))
+            given = sorted(by_lane[lane.queue, lane.id, *lane.branch], key=attrgetter("id"))
             if given:
                 lane.next_id, lane.last_size = given[-1].id + 1, len(given)
                 lane.job_name = max({claim.name for claim in given}, key=self._capacity.share_of)
-            self.surveyor.served(lane, size, len(given))
+            if lane.has_gates:
+                self._gatekeeper.served(lane, size, len(given))
+            else:
+                self._fairness.served(lane, is_empty=len(given) < size, gave_jobs=bool(given))
             in_order += given
         return in_order
 
     def _overtaking(self) -> tuple[Prefetch, list[Lane]] | None:
         """The kind of slot that is free, and the lanes whose heads wait for the other kind."""
-        with_room, limited = self._capacity.with_room(), self.surveyor.queue_rates
+        with_room = self._capacity.with_room()
         is_worth_it = self._overtaken_in_survey < self.surveyor.surveys
         if not (is_worth_it and self._capacity.async_names and len(with_room) == 1):
             return None
-        waiting = self._fairness.upcoming(lambda lane: not lane.key and lane.queue not in limited)
+        waiting = self._fairness.upcoming(lambda lane: not lane.has_gates)
         found = list(islice(waiting, OVERTAKE_LANES))
         return (with_room[0], found) if found else None
 
@@ -204,7 +200,7 @@ class Claimer:
         # An error must not bring the same claim back at once.
         earlier, self._overtaken_in_survey = self._overtaken_in_survey, self.surveyor.surveys
         by_name = ByName(self._capacity.async_names, prefetch is self._capacity.aio, OVERTAKE_IDS)
-        claims, _ = statements.claim(
+        claims = statements.claim(
             portions, self._worker_id, quarantined=self._quarantined, by_name=by_name
         )
         if claims:
@@ -213,12 +209,5 @@ class Claimer:
 
 
 def _growth_limit(lane: Lane, prefetch: Prefetch) -> int:
-    return max(2 * prefetch.slots, GROWTH * lane.last_size)
-
-
-def _one_for_each_key(lanes: Iterable[Lane]) -> list[Lane]:
-    """The lanes without a key's further ones, which one statement would not count together."""
-    firsts: dict[str | int, Lane] = {}
-    for lane in lanes:
-        firsts.setdefault(lane.key or len(firsts), lane)
-    return list(firsts.values())
+    first = FIRST_AT_GATES if lane.has_gates else 2 * prefetch.slots
+    return max(first, GROWTH * lane.last_size)

@@ -1,7 +1,8 @@
 """Finding the lanes that have ready jobs.
 
 The ready jobs of one queue and priority form a lane for each key, and those with no key one for
-each tree of groups. A lane is a range of a partial index, in order of id. A worker surveys the
+each tree of groups. Jobs with further limits or a ``max_concurrency`` get lanes of their own beside
+that, and share its turn. A lane is a range of a partial index, in order of id. A worker surveys the
 lanes now and then, and claims from where it left off in each. That way it seldom walks over the
 dead index entries that finished jobs leave behind.
 """
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from functools import cache, lru_cache
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -18,13 +19,16 @@ from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import LocalSettings, bounded
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.job.eligibility import (
+    GATES_HASH,
     HAS_EXPIRED,
     IS_CLAIMABLE,
     IS_CLAIMABLE_BY_KEY,
+    IS_IN_A_LANE,
+    LIMITED_GROUP_ID,
     PAUSED_NAMES,
     queue_is_paused,
 )
-from django_jobgroups.limits.limit import Scope
+from django_jobgroups.limits.limit import Scope, read_further
 
 UNGROUPED = 0
 
@@ -49,11 +53,15 @@ class TrackKey(NamedTuple):
 
 _track_key = lru_cache(maxsize=1024)(TrackKey)
 
-LaneId = int | str
+LaneId = int | str  # A tree's root or a key.
+Turn = tuple[str, int, LaneId]
+Branch = tuple[str | None, int]  # Which of a turn's lanes.
+# A key, a group or a queue whose limit a job has to pass, as in "key:crm".
+Gate = str
 
 
 class Lane(msgspec.Struct, gc=False):
-    """The ready jobs of one queue and priority that have one key, or no key and one tree."""
+    """The ready jobs of one queue and priority, one key or else one tree, and the same gates."""
 
     queue: str
     priority: int
@@ -62,16 +70,49 @@ class Lane(msgspec.Struct, gc=False):
     job_name: str  # A guess at the jobs to come: the slowest class in the last claim.
     key: str | None = None
     has_expired: bool = False  # Its next job has.
+    further_limits: str | None = None
+    limited_group_id: int = 0
+    queue_rate: str | None = None
     last_size: int = 0
+    misses: int = 0  # Claims in a row that gave nothing although the gates had room.
+
+    @classmethod
+    def of_job(cls, job: Any) -> Self:
+        """The lane that begins with a job, given its claim or its record."""
+        tree = UNGROUPED if job.limit_key else job.root_id or job.group_id or UNGROUPED
+        place = job.queue, job.priority, tree, job.id, job.name, job.limit_key
+        return cls(*place, False, job.further_limits, job.group_id if job.group_has_limit else 0)
 
     @property
     def id(self) -> LaneId:
         return self.key or self.group_id
 
     @property
+    def turn(self) -> Turn:
+        return self.queue, self.priority, self.key or self.group_id
+
+    @property
+    def branch(self) -> Branch:
+        return self.further_limits, self.limited_group_id
+
+    @property
     def track(self) -> TrackKey:
         kind = LaneKind.KEY if self.key else LaneKind.GROUP if self.group_id else LaneKind.PLAIN
         return _track_key(self.priority, self.queue, kind)
+
+    @property
+    def has_gates(self) -> bool:
+        return bool(self.key or self.limited_group_id or self.queue_rate or self.further_limits)
+
+    def gates(self) -> list[Gate]:
+        gates = ["key:" + self.key] if self.key else []
+        if self.further_limits:
+            gates += ["key:" + limit.key for limit in read_further(self.further_limits)]
+        if self.limited_group_id:
+            gates.append(f"group:{self.limited_group_id}")
+        if self.queue_rate:
+            gates.append("queue:" + self.queue)
+        return gates
 
 
 Portion = tuple[Lane, int]
@@ -88,6 +129,11 @@ class Index(NamedTuple):
     as_lane: str  # The group and the key, from ``lane_id``.
 
 
+# What a lane takes from its first job.
+_DETAILS = "has_expired, further_limits, limited_group_id"
+_OF_JOB = f"id, name::text, {HAS_EXPIRED}, further_limits, {LIMITED_GROUP_ID}"
+_OF_NO_JOB = "NULL::bigint, NULL::text, false, NULL::text, 0::bigint"
+
 INDEXES = {
     LaneKind.GROUP: Index(
         IS_CLAIMABLE,
@@ -95,7 +141,7 @@ INDEXES = {
         "0::bigint",
         "-1",
         "lane.group_id",
-        "lane_id, next_id, job_name, NULL::text, has_expired",
+        f"lane_id, next_id, job_name, NULL::text, {_DETAILS}",
     ),
     LaneKind.KEY: Index(
         IS_CLAIMABLE_BY_KEY,
@@ -103,13 +149,13 @@ INDEXES = {
         "''::text COLLATE \"C\"",
         "''",
         "lane.key",
-        f"{UNGROUPED}::bigint, next_id, job_name, lane_id, has_expired",
+        f"{UNGROUPED}::bigint, next_id, job_name, lane_id, {_DETAILS}",
     ),
 }
 
 GIVEN_LANES = """json_to_recordset(%(portions)s) AS lane (
     position integer, queue text, priority smallint, group_id bigint, key text, next_id bigint,
-    size integer
+    further_limits text, limited_group_id bigint, queue_rate text, misses integer, size integer
 )"""
 
 CONTROLS = Prepared(f"""
@@ -126,6 +172,14 @@ LAST_IDS = """
 """
 
 
+NEWEST = Prepared(f"""
+    SELECT id, CASE WHEN {IS_IN_A_LANE} AND quarantined = %(quarantined)s THEN queue END, priority,
+           CASE WHEN limit_key IS NULL THEN coalesce(root_id, group_id, 0) ELSE 0 END, name,
+           limit_key, false, further_limits, {LIMITED_GROUP_ID}
+    FROM jobgroups_job WHERE id > %(id)s ORDER BY id DESC LIMIT 200
+""")
+
+
 class Survey(NamedTuple):
     lanes: list[Lane]
     paused_names: list[str]
@@ -135,13 +189,19 @@ class Survey(NamedTuple):
 def jobs_in(kind: LaneKind, condition: str = "") -> str:
     """The end of a query for the next jobs of ``lane``."""
     index = INDEXES[kind]
-    # BETWEEN, unlike =, keeps the lane in ORDER BY, so that the primary key cannot serve the scan.
+    own = _hash_of("lane.further_limits", "lane.limited_group_id")
+    # BETWEEN, unlike =, keeps the hash in ORDER BY, so that the primary key cannot serve the scan.
     return f"""
         FROM jobgroups_job
         WHERE {index.condition} AND queue = lane.queue AND priority = lane.priority {condition}
-          AND {index.lane_id} BETWEEN {index.given_id} AND {index.given_id} AND id >= lane.next_id
-        ORDER BY {index.lane_id}, id
+          AND {index.lane_id} = {index.given_id} AND {GATES_HASH} BETWEEN {own} AND {own}
+          AND id >= lane.next_id
+        ORDER BY {GATES_HASH}, id
     """
+
+
+def _hash_of(further_limits: str, limited_group_id: str) -> str:
+    return f"hashtextextended(coalesce({further_limits}, ''), {limited_group_id})"
 
 
 def as_json(portions: Sequence[Portion]) -> str:
@@ -179,39 +239,53 @@ def survey_pages(
 
 def page(
     track: TrackKey,
-    after: LaneId,
+    after: Lane,
     until: LaneId,
     size: int,
     *,
     quarantined: bool,
     settings: LocalSettings | None = None,
 ) -> list[Lane]:
-    """The next lanes of a track, within a range of groups or keys."""
+    """The lanes of a track that follow one, up to a group or a key."""
     index = INDEXES[track.kind]
     sql = Prepared(f"""
-        WITH RECURSIVE lane (lane_id, next_id, job_name, has_expired) AS (
-            SELECT greatest(%(after)s, {index.lowest_id}), NULL::bigint, NULL::text, false
+        WITH RECURSIVE lane (lane_id, hash, next_id, job_name, {_DETAILS}) AS (
+            SELECT greatest(%(after)s, {index.lowest_id}),
+                   {_hash_of("%(further_limits)s::text", "%(limited_group_id)s::bigint")},
+                   {_OF_NO_JOB}
             UNION ALL
             SELECT head.* FROM lane, LATERAL (
-                SELECT {index.lane_id}, id, name::text, {HAS_EXPIRED} FROM jobgroups_job
+                SELECT {index.lane_id}, {GATES_HASH}, {_OF_JOB} FROM jobgroups_job
                 WHERE {index.condition} AND queue = %(queue)s AND priority = %(priority)s
-                  AND {index.lane_id} > lane.lane_id AND {index.lane_id} <= %(until)s
-                ORDER BY {index.lane_id}, id LIMIT 1
+                  AND ({index.lane_id}, {GATES_HASH}) > (lane.lane_id, lane.hash)
+                  AND {index.lane_id} <= %(until)s
+                ORDER BY {index.lane_id}, {GATES_HASH}, id LIMIT 1
             ) AS head
         )
         SELECT {index.as_lane} FROM lane
         WHERE next_id IS NOT NULL AND NOT {queue_is_paused("%(queue)s")} LIMIT %(size)s
     """)
-    bounds = {"after": after, "until": until, "size": size}
     rows = database.execute(
         sql,
         settings or bounded(),
         queue=track.queue,
         priority=track.priority,
         quarantined=quarantined,
-        **bounds,
+        after=after.id,
+        further_limits=after.further_limits,
+        limited_group_id=after.limited_group_id,
+        until=until,
+        size=size,
     )
     return [Lane(track.queue, track.priority, *row) for row in rows]
+
+
+def newest(after_id: int, queues: Sequence[str], *, quarantined: bool) -> tuple[list[Lane], int]:
+    """The lanes of the last jobs that were enqueued after one, and the last job's id."""
+    rows = database.execute(NEWEST, bounded(), id=after_id, quarantined=quarantined)
+    places = {row[1:] for row in rows if row[1] is not None and row[1] in (queues or [row[1]])}
+    found = [Lane(queue, priority, tree, 0, *rest) for queue, priority, tree, *rest in places]
+    return found, max((row[0] for row in rows), default=after_id)
 
 
 def last_ids() -> dict[LaneKind, LaneId]:
@@ -252,9 +326,9 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
         WITH RECURSIVE served (name) AS (
             {"SELECT unnest(%(queues)s::text[])" if has_named_queues else all_queues}
         ),
-        lane (queue, priority, lane_id, next_id, job_name, has_expired, listed) AS (
-            SELECT name COLLATE "C", (-32768)::smallint, {index.lowest_id}, NULL::bigint,
-                   NULL::text, false, 0
+        lane (queue, priority, lane_id, hash, next_id, job_name, {_DETAILS}, listed) AS (
+            SELECT name COLLATE "C", (-32768)::smallint, {index.lowest_id}, 0::bigint,
+                   {_OF_NO_JOB}, 0
             FROM served WHERE name IS NOT NULL AND NOT {queue_is_paused("served.name")}
             UNION ALL
             SELECT head.*, CASE
@@ -263,15 +337,16 @@ def _skip_scan(kind: LaneKind, has_named_queues: bool) -> str:
                 WHEN head.priority = lane.priority THEN lane.listed + 1
                 ELSE (head.lane_id <> {index.lowest_id})::integer END
             FROM lane, LATERAL (
-                SELECT queue::text, priority, {index.lane_id} AS lane_id, id, name::text,
-                       {HAS_EXPIRED}
+                SELECT queue::text, priority, {index.lane_id} AS lane_id, {GATES_HASH}, {_OF_JOB}
                 FROM jobgroups_job
-                WHERE {index.condition} AND queue = lane.queue AND (priority, {index.lane_id}) > (
+                WHERE {index.condition} AND queue = lane.queue
+                  AND (priority, {index.lane_id}, {GATES_HASH}) > (
                     (lane.priority + (lane.listed >= %(page_size)s::integer)::integer)::smallint,
                     CASE WHEN lane.listed < %(page_size)s THEN lane.lane_id
-                         ELSE {index.below_all_ids} END
+                         ELSE {index.below_all_ids} END,
+                    lane.hash
                 )
-                ORDER BY priority, {index.lane_id}, id LIMIT 1
+                ORDER BY priority, {index.lane_id}, {GATES_HASH}, id LIMIT 1
             ) AS head
         )
         SELECT queue, priority, {index.as_lane} FROM lane WHERE next_id IS NOT NULL

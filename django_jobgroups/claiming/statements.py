@@ -12,7 +12,7 @@ from django_jobgroups.claiming.lanes import (
     as_json,
     jobs_in,
 )
-from django_jobgroups.db import database, encoding
+from django_jobgroups.db import database, encoding, sql
 from django_jobgroups.db.local_settings import durable
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.refusals import count_of_locked
@@ -25,11 +25,7 @@ from django_jobgroups.job.eligibility import (
     queue_is_paused,
 )
 from django_jobgroups.job.rows import Claim, claim_columns
-from django_jobgroups.limits import keys, rates
-
-# Workers take a queue's tokens one after another.
-LOCK_QUEUE = Prepared("SELECT pg_advisory_xact_lock(1785684587, hashtext(%(queue)s))")
-QUEUE_BUCKET = Prepared(rates.bucket(rates.key_of_queue("%(queue)s"), "%(queue_rate)s::text"))
+from django_jobgroups.limits import gates, rates
 
 TAKE_PICKED = f"""
     UPDATE jobgroups_job
@@ -40,36 +36,36 @@ TAKE_PICKED = f"""
 """
 
 
-def _claiming(picks: str, *, key_tokens: str = "") -> Prepared:
-    """The whole claim, around a query that locks the jobs to take from each ``lane``."""
-    queue_tokens = (
-        f"SELECT {rates.key_of_queue('%(queue)s')}, queue_bucket.* FROM queue_bucket, picked"
-    )
+def _claiming(picking: str, afterwards: str = "") -> Prepared:
+    """The whole claim, around queries that lock the jobs to take, and list them as ``picked``."""
     return Prepared(f"""
-        WITH queue_bucket AS MATERIALIZED ({QUEUE_BUCKET}),
-        lane AS MATERIALIZED (
-            SELECT queue, priority, group_id, key, next_id,
-                   least(size, (SELECT floor(tokens)::integer FROM queue_bucket)) AS size
-            FROM {GIVEN_LANES}
+        WITH lane AS MATERIALIZED (
+            SELECT * FROM {GIVEN_LANES}
             WHERE %(worker_id)s::bigint IS NULL
                OR EXISTS (SELECT FROM jobgroups_worker WHERE id = %(worker_id)s)
         ),
-        picked AS MATERIALIZED ({picks}),
-        spent AS ({rates.spending(" UNION ALL ".join(filter(None, [queue_tokens, key_tokens])))}),
-        taken AS ({TAKE_PICKED})
+        {picking},
+        taken AS ({TAKE_PICKED}) {afterwards}
         SELECT * FROM taken WHERE {count_of_locked("taken", locked="picked")} > 0
     """)
 
 
-CLAIM_BY_KEY = _claiming(
-    f"""
-    SELECT locked.ctid, lane.key, tokens, capacity, per_second, read_at
-    FROM lane, LATERAL ({keys.NEXT_JOBS}) AS job, LATERAL (
-        SELECT ctid FROM jobgroups_job WHERE ctid = job.row_id FOR UPDATE SKIP LOCKED
+# After each miss, a lane looks further for jobs that no other transaction has locked.
+_NEXT_JOBS = gates.next_jobs("lane.size - 1 + (1 << 2 * lane.misses)")
+_LOCKED_IN_ORDER = f"""
+    SELECT job.* FROM ({_NEXT_JOBS}) AS job, LATERAL (
+        SELECT FROM jobgroups_job WHERE ctid = row_id AND is_in_order FOR UPDATE SKIP LOCKED
     ) AS locked
-    WHERE is_within_limit AND {keys.IS_LOCKED}
+    LIMIT lane.size
+"""
+
+CLAIM_AT_GATES = _claiming(
+    f"""
+    {gates.candidates(_LOCKED_IN_ORDER, "lane")},
+    {gates.room_for("row_id, id, position, round")},
+    picked (ctid) AS MATERIALIZED ({gates.passing("row_id", gates.IS_LOCKED)})
     """,
-    key_tokens="SELECT key, tokens, capacity, per_second, read_at FROM picked",
+    f", spent AS ({rates.spending('room WHERE (id IN (SELECT id FROM taken)) IS TRUE')})",
 )
 
 # The condition of ``ByName``. A paused class's jobs are left out here already, so that they do not
@@ -79,7 +75,7 @@ _IS_CHOSEN = f"""
     AND NOT {name_is_paused("name")}
 """
 
-CLAIM_BY_GROUP = _claiming(f"""
+CLAIM_FREELY = _claiming(f"""picked AS MATERIALIZED (
     SELECT job.ctid FROM lane, LATERAL (
         SELECT ctid FROM (
             SELECT ctid, {DECIDING_COLUMNS} {jobs_in(LaneKind.GROUP, _IS_CHOSEN)}
@@ -94,7 +90,7 @@ CLAIM_BY_GROUP = _claiming(f"""
             state <> 'active' AND predecessor_id IS NULL AND NOT {has_children("root")}
         ) FROM jobgroups_group AS root WHERE id = lane.group_id
     ) IS NOT TRUE
-""")
+)""")
 
 # As ``database.execute_all``. A worker's own sends a batch of outcomes along.
 Execute = Callable[..., list[list[database.Row]]]
@@ -111,45 +107,32 @@ class ByName(NamedTuple):
 ANY_NAME = ByName((), are_wanted=False, within=2**62)
 
 
-class Claimed(NamedTuple):
-    claims: list[Claim]
-    queue_bucket: rates.Bucket | None  # As it was before the claim, if the queue has a rate.
-
-
 def claim(
     portions: Sequence[Portion],
     worker_id: int | None,
     *,
     quarantined: bool,
-    queue_rate: str | None = None,
     by_name: ByName = ANY_NAME,
     heeds_rates: bool = True,
     execute: Execute = database.execute_all,
-) -> Claimed:
-    """Claim up to each portion's size from its lane.
-
-    Either no lane has a key, or each has its own. With a ``queue_rate``, there is only one lane.
-    """
+) -> list[Claim]:
+    """Claim up to each portion's size from its lane. Either all the lanes have gates, or none."""
     if not portions:
-        return Claimed([], None)
-    first_lane = portions[0][0]
-    statements = [LOCK_QUEUE, QUEUE_BUCKET] if queue_rate else []
-    statements += [keys.LOCK, CLAIM_BY_KEY] if first_lane.key else [CLAIM_BY_GROUP]
+        return []
+    names = {gate for lane, _ in portions for gate in lane.gates()}
     rows = execute(
-        statements,
+        [gates.LOCK, CLAIM_AT_GATES] if names else [CLAIM_FREELY],
         durable(),
         portions=as_json(portions),
+        gates=sql.as_json(names),
         worker_id=worker_id,
         quarantined=quarantined,
-        queue=first_lane.queue,
-        queue_rate=queue_rate,
         heeds_rates=heeds_rates,
         names=sorted(map(encoding.escaped, by_name.names)) or "{}",
         are_wanted=by_name.are_wanted,
         within=by_name.within,
     )
-    bucket = rates.Bucket(*rows[1][0][:3]) if queue_rate else None
-    return Claimed(list(starmap(Claim, rows[-1])), bucket)
+    return list(starmap(Claim, rows[-1]))
 
 
 def claim_regardless(job_id: int) -> Claim:

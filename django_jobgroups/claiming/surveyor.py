@@ -1,17 +1,19 @@
 """Keeping a worker's picture of the lanes and the controls up to date."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from django_jobgroups.claiming import lanes
 from django_jobgroups.claiming.fairness import Fairness
-from django_jobgroups.claiming.lanes import Lane, LaneId, TrackKey
+from django_jobgroups.claiming.gatekeeper import Gatekeeper
+from django_jobgroups.claiming.lanes import Branch, Lane, TrackKey, Turn
+from django_jobgroups.claiming.pacing import LapPacer
+from django_jobgroups.claiming.turns import by_age
 from django_jobgroups.conf import conf
-from django_jobgroups.groups import members
 from django_jobgroups.limits import pauses
-from django_jobgroups.limits.waiting_keys import WaitingKeys
 from django_jobgroups.utils.logs import Warnings
 
 EXPIRED_LANES_AT_ONCE = 4
+NEVER = float("inf")
 
 
 class Surveyor:
@@ -19,16 +21,18 @@ class Surveyor:
         self, queues: Sequence[str], quarantined: bool, clock: Callable[[], float]
     ) -> None:
         self.fairness = Fairness()
-        self.queue_rates: Mapping[str, str] = conf().rate_limits
+        self.gatekeeper = Gatekeeper(self.fairness, quarantined, clock)
+        self.pacer = LapPacer(clock)
         self.surveys = 0
         self._queues = queues
         self._quarantined = quarantined
         self._clock = clock
-        self._waiting = WaitingKeys(quarantined, clock)
-        self._keys_go_freely = False  # Whether no lane of a key has lately been kept back.
         self._warnings = Warnings()
+        self._queue_rates: Mapping[str, str] = conf().rate_limits
         self._paused_names: set[str] = set()
-        self._expired_up_to: dict[tuple[TrackKey, LaneId], int] = {}
+        self._expired_up_to: dict[tuple[Turn, Branch], int] = {}
+        self._laps_begun_at: dict[TrackKey, float] = {}
+        self._newest_id = 0
         self._only_news: Lane | None = None
         self._survey_wanted = True
         self._survey_allowed_at = 0.0
@@ -38,89 +42,110 @@ class Surveyor:
         """Note that there may be new jobs, in one lane if it is given. Any thread may call this."""
         if lane and lane.queue not in (self._queues or [lane.queue]):
             return
-        if lane and self._is_idle() and not self._paused_names:
+        if lane and self._is_idle() and not (self._paused_names or self.gatekeeper.lines):
             self._only_news = lane
         else:
             self._survey_wanted = True
 
-    def free(self, keys: Iterable[str]) -> None:
-        """Try these keys again, since a job of each has ended."""
-        for lane in self._waiting.take(keys):
-            self.fairness.add(lane)
-
-    def served(self, lane: Lane, asked: int, given: int) -> None:
-        is_short = given < asked
-        stays = self.fairness.served(lane, is_empty=is_short, gave_jobs=given > 0)
-        if lane.key and not given:
-            self._keys_go_freely = False
-        if lane.key and is_short and stays:
-            self._waiting.add(lane, gave_jobs=given > 0)
+    def come_back_to(self, found: list[Lane]) -> None:
+        """Check lanes to which a job may have returned. In a long lap, they would have to wait."""
+        if self._laps_begun_at:
+            self.gatekeeper.check_soon(self._with_rates(found))
 
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
         """Skip the lane's next job until the next survey, since the database refused its claim."""
         if lanes.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}, and passing over it: {error}")
-            members.make_way(lane.next_id)
             lane.next_id += 1
         else:
             self.fairness.remove(lane)
 
     def knows_of_jobs(self) -> bool:
-        return bool(self.fairness) or self._waiting.has_unchecked()
+        return bool(self.fairness) or self.gatekeeper.has_unchecked()
 
     def is_exhausted(self) -> bool:
-        return self._is_idle() and self._waiting.next_chance() == float("inf")
+        return self._is_idle() and self.gatekeeper.next_chance() == NEVER
 
     def next_refresh(self) -> float:
-        if self._only_news or self.fairness.needs_page():
+        if self._only_news:
             return 0
-        return min(self._next_survey(), self._waiting.next_chance())
+        return min(self._next_survey(), self._next_page(), self.gatekeeper.next_chance())
 
     def refresh(self) -> None:
-        self._turn_page()
+        if self._clock() >= self._next_page():
+            self._turn_page()
         lane, self._only_news = self._only_news, None
         if self._clock() >= self._next_survey():
             self._survey()
-            return
-        for found in [*self._waiting.take_due(), *([lane] if lane else [])]:
-            self.fairness.add(found)
+        elif lane:
+            self.fairness.add(*self._with_rates([lane]))
+        self.gatekeeper.refresh()
+        if self.gatekeeper.deadlocks.break_any():
+            self._survey_wanted, self._survey_allowed_at = True, 0
 
     def _is_idle(self) -> bool:
-        return not (self.fairness or self._survey_wanted or self._only_news)
+        return not (self.fairness or self._laps_begun_at or self._survey_wanted or self._only_news)
 
     def _next_survey(self) -> float:
         return max(self._survey_allowed_at, 0 if self._survey_wanted else self._survey_due_at)
 
+    def _next_page(self) -> float:
+        wanted = self.fairness.needing_pages()
+        return min(
+            (0 if gives else self.pacer.next_page() for _, _, gives in wanted), default=NEVER
+        )
+
     def _turn_page(self) -> None:
-        if not (wanted := self.fairness.needs_page()):
-            return
-        started_at = self._clock()
-        page = lanes.page(*wanted, self.fairness.page_size, quarantined=self._quarantined)
-        needs_another_lap = self.fairness.turn_page(wanted[0], page)
-        self._remove_waiting(page)
-        self._rest_after(started_at)
-        if needs_another_lap:
+        fairness, started_at = self.fairness, self._clock()
+        track, lap, _ = max(fairness.needing_pages(), key=lambda each: each[2])
+        bounds = lap.last_listed, lap.ends_at, fairness.page_size
+        page = self._with_rates(lanes.page(track, *bounds, quarantined=self._quarantined))
+        if fairness.turn_page(track, page, self._sift(page)):
             self._survey_wanted, self._survey_allowed_at = True, 0
+        if not page:
+            begun_at = self._laps_begun_at.pop(track)
+            self.gatekeeper.lines.forget_unseen(track.__eq__, since=begun_at)
+            self.pacer.note_lap(begun_at)
+        self.pacer.note_page(started_at)
         self._park(page)
 
     def _survey(self) -> None:
         started_at, fairness = self._clock(), self.fairness
+        if self._survey_wanted:
+            self.pacer.hurry(started_at)
         self._survey_wanted, self._survey_due_at = False, 0  # Still due if a query fails.
         in_laps = fairness.in_laps()
         found, paused_names, rates = lanes.survey_pages(
             self._queues, fairness.page_size, in_laps, quarantined=self._quarantined
         )
-        found = [lane for lane in found if lane.track not in in_laps] if in_laps else found
-        fairness.replace(found, lanes.last_ids() if len(found) >= fairness.page_size else None)
-        self._paused_names = set(paused_names)
-        self.queue_rates = {**conf().rate_limits, **rates}
-        self._waiting.forget()
+        self._paused_names, self._queue_rates = set(paused_names), {**conf().rate_limits, **rates}
+        found = self._with_rates([lane for lane in found if lane.track not in in_laps])
         self._skip_expired(found)
-        self._remove_waiting(found)
+        last_ids = lanes.last_ids() if len(found) >= fairness.page_size else None
+        fairness.replace(found, last_ids, self._sift(found))
+        if begun := [track for track in fairness.in_laps() if track not in in_laps]:
+            self._laps_begun_at |= dict.fromkeys(begun, started_at)
+            self.pacer.note_page(started_at)
+        self.gatekeeper.lines.forget_unseen(lambda t: t not in self._laps_begun_at, started_at)
+        self._find_newest()
         self.surveys += 1
         self._survey_due_at = self._clock() + conf().poll_interval.total_seconds()
         self._rest_after(started_at)
         self._park(found)
+
+    def _find_newest(self) -> None:
+        """New jobs need not wait for a lap through many lanes that cannot start any."""
+        if slow := {track for track, _, gives in self.fairness.needing_pages() if not gives}:
+            found, self._newest_id = lanes.newest(
+                self._newest_id, self._queues, quarantined=self._quarantined
+            )
+            for lane in self._with_rates([lane for lane in found if lane.track in slow]):
+                self.gatekeeper.check_soon([lane]) if lane.has_gates else self.fairness.add(lane)
+
+    def _with_rates(self, found: list[Lane]) -> list[Lane]:
+        for lane in found if self._queue_rates else ():
+            lane.queue_rate = self._queue_rates.get(lane.queue)
+        return found
 
     def _rest_after(self, started_at: float) -> None:
         """Put the next survey off, the longer the slower this one was."""
@@ -132,19 +157,23 @@ class Surveyor:
         """Start lanes behind their expired jobs, going on from where the last survey got to."""
         known, self._expired_up_to = self._expired_up_to, {}
         for lane in [lane for lane in found if lane.has_expired][:EXPIRED_LANES_AT_ONCE]:
-            lane.next_id = max(lane.next_id, known.get((lane.track, lane.id), 0))
+            lane.next_id = max(lane.next_id, known.get((lane.turn, lane.branch), 0))
             if lanes.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
                 self._survey_wanted = True
-            self._expired_up_to[lane.track, lane.id] = lane.next_id
+            self._expired_up_to[lane.turn, lane.branch] = lane.next_id
 
-    def _remove_waiting(self, found: list[Lane]) -> None:
-        keyed = [lane for lane in found if lane.key and lane.job_name not in self._paused_names]
+    def _sift(self, found: list[Lane]) -> set[int]:
+        keeper = self.gatekeeper
+        gated = [
+            lane for lane in found if lane.has_gates and lane.job_name not in self._paused_names
+        ]
         # For a whole page that is likely to start, the check would cost a third of the claim.
-        if keyed and not (self._keys_go_freely and len(keyed) >= self.fairness.page_size):
-            kept = self._waiting.keep_back(keyed)
-            self._keys_go_freely = not kept
-            for lane in kept:
-                self.fairness.remove(lane)
+        is_likely = keeper.is_all_open and len(gated) >= self.fairness.page_size
+        if not gated or (is_likely and not keeper.lines):
+            return set()
+        waiting = keeper.sift(sorted(gated, key=by_age))
+        keeper.is_all_open = not waiting
+        return waiting
 
     def _park(self, found: list[Lane]) -> None:
         """A lane that is headed by a paused job is left alone until that is out of its way."""

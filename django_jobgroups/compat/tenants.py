@@ -9,7 +9,7 @@ from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import copy
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +24,7 @@ KNOWN_PATH = "search_path_set_schemas"
 
 # By alias and attribute. Outside the block below, it is None and the connections keep their own.
 _values: ContextVar[Mapping[tuple[str, str], Any] | None] = ContextVar("schemas", default=None)
+_EARLIER = ("", "")  # Among the values: those from before the innermost schema_context().
 
 
 @contextmanager
@@ -36,9 +37,8 @@ def schema_in_context(connection: BaseDatabaseWrapper) -> Iterator[None]:
         )
     if not isinstance(getattr(type(connection), KNOWN_PATH, None), property):
         _patch(type(connection))
-        _unshare_decorators()
-        _unshare_content_types(connection.alias)
-    token = _values.set(_values.get() or {})
+        _unshare(connection.alias)
+    token = _values.set({**(_values.get() or {}), _EARLIER: None})
     try:
         yield
     finally:
@@ -51,18 +51,40 @@ def _patch(backend: type) -> None:
     setattr(backend, KNOWN_PATH, property(_get_known_path, _set_known_path))
 
 
-def _unshare_decorators() -> None:
-    """As a decorator, one instance would note the earlier tenant for all who call the function."""
-    utils = import_module("django_tenants.utils")
-    for kind in (utils.schema_context, utils.tenant_context):
-        kind._recreate_cm = lambda self: copy(self)
+@cache
+def _unshare(alias: str) -> None:
+    utils, models = import_module("django_tenants.utils"), import_module("django_tenants.models")
+    for kind in (utils.schema_context, utils.tenant_context, models.TenantMixin):
+        _unshare_blocks(kind)
+    _unshare_content_types(alias)
+
+
+def _unshare_blocks(kind: Any) -> None:
+    """These note the earlier tenant on themselves, but one can serve all jobs, as a decorator."""
+    enter, leave = kind.__enter__, kind.__exit__
+
+    def enter_in_context(block: Any) -> Any:
+        earlier, entered = _values.get(), enter(block)
+        if earlier is not None:
+            _values.set({**(_values.get() or {}), _EARLIER: earlier})
+        return entered
+
+    def leave_in_context(block: Any, *error: Any) -> Any:
+        earlier = (_values.get() or {}).get(_EARLIER)
+        try:
+            return leave(block, *error)
+        finally:
+            if earlier is not None:
+                _values.set(earlier)
+
+    kind.__enter__, kind.__exit__ = enter_in_context, leave_in_context
 
 
 def _unshare_content_types(alias: str) -> None:
     """Their ids differ between schemas, but Django caches them by database."""
-    options, cache = apps.get_model("contenttypes", "ContentType")._meta, _CacheBySchema(alias)
+    options, by_schema = apps.get_model("contenttypes", "ContentType")._meta, _CacheBySchema(alias)
     for manager in (*options.local_managers, *options.managers):
-        vars(manager)["_cache"] = cache
+        vars(manager)["_cache"] = by_schema
 
 
 class _CacheBySchema(UserDict[Any, Any]):

@@ -42,7 +42,7 @@ async def attempt(claim: Claim, definition: Definition | None, runner: Runner) -
     if claim.interruption == Interruption.COMMITTED:
         return Committed(), None
     if claim.was_cancelled:
-        return Cancelled(), None
+        return Cancelled(has_started=False), None
     details = None
     if claim.arguments is None or claim.interruption:
         if not (details := await runner.ask(queries.details, claim)):

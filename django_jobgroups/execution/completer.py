@@ -45,8 +45,8 @@ class Completer:
         """How many outcomes wait for the database as a whole, and not for their own rows."""
         return sum(map(len, self._batches))
 
-    def frees_keys(self) -> bool:
-        return any(claim.limit_key for batch in self._batches for claim, _ in batch)
+    def frees_gates(self) -> bool:
+        return any(claim.takes_room for batch in self._batches for claim, _ in batch)
 
     def add(self, reports: Iterable[Report]) -> None:
         writes: list[Write] = []

@@ -9,12 +9,13 @@ from django_jobgroups.db import encoding
 from django_jobgroups.db.database import Statement
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.refusals import count_of_locked
-from django_jobgroups.db.sql import NOW, array, as_json
+from django_jobgroups.db.sql import NOW, as_json
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
 from django_jobgroups.history.outcomes import AttemptOutcome
 from django_jobgroups.job.eligibility import DUE_STATE
 from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
+from django_jobgroups.limits import gates
 from django_jobgroups.limits.limit import Scope
 
 ERRORS_KEPT = 20
@@ -30,7 +31,7 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     traceback: str | None = None
     uses_attempt: bool = False
     is_unstarted: bool = False  # It keeps its unique key and its expiry.
-    pauses_key: bool = False
+    paused_keys: Sequence[str] = ()
     is_unknown: bool | None = None
     crashes: int | None = None
     free_retries: int | None = None
@@ -86,9 +87,10 @@ GIVEN = "%(transitions)s::jsonb -> id::text"
 # The token rises on the way out too, so a matching token always means "running".
 # An attempt that leaves an error pending is recorded by the one that raises that error, so the
 # job keeps the time at which it was due.
-APPLY_TRANSITIONS = Prepared(f"""
+APPLY_TRANSITIONS = f"""
     WITH locked AS MATERIALIZED (
-        SELECT ctid, {recording.JOB_COLUMNS}, {GIVEN} ? 'cancels' OR (
+        SELECT ctid, {recording.JOB_COLUMNS}, limit_key, further_limits, {gates.LIMIT_COLUMNS},
+        {GIVEN} ? 'cancels' OR (
             is_cancelled AND NOT (interruption = '{Interruption.STARTED}' AND {GIVEN} ? 'fails')
         ) AS is_deleted
         FROM jobgroups_job WHERE {CLAIMED} FOR UPDATE SKIP LOCKED
@@ -133,12 +135,13 @@ APPLY_TRANSITIONS = Prepared(f"""
             )
         )
         WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT is_deleted))
-        RETURNING id, group_id, root_id, state, limit_key, run_after, interruption
+        RETURNING id, group_id, root_id, state, run_after, interruption
     ),
     paused AS (
         INSERT INTO jobgroups_pause (scope, target, until)
-        SELECT '{Scope.SNOOZE}', limit_key, run_after FROM changed
-        WHERE limit_key IS NOT NULL AND state = 'scheduled' AND id = ANY (%(pausing)s::bigint[])
+        SELECT '{Scope.SNOOZE}', key, run_after
+        FROM changed, jsonb_array_elements_text({GIVEN} -> 'paused_keys') AS key
+        WHERE state = 'scheduled'
     ),
     counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),
     counted_out AS ({entries_for("cancelled", cancelled="count(*)")}),
@@ -158,8 +161,10 @@ APPLY_TRANSITIONS = Prepared(f"""
     ),
     {recording.of_others("ended")},
     written AS (SELECT FROM changed UNION ALL SELECT FROM cancelled)
-    SELECT {count_of_locked("written")}
-""")
+"""
+
+_UNSTARTED = f"(SELECT * FROM locked WHERE {GIVEN} ? 'is_unstarted')"
+REFUND = f", {gates.refunding(_UNSTARTED)}"
 
 
 def success_of(
@@ -189,7 +194,6 @@ def transitions_of(
     claims: Sequence[Claim], transitions: Mapping[int, Transition], *, records: bool = True
 ) -> Statement:
     """The statement that changes each job as the transition under its id says, and counts them."""
-    pausing = array(job_id for job_id, each in transitions.items() if each.pauses_key)
     for claim in claims:
         change = transitions[claim.id]
         change.worker = claim.notes.process or recording.process_name()
@@ -199,11 +203,16 @@ def transitions_of(
         )
     given = {
         "transitions": as_json(transitions),
-        "pausing": pausing,
         **recording.timings(claims),
         **recording.keeping(records),
     }
-    return Statement(APPLY_TRANSITIONS, {**pairs(claims), **given})
+    refunds = any(each.is_unstarted for each in transitions.values())
+    return Statement(_applying_transitions(refunds), {**pairs(claims), **given})
+
+
+@cache
+def _applying_transitions(refunds: bool) -> str:
+    return Prepared(f"{APPLY_TRANSITIONS} {REFUND * refunds} SELECT {count_of_locked('written')}")
 
 
 @cache

@@ -225,7 +225,7 @@ class Lifecycle:
         if self._timer.has_expired:
             interruption, error = error, JobTimeout(f"The job ran longer than {options.timeout}.")
             error.__cause__ = interruption
-        error = retry_policy.unwrap_task_group(error)
+        error = retry_policy.checked_snooze(retry_policy.unwrap_task_group(error), self._claim)
         loss = None if self._timer.has_expired else self._connections.loss_behind(error)
 
         token = await self._current_token(is_in_doubt=isinstance(error, ClaimLost))

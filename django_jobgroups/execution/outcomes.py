@@ -94,8 +94,10 @@ class Cancelled(Outcome, frozen=True):
     in_words = "cancelled"
     kind = AttemptOutcome.CANCELLED
 
+    has_started: bool = True
+
     def transition(self) -> Transition:
-        return Transition(cancels=True)
+        return Transition(cancels=True, is_unstarted=not self.has_started)
 
 
 class Snoozed(Outcome, frozen=True):
@@ -103,11 +105,11 @@ class Snoozed(Outcome, frozen=True):
     kind = AttemptOutcome.SNOOZED
 
     delay: timedelta
-    whole_key: bool = False
+    paused_keys: tuple[str, ...] = ()
 
     def transition(self) -> Transition:
         transition = _reported_back(None, delay=self.delay)
-        transition.pauses_key = bool(self.whole_key)
+        transition.paused_keys = self.paused_keys
         return transition
 
 

@@ -66,7 +66,7 @@ def without_an_attempt(
     if claim.interruption:  # A hook's exception must not wipe out the pending error.
         return None
     if isinstance(error, Snooze):
-        return Snoozed(error.delay, error.whole_key)
+        return Snoozed(error.delay, keys_to_pause(error, claim))
     if options.at_most_once:
         return None
     if loss is Loss.REFUSED:
@@ -89,6 +89,25 @@ def without_an_attempt(
     return None
 
 
+def keys_to_pause(snooze: Snooze, claim: Claim) -> tuple[str, ...]:
+    """The stored key that a snooze names, with or without its namespace."""
+    if not isinstance(name := snooze.whole_key, str):
+        return tuple(claim.keys[: bool(name)])
+    matches = [key for key in claim.keys if f"/{key}".endswith(f"/{name}")]
+    return tuple(sorted(matches, key=len)[:1])
+
+
+def checked_snooze(error: BaseException, claim: Claim) -> BaseException:
+    """The error itself, unless it is a snooze that names a key which the job does not have."""
+    if not (isinstance(error, Snooze) and isinstance(error.whole_key, str)):
+        return error
+    if keys_to_pause(error, claim):
+        return error
+    mistake = ValueError(f"whole_key is {error.whole_key!r}, but the job's keys are {claim.keys}.")
+    mistake.__cause__ = error
+    return mistake
+
+
 def unwrap_task_group(error: BaseException) -> BaseException:
     """The error itself, or the ``Snooze`` or ``Stopping`` that is all that a TaskGroup wraps."""
     leaves = _leaves_of(error)
@@ -96,7 +115,7 @@ def unwrap_task_group(error: BaseException) -> BaseException:
         return max(
             leaves,
             key=lambda leaf: (
-                getattr(leaf, "whole_key", False),
+                bool(getattr(leaf, "whole_key", False)),
                 getattr(leaf, "delay", timedelta.max),
             ),
         )
@@ -148,8 +167,9 @@ def when_unknown(error: BaseException, claim: Claim, unknown_for: timedelta) -> 
     )
 
 
-def after_crash(claim: Claim, cause: str) -> Outcome:
-    crashes = claim.crashes + 1
+def after_crash(claim: Claim, cause: str, is_further_on: bool = False) -> Outcome:
+    """A job whose checkpoint has moved on since its last crash gets no nearer to failing."""
+    crashes = min(claim.crashes + 1, CRASHES_TO_QUARANTINE) if is_further_on else claim.crashes + 1
     message = f"The process running the job {cause}; crash {crashes}."
     error = ErrorReport.without_traceback(WorkerCrashed, message)
     if claim.interruption == Interruption.CRASHED:

@@ -7,6 +7,8 @@ its descendants are one range of an index. Each function takes the name of a gro
 from django.db.models import TextChoices
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.db.sql import NOW
+
 MAX_DEPTH = 32
 
 
@@ -29,6 +31,11 @@ GROUP_RUNS_MEMBERS = f"({GROUP_IS_OPEN} OR (state = 'cancelling' AND NOT blocked
 def is_blocking(group: str) -> str:
     """Whether a group, given the name of its row, keeps back all that is inside it."""
     return f"({group}.state = 'active' AND ({group}.blocked OR {group}.waiting))"
+
+
+def is_overdue(group: str) -> str:
+    """Whether the group's ``cancel_after`` has run out."""
+    return f"(({group}.cancel_at <= {NOW}) IS TRUE)"
 
 
 def ancestors_of(group: str) -> str:

@@ -1,6 +1,7 @@
 """Creating a group: checking its options, and writing it with its callbacks and stages."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -9,7 +10,7 @@ import msgspec
 from django_jobgroups import compat
 from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database, encoding
-from django_jobgroups.db.sql import array, as_json
+from django_jobgroups.db.sql import NOW, array, as_json
 from django_jobgroups.groups import admission, changes, stages
 from django_jobgroups.groups.conditions import MAX_DEPTH, GroupState, ancestors_of
 from django_jobgroups.groups.nesting import BLOCKS_CHILDREN
@@ -33,11 +34,12 @@ CREATE = f"""
     created AS (
         INSERT INTO jobgroups_group (
             parent_id, path, blocked_above, failure_policy, name, key, max_concurrency, blocked,
-            waiting, queueing_complete, metadata, state, cancel_reason
+            waiting, queueing_complete, metadata, state, cancel_reason, cancel_at
         )
         SELECT parent_id, path, blocked_above, coalesce(%(failure_policy)s, usual_policy),
                %(name)s, %(key)s, %(max_concurrency)s::integer, %(blocked)s,
-               %(waiting)s, %(queueing_complete)s, %(metadata)s, 'active', ''
+               %(waiting)s, %(queueing_complete)s, %(metadata)s, 'active', '',
+               {NOW} + %(cancel_after)s::float * interval '1 second'
         FROM place WHERE cardinality({ancestors_of("place")}) <= {MAX_DEPTH}
         RETURNING *
     ),
@@ -106,6 +108,7 @@ class GroupOptions(TypedDict, total=False):
     failure_policy: str
     after: Iterable["JobGroup"] | None
     max_concurrency: int | None
+    cancel_after: timedelta | None
     parent: "JobGroup | None"
 
 
@@ -149,7 +152,10 @@ def _checked_columns(model: type["JobGroup"], options: GroupOptions) -> dict[str
         raise ValueError(f"failure_policy must be 'hold', 'cancel' or 'continue', not {policy!r}.")
     if (max_concurrency := options.get("max_concurrency")) is not None:
         validation.check_integer("max_concurrency", max_concurrency, 1)
+    if (cancel_after := options.get("cancel_after")) is not None:
+        validation.check_period("cancel_after", cancel_after)
     return {
+        "cancel_after": cancel_after and cancel_after.total_seconds(),
         "name": name,
         "key": key,
         "blocked": blocked,

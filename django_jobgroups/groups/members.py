@@ -4,22 +4,19 @@ Each function takes the most members to move by group id, and returns how many i
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 
-from django import db
 from django.db import transaction
 
-from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.refusals import count_of_locked
-from django_jobgroups.db.sql import NOW, array
+from django_jobgroups.db.sql import array
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.job import waiting
-from django_jobgroups.job.eligibility import WAITING_STATES, oldest_of_key
+from django_jobgroups.job.eligibility import GROUP_HAS_LIMIT, WAITING_STATES
 
 Counts = Mapping[int, int]
 
@@ -27,19 +24,8 @@ Counts = Mapping[int, int]
 FIRST_TO_RUN = "priority DESC, id + 0"
 LAST_TO_RUN = "priority, id + 0 DESC"
 
-# How many held members that wait for their keys' order a release looks past.
-LOOK_PAST = 5000
-# How many of a key's oldest jobs are searched for an ordered one.
-LOOK_FOR_ORDER = 100
-
-# A member that is not ordered itself still waits, in its lane, behind one that is.
-FOLLOWS_AN_ORDER = f"""(member.limit_key IS NOT NULL AND (member.limit_ordered IS TRUE OR (
-    SELECT true FROM (
-        SELECT limit_ordered FROM jobgroups_job
-        WHERE limit_key BETWEEN member.limit_key AND member.limit_key AND id + 0 < member.id
-        ORDER BY limit_key, id + 0 LIMIT {LOOK_FOR_ORDER}
-    ) AS older WHERE limit_ordered LIMIT 1
-) IS NOT NULL))"""
+# How many held members are tried, in search of one whose row cannot be changed.
+TRIED_AT_ONCE = 5000
 
 IS_DISCARDED = "AND NOT outlasts_cancel"
 IS_NOT_REFUSED = "AND id + 0 <> ALL (%(refused)s::bigint[])"
@@ -72,43 +58,18 @@ def _locked(state: str, order: str, condition: str = "") -> str:
     return f"SELECT * FROM (SELECT ctid {members} FOR UPDATE SKIP LOCKED) AS locked"
 
 
-def _moving(members: str, state: str) -> Prepared:
-    update = f"UPDATE jobgroups_job SET state = '{state}' WHERE {IN_CHUNK} RETURNING group_id"
+def _moving(members: str, changes: str) -> Prepared:
+    update = f"UPDATE jobgroups_job AS job SET {changes} WHERE {IN_CHUNK} RETURNING group_id"
     return _changing(members, f"changed AS ({update})")
 
 
-HOLD = _moving(_locked("ready", LAST_TO_RUN), "held")
-RELEASE = _moving(_locked("held", FIRST_TO_RUN, IS_NOT_REFUSED), "ready")
+_AS_RELEASED = f"""
+    state = 'ready',
+    group_has_limit = (SELECT {GROUP_HAS_LIMIT} FROM jobgroups_group WHERE id = job.group_id)
+"""
 
-# Under max_concurrency, a member that waits for an older one of its key could take the very room
-# that the older one needs. So each ordered member stands for the oldest job of its key.
-RELEASE_IN_ORDER = _moving(
-    f"""
-    SELECT chosen.ctid FROM (
-        SELECT id, limit_key, limit_ordered {in_state("held", "given.id", FIRST_TO_RUN)}
-        LIMIT given.size + {LOOK_PAST}
-    ) AS member, LATERAL (
-        SELECT ctid FROM jobgroups_job WHERE id = (SELECT CASE
-            WHEN {FOLLOWS_AN_ORDER} THEN {oldest_of_key("member.limit_key")} ELSE member.id END
-        ) AND (state = 'held' AND group_id = given.id {IS_NOT_REFUSED}) IS TRUE
-        FOR UPDATE SKIP LOCKED
-    ) AS chosen
-    """,
-    "ready",
-)
-
-# An older job of its key may have been committed after a member's release.
-TAKE_BACK = _moving(
-    f"""
-    SELECT locked.ctid
-    FROM (SELECT id, limit_key, limit_ordered {in_state("ready", "given.id")}) AS member, LATERAL (
-        SELECT ctid FROM jobgroups_job WHERE id = member.id AND (state = 'ready') IS TRUE
-        FOR UPDATE SKIP LOCKED
-    ) AS locked
-    WHERE {FOLLOWS_AN_ORDER} AND member.id <> {oldest_of_key("member.limit_key")}
-    """,
-    "held",
-)
+HOLD = _moving(_locked("ready", LAST_TO_RUN), "state = 'held'")
+RELEASE = _moving(_locked("held", FIRST_TO_RUN, IS_NOT_REFUSED), _AS_RELEASED)
 
 _WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAITING_STATES)
 
@@ -137,7 +98,7 @@ DISCARD_SINGLY = Sweep(
 
 
 NEXT_HELD = f"""
-    SELECT id {in_state("held", "%(group_id)s", FIRST_TO_RUN)} LIMIT {LOOK_PAST}
+    SELECT id {in_state("held", "%(group_id)s", FIRST_TO_RUN)} LIMIT {TRIED_AT_ONCE}
 """
 RELEASE_THESE = f"""
     WITH locked AS MATERIALIZED (
@@ -146,17 +107,6 @@ RELEASE_THESE = f"""
     ),
     changed AS (UPDATE jobgroups_job SET state = 'ready' WHERE {IN_CHUNK} RETURNING 1)
     SELECT {count_of_locked("changed")}
-"""
-
-# Only where it keeps another member waiting.
-POSTPONE = f"""
-    WITH changed AS (
-        UPDATE jobgroups_job SET state = 'scheduled', run_after = {NOW} + interval '5 seconds'
-        WHERE id = %(id)s AND (state = 'ready') IS TRUE
-          AND (SELECT max_concurrency FROM jobgroups_group WHERE id = group_id) IS NOT NULL
-        RETURNING group_id, root_id
-    )
-    {entries_for("changed")} RETURNING 1
 """
 
 
@@ -172,27 +122,12 @@ def try_releasing(job_ids: list[int]) -> None:
         transaction.set_rollback(True, alias)
 
 
-def make_way(job_id: int) -> None:
-    """A member that cannot be claimed makes way under ``max_concurrency``, and is tried later."""
-    with suppress(db.Error):  # Its row may take no change at all.
-        if database.execute(POSTPONE, bounded(), id=job_id):
-            wake(Topic.MAINTENANCE)
-
-
 def hold(sizes: Counts) -> Counts:
     return _move(HOLD, sizes)
 
 
 def release(sizes: Counts, refused: Iterable[int]) -> Counts:
     return _move(RELEASE, sizes, refused=array(refused))
-
-
-def release_in_order(sizes: Counts, refused: Iterable[int]) -> Counts:
-    return _move(RELEASE_IN_ORDER, sizes, refused=array(refused))
-
-
-def take_back(sizes: Counts) -> Counts:
-    return _move(TAKE_BACK, sizes)
 
 
 def discard(sizes: Counts) -> Counts:

@@ -54,6 +54,7 @@ class JobGroup(Table):
     cancel_reason = models.TextField(_("reason for cancelling"), blank=True)
     created_at = models.DateTimeField(_("created"), db_default=Now())
     finished_at = models.DateTimeField(_("ended"), null=True, blank=True)
+    cancel_at = models.DateTimeField(_("deadline"), null=True, blank=True)
 
     parent = loose_group_key(null=True, blank=True)
     path = models.TextField(db_default="", blank=True, db_collation="C")
@@ -61,6 +62,8 @@ class JobGroup(Table):
     blocked_above = models.BooleanField(db_default=False)
     fails_parent = models.BooleanField(db_default=False)
     interrupts = models.BooleanField(db_default=False)  # Its cancel stops the running members.
+    # While it waits, the jobs inside it hold no ordered key, since that would be a deadlock.
+    yields_order = models.BooleanField(db_default=False)
     predecessor = loose_group_key(null=True, blank=True)  # Whose failed jobs it took over.
     # What carriers noted where it was created, such as the tenant.
     metadata = models.TextField(db_default="", editable=False)
@@ -98,6 +101,16 @@ class JobGroup(Table):
                 name="jobgroups_group_successors",
                 fields=["predecessor"],
                 condition=Q(predecessor__isnull=False),
+            ),
+            models.Index(
+                name="jobgroups_group_deadline",
+                fields=["cancel_at"],
+                condition=Q(state="active", cancel_at__isnull=False),
+            ),
+            models.Index(
+                name="jobgroups_group_yielding",
+                fields=["waiting"],
+                condition=Q(yields_order=True, waiting=True),
             ),
         ]
         constraints = [
@@ -206,6 +219,11 @@ class JobGroup(Table):
         """Wait until the group has ended, and return False if the time runs out first."""
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         deadline = float("inf") if seconds is None else time.monotonic() + seconds
+        if deadline == float("inf") and enqueueing.enqueuing_job.get():
+            raise RuntimeError(
+                "Inside a job, wait() needs a timeout: the group's members may need this very "
+                "thread. Better give the group an on_completion_job, and let this job end."
+            )
         pause = 0.005
         while True:
             try:
@@ -239,7 +257,7 @@ class JobGroup(Table):
         self.queueing_complete = True
         self._loaded = {**self._loaded, "queueing_complete": True}
         # Otherwise there is nothing to do before a member has finished.
-        if not is_filled or self.waiting or self.max_concurrency:
+        if not is_filled or self.waiting:
             settle_on_commit([self._id])
             database.on_commit(self._refresh_after_change)
 

@@ -14,13 +14,18 @@ from django import db
 
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database
-from django_jobgroups.db.local_settings import bounded
+from django_jobgroups.db.local_settings import LocalSettings, bounded
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.refusals import count_of, updating
 from django_jobgroups.db.sql import array
-from django_jobgroups.groups import ledger, members, nesting, stages
+from django_jobgroups.groups import deadlines, ledger, members, nesting, stages
 from django_jobgroups.groups.admission import IS_CANCELLED_ABOVE
-from django_jobgroups.groups.conditions import GROUP_IS_OPEN, GROUP_RUNS_MEMBERS, root_above
+from django_jobgroups.groups.conditions import (
+    GROUP_IS_OPEN,
+    GROUP_RUNS_MEMBERS,
+    is_overdue,
+    root_above,
+)
 from django_jobgroups.groups.nesting import THESE
 from django_jobgroups.job.eligibility import (
     WAITING_STATES,
@@ -34,11 +39,7 @@ MEMBERS_AT_ONCE = 5000
 
 LOCK = Prepared(f"""
     SELECT id, path <> '', state = 'active' AND waiting,
-           state = 'active' AND failure_policy = 'cancel',
-           CASE WHEN max_concurrency IS NOT NULL THEN (
-               SELECT true FROM (SELECT limit_key {members.in_state("ready", "g.id")}) AS ready
-               WHERE limit_key IS NOT NULL LIMIT 1
-           ) END
+           state = 'active' AND failure_policy = 'cancel', state = 'active' AND {is_overdue("g")}
     FROM jobgroups_group AS g WHERE {THESE} FOR NO KEY UPDATE SKIP LOCKED
 """)
 
@@ -62,10 +63,6 @@ def _has(*states: str, condition: str = "") -> str:
     return "(" + " OR ".join(f"(SELECT id {end} LIMIT 1) IS NOT NULL" for end in ends) + ")"
 
 
-def _count(state: str) -> str:
-    return f"(SELECT count(*) FROM (SELECT {members.in_state(state, 'g.id')}) AS members)"
-
-
 # One statement, so one snapshot: a member that changes state cannot slip between two looks.
 # Nor can a cancel above, whose stopping of the last member would pass for a completion.
 NEXT_STEPS = Prepared(f"""
@@ -80,15 +77,13 @@ NEXT_STEPS = Prepared(f"""
         WHEN state = 'cancelling' OR failure_policy = 'continue' OR NOT {nesting.HAS_FAILURES}
         THEN 'end'
     END,
-    CASE WHEN max_concurrency IS NOT NULL
-         THEN greatest(0, max_concurrency - {_count("ready")} - {_count("running")}) END,
     {nesting.HAS_LAGGING_CHILDREN}
     FROM jobgroups_group AS g WHERE {THESE} AND finished_at IS NULL
 """)
 
 INSERT_CALLBACKS = insertion(
     "FROM callback",
-    state=due_state("callback.parent_id"),
+    state=due_state("callback.parent_id", "false"),
     group_id="parent_id",
     root_id=root_above("callback"),
     ended_group_id="group_id",
@@ -129,19 +124,17 @@ class Locked(NamedTuple):
     is_nested: bool
     is_waiting: bool
     is_strict: bool
-    has_keys: bool | None
+    is_overdue: bool
 
 
 class Step(NamedTuple):
     group_id: int
     action: Literal["discard", "hold", "release", "end"] | None
-    room: int | None  # Under max_concurrency.
     has_lagging_children: bool
 
     @property
     def moves_members(self) -> bool:
-        is_full = self.action == "release" and self.room == 0
-        return self.action not in (None, "end") and not is_full
+        return self.action not in (None, "end")
 
 
 @dataclass
@@ -178,7 +171,6 @@ def settle_batch(group_ids: Collection[int], refused: Refused = NONE_REFUSED) ->
             # First, so that every later statement sees the changes behind the folded rows.
             ledger.fold(locked)
             _follow_others(groups, settlement)
-            members.take_back({group.id: MEMBERS_AT_ONCE for group in groups if group.has_keys})
             _take_steps(locked, settlement, refused)
             # Last, so that no group ends with a failure that its parent does not know of.
             if nested := [group.id for group in groups if group.is_nested]:
@@ -201,9 +193,11 @@ def follow_others(group_id: int) -> None:
 
 
 def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
-    """Change the groups' own rows as their earlier stages, ancestors and failures demand."""
+    """Change the groups' own rows as their deadlines, stages, ancestors and failures demand."""
+    if overdue := [group.id for group in groups if group.is_overdue]:
+        deadlines.cancel(overdue)
     for group in groups:
-        if group.is_waiting and not stages.follow_earlier(group.id):
+        if group.is_waiting and not group.is_overdue and not stages.follow_earlier(group.id):
             settlement.contended.add(group.id)
     if strict := [group.id for group in groups if group.is_strict]:
         database.execute(CANCEL_ON_FAILURE, ids=array(strict))
@@ -212,20 +206,14 @@ def _follow_others(groups: list[Locked], settlement: Settlement) -> None:
 
 
 def _take_steps(group_ids: list[int], settlement: Settlement, refused: Refused) -> None:
-    steps = _next_steps(group_ids)
+    steps = next_steps(group_ids)
     if parent_ids := {step.group_id for step in steps if step.has_lagging_children}:
         _pass_down(parent_ids, settlement, refused.children)
     ending = [step.group_id for step in steps if step.action == "end"]
     moves = [step for step in steps if step.moves_members]
     moved = _move_members(moves, refused.members)
     settlement.released |= any(s.action == "release" and s.group_id in moved for s in moves)
-    # A group that is now full needs no second look.
-    unsure = [
-        step.group_id
-        for step in moves
-        if step.action != "release" or moved.get(step.group_id, 0) != step.room
-    ]
-    for step in _next_steps(unsure):
+    for step in next_steps([step.group_id for step in moves]):
         if step.action == "end":
             ending.append(step.group_id)
         elif step.moves_members:
@@ -235,8 +223,8 @@ def _take_steps(group_ids: list[int], settlement: Settlement, refused: Refused) 
         _end(ending, settlement)
 
 
-def _next_steps(group_ids: Collection[int]) -> list[Step]:
-    rows = database.execute(NEXT_STEPS, ids=array(group_ids)) if group_ids else []
+def next_steps(group_ids: Collection[int], settings: LocalSettings | None = None) -> list[Step]:
+    rows = database.execute(NEXT_STEPS, settings, ids=array(group_ids)) if group_ids else []
     return list(starmap(Step, rows))
 
 
@@ -252,17 +240,12 @@ def _pass_down(parent_ids: set[int], settlement: Settlement, refused: Collection
 def _move_members(steps: list[Step], refused_jobs: Collection[int]) -> dict[int, int]:
     moves: dict[str, Callable[[members.Counts], members.Counts]] = {
         "release": partial(members.release, refused=refused_jobs),
-        "release in order": partial(members.release_in_order, refused=refused_jobs),
         "hold": members.hold,
         "discard": members.discard,
     }
     sizes = defaultdict[str, dict[int, int]](dict)
-    for group_id, action, room, _ in steps:
-        share = MEMBERS_AT_ONCE // len(steps)
-        if action == "release" and room:
-            sizes["release in order"][group_id] = min(share, room)
-        else:
-            sizes[str(action)][group_id] = share
+    for step in steps:
+        sizes[str(step.action)][step.group_id] = MEMBERS_AT_ONCE // len(steps)
     return {pk: count for move, own in sizes.items() for pk, count in moves[move](own).items()}
 
 
@@ -274,7 +257,7 @@ def _end(group_ids: list[int], settlement: Settlement) -> None:
     )
     exclusive = [group_id for (group_id,) in rows]
     settlement.contended.update(set(group_ids).difference(exclusive))
-    if ending := [step.group_id for step in _next_steps(exclusive) if step.action == "end"]:
+    if ending := [step.group_id for step in next_steps(exclusive) if step.action == "end"]:
         settlement.ended = database.execute_named(END, ids=array(ending))
         settlement.released = True
         for row in settlement.ended:

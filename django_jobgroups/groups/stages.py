@@ -61,7 +61,8 @@ MARK_ENDED = f"""
 
 # What cannot end before the parent does: its ancestors, their later stages, all that is inside
 # those, and so on. Links between trees are made one at a time, so that two cannot close a circle.
-LOCK_LINKS = "SELECT pg_advisory_xact_lock(1785684585, 0)"
+# The lock is a write, so that at repeatable read it fails for whoever cannot see the last link.
+LOCK_LINKS = "INSERT INTO jobgroups_stage_lock VALUES (1) ON CONFLICT (id) DO UPDATE SET id = 1"
 AWAITING_THE_PARENT = f"""
     WITH RECURSIVE awaiting (id, cannot_start) AS (
         SELECT %(parent_id)s::bigint, false

@@ -47,6 +47,15 @@ class Stage(Table):
         indexes = [models.Index(name="jobgroups_stage_state", fields=["later", "state", "earlier"])]
 
 
+class StageLock(Table):
+    """One row, which whoever links stages of different trees writes."""
+
+    id = models.SmallIntegerField(primary_key=True)
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_stage_lock"
+
+
 class Callback(Table, LimitColumns):
     """A serialised job, to be enqueued if its group ends in the state ``event``."""
 

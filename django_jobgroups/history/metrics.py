@@ -6,7 +6,7 @@ metrics of each span of time, and a reader adds the ones that are still left.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -17,10 +17,20 @@ from django_jobgroups.db.sql import NOW
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.history.outcomes import ERRORS, AttemptOutcome
 
-KEEP = timedelta(days=30)
-
-# In seconds. A long period is read from few rows, and the running totals never fall.
+# In seconds. A long period is read from few rows, and the running totals only rise.
 MINUTE, HALF_HOUR, HALF_DAY, ALL_TIME = SPANS = 60, 1800, 43_200, 0
+
+
+class Period(NamedTuple):
+    span: int  # Of one step, in seconds.
+    steps: int
+
+
+PERIODS = {
+    "hour": Period(MINUTE, 60),
+    "day": Period(HALF_HOUR, 48),
+    "month": Period(HALF_DAY, 60),
+}
 
 # The bounds of the histograms' buckets, in seconds, from 10 µs to three months. They are stored by
 # position, so they must not change.
@@ -57,23 +67,30 @@ _ADD_UP = f"""
     )
 """
 
+# One worker at a time, since two could deadlock on the rows that they add to.
+_IS_ALONE = "(SELECT pg_try_advisory_xact_lock(1785684586, 0))"
+
 FOLD = Sweep(
     purpose="add up tally",
     table="jobgroups_tally",
-    # One worker at a time, since two could deadlock on the rows that they add to.
-    condition="(SELECT pg_try_advisory_xact_lock(1785684586, 0))",
+    condition=_IS_ALONE,
     order="id",
     changes=_ADD_UP,
 )
 
+_IS_OVER = [
+    f"span = {span} AND start < {NOW} - interval '{span * (steps + 1)} s'"
+    for span, steps in PERIODS.values()
+]
+# The totals of a name and queue go with the last of their other rows.
+_IS_UNUSED = f"""
+    span = {ALL_TIME} AND {_IS_ALONE}
+    AND (name, queue) NOT IN (SELECT name, queue FROM jobgroups_metric WHERE span = {HALF_DAY})
+"""
+
 DROP_OLD = [
-    Sweep(
-        purpose="delete metric",
-        table="jobgroups_metric",
-        condition=f"span = {span} AND start < {NOW} - interval '{KEEP.days} days {span} s'",
-        order="start",
-    )
-    for span in SPANS[:-1]
+    Sweep(purpose="delete metric", table="jobgroups_metric", condition=condition, order="start")
+    for condition in (*_IS_OVER, _IS_UNUSED)
 ]
 
 READ = f"""
@@ -119,18 +136,6 @@ def read(span: int, since: float = 0) -> list[Row]:
     """The metrics of one span. A period can have two rows for one name and queue."""
     rows = database.execute(READ, INDEXES_ONLY, span=span, since=since)
     return [Row(start, name, queue, _decode(figures)) for start, name, queue, figures in rows]
-
-
-class Period(NamedTuple):
-    span: int  # Of one step, in seconds.
-    steps: int
-
-
-PERIODS = {
-    "hour": Period(MINUTE, 60),
-    "day": Period(HALF_HOUR, 48),
-    "month": Period(HALF_DAY, 60),
-}
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,12 @@ DROP_OLD = Sweep(
 
 LAST_ID = "SELECT coalesce(max(id), 0) FROM jobgroups_attempt"
 
-IS_SUCCESS = "(outcome = 'succeeded') IS TRUE"
-IS_OTHER = "NOT (outcome = 'succeeded')"
+IS_ROUTINE = "(outcome IN ('succeeded', 'snoozed')) IS TRUE"
+# Written so that the partial index serves it.
+IS_OTHER = "NOT (outcome = 'succeeded') AND outcome <> 'snoozed'"
 
-# The last ids to go, of the successes and of the others. Workers that prune at the same time then
-# aim at the same rows, where each dropping a number of them would drop too many.
+# The last ids to go, of the routine rows and of the others. Workers that prune at the same time
+# then aim at the same rows, where each dropping a number of them would drop too many.
 CUTS = f"""
     WITH counted AS MATERIALIZED (
         SELECT count(*) AS total, coalesce(max(id), 0) AS last_id,
@@ -35,7 +36,7 @@ CUTS = f"""
     SELECT total, last_id, CASE
         WHEN total <= %(limit)s THEN 0
         WHEN others >= %(target)s THEN last_id
-        ELSE (SELECT id FROM jobgroups_attempt WHERE {IS_SUCCESS}
+        ELSE (SELECT id FROM jobgroups_attempt WHERE {IS_ROUTINE}
               ORDER BY id OFFSET total - %(target)s - 1 LIMIT 1) END,
         CASE WHEN total <= %(limit)s OR others <= %(target)s THEN 0
         ELSE (SELECT id FROM jobgroups_attempt WHERE {IS_OTHER}
@@ -45,7 +46,7 @@ CUTS = f"""
 
 DROP_UP_TO = [
     replace(DROP_OLD, condition=f"{kind} AND id <= %(cut)s", order="id")
-    for kind in (IS_SUCCESS, IS_OTHER)
+    for kind in (IS_ROUTINE, IS_OTHER)
 ]
 
 

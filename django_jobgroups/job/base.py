@@ -16,7 +16,7 @@ from django_jobgroups.db.sql import as_json
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.job import enqueueing, registry
 from django_jobgroups.job.enqueueing import EnqueueOptions
-from django_jobgroups.limits.limit import Limit
+from django_jobgroups.limits.limit import Limits
 from django_jobgroups.masking.reprs import is_generated, job_repr
 from django_jobgroups.utils.annotations import annotated_names
 
@@ -60,8 +60,8 @@ class Job(NestableJob):
         """How long to wait after the given attempt, counted from 1, has raised."""
         return default_retry_delay(attempt)
 
-    def limited_by(self) -> Limit | None:
-        """The job's limit, unless it is enqueued with one. Called after the enqueue hooks."""
+    def limited_by(self) -> Limits:
+        """The job's limits, unless it is enqueued with any. Called after the enqueue hooks."""
         return None
 
     def key_namespace(self) -> str | int | UUID | None:

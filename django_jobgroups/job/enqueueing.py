@@ -1,6 +1,6 @@
 """From a job object to its row: options, hooks, signals and serialisation."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.job import inserting
 from django_jobgroups.job.namespaces import namespaced
 from django_jobgroups.job.rows import Claim, NewJob
-from django_jobgroups.limits.limit import Limit
+from django_jobgroups.limits.limit import Limit, Limits, as_sequence, stored_further
 from django_jobgroups.utils import validation, wrapping
 from django_jobgroups.utils.awaiting import resolve
 
@@ -47,7 +47,7 @@ class EnqueueOptions(TypedDict, total=False):
     queue: str | None
     priority: int | None
     run_after: datetime | timedelta | None
-    limit: Limit | None
+    limit: Limits
     expires_after: timedelta | None
 
 
@@ -56,7 +56,7 @@ class ResolvedOptions(NamedTuple):
 
     queue: str | None
     priority: int | None
-    limit: Limit | None
+    limits: Sequence[Limit] | None
     expires_after: timedelta | None
     run_at: datetime | None = None
     delay: float = 0
@@ -205,10 +205,8 @@ def _new_job(
     )
     encoding.check("The job's name", new_job.name)
     encoding.check("queue", new_job.queue)
-    if limit := resolved.limit or _limit_of(job):
-        new_job.limit_key = namespaced("A limit's key", limit.key, job, new_job.metadata)
-        new_job.limit_rate = limit.rate
-        new_job.limit_concurrency, new_job.limit_ordered = limit.concurrency, limit.ordered or None
+    if limits := _limits_of(job) if resolved.limits is None else resolved.limits:
+        _store_limits(limits, job, new_job)
     if expires_after := resolved.expires_after or options.expires_after:
         new_job.expires_after = expires_after.total_seconds()
         if resolved.run_at and validation.LATEST - resolved.run_at < expires_after:
@@ -218,21 +216,31 @@ def _new_job(
     return new_job
 
 
-def _limit_of(job: "Job") -> Limit | None:
+def _store_limits(limits: Sequence[Limit], job: "Job", new_job: NewJob) -> None:
+    keys = [
+        limit.key if limit.shared else namespaced("A limit's key", limit.key, job, new_job.metadata)
+        for limit in limits
+    ]
+    for position, key in enumerate(keys):
+        encoding.check("A limit's key", key)
+        if key in keys[:position]:
+            raise ValueError(f"Two of the job's limits have the key {key!r}. Give each its own.")
+    first = limits[0]
+    new_job.limit_key, new_job.limit_ordered = keys[0], first.ordered or None
+    new_job.limit_concurrency, new_job.limit_rate = first.concurrency, first.rate
+    if len(limits) > 1:
+        new_job.further_limits = stored_further(limits[1:], keys[1:])
+
+
+def _limits_of(job: "Job") -> Sequence[Limit]:
     try:
-        limit = job.limited_by()
-        return limit if limit is None else _checked("The value of limited_by()", resolve(limit))
+        given = job.limited_by()
+        return () if given is None else as_sequence("The value of limited_by()", resolve(given))
     except Exception as error:
         with suppress(AttributeError):  # The exception may be frozen.
             method = f"{type(job).__name__}.limited_by()"
             error.add_note(f"This was raised by {method}, so the job was not enqueued.")
         raise
-
-
-def _checked(what: str, limit: object) -> Limit | None:
-    if limit is None or isinstance(limit, Limit):
-        return limit
-    raise TypeError(f"{what} must be a Limit or None, not {limit!r}.")
 
 
 def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
@@ -247,17 +255,17 @@ def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:
         validation.check_priority("priority", priority)
-    limit = _checked("limit", options.get("limit"))
+    limits = None if (limit := options.get("limit")) is None else as_sequence("limit", limit)
     if (expires_after := options.get("expires_after")) is not None:
         validation.check_period("expires_after", expires_after)
 
     match options.get("run_after"):
         case None:
-            return ResolvedOptions(queue, priority, limit, expires_after)
+            return ResolvedOptions(queue, priority, limits, expires_after)
         case timedelta() as delay:
             validation.check_delay("run_after", delay)
             return ResolvedOptions(
-                queue, priority, limit, expires_after, delay=delay.total_seconds()
+                queue, priority, limits, expires_after, delay=delay.total_seconds()
             )
         case datetime() as moment if timezone.is_aware(moment) or not settings.USE_TZ:
             if timezone.is_naive(moment):
@@ -265,6 +273,6 @@ def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
             validation.check_moment("run_after", moment)
             # JSON takes only a plain datetime, and no offset that has seconds.
             run_at = datetime.combine((utc := moment.astimezone(UTC)).date(), utc.timetz())
-            return ResolvedOptions(queue, priority, limit, expires_after, run_at=run_at)
+            return ResolvedOptions(queue, priority, limits, expires_after, run_at=run_at)
         case other:
             raise ValueError(f"run_after must be a timedelta or an aware datetime, not {other!r}.")

@@ -1,23 +1,26 @@
 """Writing a new job's row: with ``INSERT``, with ``COPY`` for many, or over a waiting twin."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
 from django import db
 
 from django_jobgroups.carriers import carrying
-from django_jobgroups.claiming.lanes import UNGROUPED, Lane
+from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.db import database, errors
 from django_jobgroups.db.prepared import Prepared
-from django_jobgroups.db.sql import NOW, as_json, from_epoch
+from django_jobgroups.db.sql import NOW, Query, as_json, from_epoch
 from django_jobgroups.groups import admission
 from django_jobgroups.groups.conditions import root_above
-from django_jobgroups.job.eligibility import HAS_EXPIRED, MEMBER_DUE_STATE
+from django_jobgroups.job import actions
+from django_jobgroups.job.eligibility import GROUP_HAS_LIMIT, HAS_EXPIRED, MEMBER_DUE_STATE
 from django_jobgroups.job.rows import (
     COPIED_COLUMNS,
     FIELDS,
@@ -38,8 +41,8 @@ GIVEN_JOBS = "json_populate_recordset(NULL::jobgroups_callback, %(jobs)s)"
 # What the database decides about a new job. As one column, with the times as numbers, it loads
 # several times faster.
 DECIDED = """json_build_array(
-    id, state, root_id, date_part('epoch', run_after), date_part('epoch', enqueued_at),
-    date_part('epoch', expires_at)
+    id, state, root_id, group_has_limit, date_part('epoch', run_after),
+    date_part('epoch', enqueued_at), date_part('epoch', expires_at)
 )::text"""
 
 # A job that never runs must stand in for no other.
@@ -52,17 +55,23 @@ TAKE_KEY = "UPDATE jobgroups_job SET unique_key = NULL WHERE id = %(id)s"
 TWIN = f"FROM jobgroups_job WHERE {IS_TWIN} AND NOT {NEVER_RUNS} LIMIT 1"
 FIND_TWIN = Prepared(f"SELECT * {TWIN} FOR SHARE")
 
+# In its twin's place, an ordered job would run before those of its key that came in between.
+HAS_NEWER = """
+    SELECT FROM jobgroups_job
+    WHERE limit_key BETWEEN %(limit_key)s AND %(limit_key)s AND id + 0 > %(id)s
+    ORDER BY limit_key, id + 0 LIMIT 1
+"""
+
 COPY = f"""
     COPY jobgroups_job (
-        {", ".join(COPIED_COLUMNS)}, expires_at, run_after, state, group_id, root_id
+        {", ".join(COPIED_COLUMNS)}, expires_at, run_after, state, group_id, root_id,
+        group_has_limit
     ) FROM STDIN
 """
 
 _COUNT = "INSERT INTO jobgroups_ledger (group_id, root_id, added)"
 COUNT_IN_ENTRY = f"{_COUNT} SELECT group_id, root_id, %(count)s::bigint FROM entry"
 COUNT_ADDED = f"{_COUNT} VALUES (%(group_id)s, %(root_id)s, %(count)s)"
-
-KEPT_BY_TWIN = ("name", "queue", "priority")
 
 PARAMETER = "%({})s"
 _copied_values = attrgetter(*COPIED_COLUMNS)
@@ -104,7 +113,8 @@ def insert(
             return None
         raise db.IntegrityError(errors.SKIPPED)
     admission.note_addition(group_id)
-    row["id"], row["state"], row["root_id"], *times = msgspec.json.decode(rows[0][0])
+    decided = msgspec.json.decode(rows[0][0])
+    row["id"], row["state"], row["root_id"], row["group_has_limit"], *times = decided
     row["run_after"], row["enqueued_at"], row["expires_at"] = [
         at and from_epoch(at) for at in times
     ]
@@ -114,12 +124,22 @@ def insert(
 
 def insert_unique(job: NewJob, unique: Uniqueness) -> tuple[dict[str, Any], bool]:
     """Return the row of the job, or of its twin that waits with the key, and whether it is new."""
+    keeps_order = bool(unique.replaces and job.limit_ordered)
+    with database.own_transaction() if keeps_order else nullcontext():
+        return _insert_unique(job, unique, keeps_order)
+
+
+def _insert_unique(
+    job: NewJob, unique: Uniqueness, keeps_order: bool
+) -> tuple[dict[str, Any], bool]:
     values = {**msgspec.structs.asdict(job), "unique_key": unique.key, "names": unique.names}
     for _ in range(TRIES_FOR_KEY):
         twins = _lock_twin(_replacement() if unique.replaces else FIND_TWIN, values)
         if twins and carrying.have_different_tenants(twins[0]["metadata"], job.metadata):
             # A deleted tenant had the same namespace. Its job will never run.
             database.execute(TAKE_KEY, id=twins[0]["id"])
+        elif twins and keeps_order and database.execute(HAS_NEWER, **twins[0]):
+            actions.cancel(Query("SELECT %s::bigint", [twins[0]["id"]]))
         elif twins:
             wake(Topic.for_state(twins[0]["state"]), _lane_of(twins[0]))
             return twins[0], False
@@ -148,7 +168,7 @@ class Copier:
             for job in jobs:
                 expires_at = job.expires_after and due_at + timedelta(seconds=job.expires_after)
                 rows.write_row((*_copied_values(job), expires_at, *shared))
-        _, state, group_id, root_id = shared
+        _, state, group_id, root_id, _ = shared
         if group_id:
             database.execute(COUNT_ADDED, group_id=group_id, root_id=root_id, count=len(jobs))
         admission.note_addition(group_id)
@@ -161,7 +181,9 @@ class Copier:
         sql = f"""
             {_with_entry(admitting)}
             SELECT date_part('epoch', greatest({columns["run_after"]}, {NOW})),
-                   ({columns["run_after"]})::text, {columns["state"]}, group_id, root_id FROM entry
+                   ({columns["run_after"]})::text, {columns["state"]}, group_id, root_id,
+                   group_has_limit
+            FROM entry
         """
         timing = msgspec.structs.asdict(first[0]) if first else {}
         if not (rows := database.execute(sql, **timing, **values)):
@@ -201,10 +223,10 @@ def _columns(fields: Collection[str], value: str, due_state: str) -> dict[str, s
 
 def _with_entry(admitting_group: str) -> str:
     """A ``WITH`` whose ``entry`` says where new jobs go. It has no row if the group refuses."""
-    entry = f"id, {root_above('g')}, {MEMBER_DUE_STATE} {admitting_group}"
+    entry = f"id, {root_above('g')}, {MEMBER_DUE_STATE}, {GROUP_HAS_LIMIT} {admitting_group}"
     return f"""
-        WITH entry (group_id, root_id, due_state) AS MATERIALIZED (
-            SELECT {entry if admitting_group else "NULL::bigint, NULL::bigint, 'ready'"}
+        WITH entry (group_id, root_id, due_state, group_has_limit) AS MATERIALIZED (
+            SELECT {entry if admitting_group else "NULL::bigint, NULL::bigint, 'ready', false"}
         )
     """
 
@@ -216,7 +238,8 @@ def _statement(
     sources = ["entry"] * bool(admitting_group) + [f"{GIVEN_JOBS} AS given"] * (not is_single)
     more = {"unique_key": "%(unique_key)s"} if is_unique else {}
     if admitting_group:
-        more = {"group_id": "entry.group_id", "root_id": "root_id", "state": "due_state"}
+        more = {name: f"entry.{name}" for name in ("group_id", "root_id", "group_has_limit")}
+        more["state"] = "due_state"
     source = f"FROM {', '.join(sources)}" if sources else ""
     return Prepared(f"""
         {admitting_group and f"{_with_entry(admitting_group)}, counted AS ({COUNT_IN_ENTRY})"}
@@ -227,7 +250,7 @@ def _statement(
 
 @cache
 def _replacement() -> str:
-    columns = _columns([name for name in FIELDS if name not in KEPT_BY_TWIN], PARAMETER, "'ready'")
+    columns = _columns([name for name in FIELDS if name != "name"], PARAMETER, "'ready'")
     return Prepared(f"""
         WITH twin AS MATERIALIZED (SELECT id {TWIN} FOR NO KEY UPDATE)
         UPDATE jobgroups_job SET ({", ".join(columns)}) = ({", ".join(columns.values())})
@@ -248,6 +271,6 @@ def _lock_twin(sql: str, values: dict[str, Any]) -> list[dict[str, Any]]:
     return rows
 
 
-def _lane_of(row: dict[str, Any]) -> Lane:
-    tree = UNGROUPED if row["limit_key"] else row["root_id"] or row["group_id"] or UNGROUPED
-    return Lane(row["queue"], row["priority"], tree, row["id"], row["name"], row["limit_key"])
+def _lane_of(row: dict[str, Any]) -> Lane | None:
+    """None with further limits, whose keys might not fit into a notification."""
+    return None if row["further_limits"] else Lane.of_job(SimpleNamespace(**row))

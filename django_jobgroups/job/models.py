@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from django.db import models
 from django.db.models import F, ProtectedError, Q
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
@@ -20,7 +21,7 @@ from django_jobgroups.groups import retrying
 from django_jobgroups.groups.settler import settle_on_commit
 from django_jobgroups.history.models import JobAttempt
 from django_jobgroups.job import actions
-from django_jobgroups.job.eligibility import JobState
+from django_jobgroups.job.eligibility import FURTHER_KEYS, GATES_HASH, JobState
 from django_jobgroups.job.enqueueing import enqueuing_job
 from django_jobgroups.job.tables import JobProgress, ProgressReport, Result, StoredJob
 from django_jobgroups.limits.models import LimitColumns
@@ -102,6 +103,7 @@ class JobRecord(StoredJob, LimitColumns):
     quarantined = models.BooleanField(db_default=False)
     # Out of the claims' way while its class is paused.
     parked = models.BooleanField(db_default=False)
+    group_has_limit = models.BooleanField(db_default=False)  # It has a max_concurrency.
     interruption = models.TextField(db_default="", blank=True)
     unknown_since = models.DateTimeField(null=True, blank=True)
 
@@ -121,13 +123,14 @@ class JobRecord(StoredJob, LimitColumns):
         ]
         indexes = [
             models.Index(
-                *("quarantined", "queue", "priority", Coalesce("root", "group", 0), "id"),
-                name="jobgroups_job_lanes",
+                *("quarantined", "queue", "priority", Coalesce("root", "group", 0)),
+                *(RawSQL(GATES_HASH, ()), "id"),
+                name="jobgroups_job_lanes_by_tree",
                 condition=Q(state="ready", parked=False, limit_key__isnull=True),
             ),
             models.Index(
-                name="jobgroups_job_key_lanes",
-                fields=["quarantined", "queue", "priority", "limit_key", "id"],
+                *("quarantined", "queue", "priority", "limit_key", RawSQL(GATES_HASH, ()), "id"),
+                name="jobgroups_job_lanes_by_key",
                 condition=Q(state="ready", parked=False, limit_key__isnull=False),
             ),
             models.Index(
@@ -139,6 +142,14 @@ class JobRecord(StoredJob, LimitColumns):
                 name="jobgroups_job_key_running",
                 fields=["limit_key", "worker_id"],
                 condition=Q(state="running", limit_key__isnull=False),
+            ),
+            *(
+                models.Index(
+                    RawSQL(key, ()),
+                    name=f"jobgroups_job_key_{number}_running",
+                    condition=Q(state="running", further_limits__isnull=False),
+                )
+                for number, key in enumerate(FURTHER_KEYS, 2)
             ),
             models.Index(
                 name="jobgroups_job_parked", fields=["name", "id"], condition=Q(parked=True)

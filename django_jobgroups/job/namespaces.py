@@ -1,4 +1,4 @@
-"""Keeping a job's unique key and its limit's key apart from those of other tenants."""
+"""Keeping a job's unique key and its limits' keys apart from those of other tenants."""
 
 from typing import TYPE_CHECKING
 from uuid import UUID

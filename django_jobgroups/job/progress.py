@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from django_jobgroups.db import database, encoding, sessions
 from django_jobgroups.db.local_settings import bounded
+from django_jobgroups.db.refusals import refused_among
 from django_jobgroups.db.sql import array, as_json
 from django_jobgroups.db.sweeps import Sweep
 from django_jobgroups.job.rows import Claim
@@ -36,6 +37,20 @@ SAVE_CHECKPOINT = """
 CHECKPOINTS = (
     "SELECT job_id, value FROM jobgroups_checkpoint WHERE job_id = ANY (%(ids)s::bigint[])"
 )
+
+# A value that always changes, such as a time, must not keep a job crashing for ever.
+MAX_CRASHES_WITH_PROGRESS = 100
+
+NOTE_CRASH = f"""
+    UPDATE jobgroups_checkpoint SET value_at_crash = value, crashes = crashes + 1
+    WHERE job_id = ANY (ARRAY (
+        SELECT job_id FROM jobgroups_checkpoint
+        WHERE job_id = ANY (%(ids)s::bigint[]) AND value IS DISTINCT FROM value_at_crash
+          AND crashes < {MAX_CRASHES_WITH_PROGRESS}
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING job_id
+"""
 
 DROP_PROGRESS, DROP_CHECKPOINTS = (
     Sweep(
@@ -81,6 +96,18 @@ def checkpoints(claims: Sequence[Claim]) -> dict[int, str | None]:
     ids = array(claim.id for claim in claims)
     found: dict[int, str] = dict(database.execute(CHECKPOINTS, bounded(), ids=ids))
     return {claim.id: found.get(claim.id) for claim in claims}
+
+
+def note_crash(claims: Sequence[Claim]) -> set[int]:
+    """Return the ids of the jobs whose checkpoints have changed since their last crash."""
+    further_on: set[int] = set()
+
+    def note(ids: Sequence[int]) -> None:
+        further_on.update(pk for (pk,) in database.execute(NOTE_CRASH, bounded(), ids=array(ids)))
+
+    if claims:
+        refused_among([claim.id for claim in claims], note)
+    return further_on
 
 
 def checkpoint_in_transaction(

@@ -7,6 +7,7 @@ from enum import StrEnum
 import msgspec
 
 from django_jobgroups.db.sql import NOW, array
+from django_jobgroups.limits.limit import read_further
 
 TIMING = ("run_at", "delay", "expires_after")
 
@@ -33,6 +34,7 @@ class NewJob(msgspec.Struct, gc=False, omit_defaults=True):
     limit_concurrency: int | None = None
     limit_rate: str | None = None
     limit_ordered: bool | None = None
+    further_limits: str | None = None
     # It is due at a moment, or else after a delay. The two spans are in seconds.
     run_at: datetime | None = None
     delay: float = 0
@@ -81,6 +83,8 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
     root_id: int | None
     ended_group_id: int | None
     limit_key: str | None
+    further_limits: str | None
+    group_has_limit: bool
     worker_id: int | None
     attempts: int
     crashes: int
@@ -98,6 +102,16 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
     expires_at: float | None
 
     notes: Notes = msgspec.field(default_factory=Notes)
+
+    @property
+    def takes_room(self) -> bool:
+        """Whether the job counts towards a limit while it runs."""
+        return bool(self.limit_key or self.group_has_limit)
+
+    @property
+    def keys(self) -> list[str]:
+        further = (limit.key for limit in read_further(self.further_limits))
+        return [self.limit_key, *further] if self.limit_key else []
 
 
 def claim_columns(inline_bytes: int = 8192) -> str:

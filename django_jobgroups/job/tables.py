@@ -77,6 +77,9 @@ class ProgressReport(Table):
 class Checkpoint(Table):
     job_id = models.BigIntegerField(primary_key=True)
     value = models.TextField()
+    # How far the job had got at its last crash, and how many crashes have found it further on.
+    value_at_crash = models.TextField(null=True)  # noqa: DJ001
+    crashes = models.IntegerField(db_default=0)
 
     class Meta(Table.Meta):
         db_table = "jobgroups_checkpoint"

@@ -15,6 +15,7 @@ from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.prepared import Prepared
 from django_jobgroups.db.sql import NOW
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
+from django_jobgroups.groups.deadlines import CANCEL_OVERDUE
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
 from django_jobgroups.history.outcomes import AttemptOutcome
@@ -71,8 +72,8 @@ PROMOTE = Sweep(
     """,
 )
 
-# What the passing of time does to waiting jobs.
-SWEEPS = (EXPIRE, UNPARK, PROMOTE)
+# What the passing of time does to waiting jobs and their groups.
+SWEEPS = (CANCEL_OVERDUE, EXPIRE, UNPARK, PROMOTE)
 
 # Parts of the one query with which an idle worker looks ahead.
 SWEEPS_WITH_ROWS = f"ARRAY [{', '.join(sweep.has_rows() for sweep in SWEEPS)}]"

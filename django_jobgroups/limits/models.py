@@ -12,12 +12,13 @@ from django_jobgroups.limits.limit import Scope
 
 
 class LimitColumns(models.Model):
-    """A job's ``Limit``. All are NULL without one, which takes no room."""
+    """A job's first ``Limit``, and any others as JSON. All are NULL without one."""
 
     limit_key = models.TextField(null=True, blank=True, db_collation="C")  # noqa: DJ001
     limit_concurrency = models.IntegerField(null=True, blank=True)
     limit_rate = models.TextField(null=True, blank=True)  # noqa: DJ001
     limit_ordered = models.BooleanField(null=True, blank=True)
+    further_limits = models.TextField(null=True, blank=True)  # noqa: DJ001
 
     class Meta:
         abstract = True

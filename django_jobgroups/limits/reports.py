@@ -1,16 +1,15 @@
 """Bounded looks at the keys, for those who watch them."""
 
 from collections.abc import Iterator
-from itertools import starmap
-from typing import NamedTuple
+from itertools import count, starmap
+from typing import NamedTuple, cast
 
 from django_jobgroups.claiming import lanes
-from django_jobgroups.claiming.lanes import Lane, LaneKind
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.sql import NOW, loadable
-from django_jobgroups.job.eligibility import oldest_of_key
-from django_jobgroups.limits import keys
+from django_jobgroups.job.eligibility import further_limits_of, oldest_of_key
+from django_jobgroups.limits import heads
 from django_jobgroups.limits.limit import Scope
 
 PAGE_SIZE = 1000
@@ -18,38 +17,57 @@ PAGES = 5
 JOBS_LOOKED_AT = 10_000
 
 WAITS = "state IN ('ready', 'held', 'scheduled')"
+RUNS = "state = 'running'"
+ALL = "jobgroups_job AS job"
+SAMPLE = f"{ALL} TABLESAMPLE SYSTEM (100 * %(share)s::float) REPEATABLE (0)"
+SAMPLE_WEIGHT = "(1 / %(share)s::float)"
 FIRST_DUE_AT = f"least(due_at, CASE WHEN oldest.{WAITS} THEN oldest.run_after END)"
 
-# The running jobs are all read, as a sample of a large table would miss most of them.
-BUSIEST = f"""
-    WITH counted AS (
-        SELECT key, sum(running)::bigint AS running, round(sum(waiting))::bigint AS waiting,
-               min(due_at) AS due_at
-        FROM (
-            SELECT limit_key, 0, count(*) / %(share)s::float, min(run_after)
-            FROM {{jobs}} AND {WAITS} GROUP BY 1
-            UNION ALL
-            SELECT limit_key, 1, 0, NULL FROM jobgroups_job
-            WHERE state = 'running' AND {{keys}}
-        ) AS part (key, running, waiting, due_at)
-        GROUP BY key ORDER BY sum(running + waiting) DESC, key LIMIT %(limit)s
-    )
-    SELECT key, running, waiting,
-           nullif(greatest(0, date_part('epoch', {NOW} - {loadable(FIRST_DUE_AT)})), 0),
-           CASE WHEN oldest.limit_ordered THEN oldest.id END, oldest.name, oldest.state,
-           coalesce(override.concurrency, limit_concurrency), coalesce(override.rate, limit_rate)
-    FROM counted LEFT JOIN LATERAL (
-        SELECT * FROM jobgroups_job WHERE id = {oldest_of_key("counted.key")} LIMIT 1
-    ) AS oldest ON true
-    LEFT JOIN jobgroups_override AS override ON scope = '{Scope.KEY}' AND target = key
-    ORDER BY running + waiting DESC, key
-"""
 
-SAMPLE = """
-    jobgroups_job TABLESAMPLE SYSTEM (100 * %(share)s::float) REPEATABLE (0)
-    WHERE limit_key IS NOT NULL
-"""
-OF_ONE_KEY = "jobgroups_job WHERE limit_key = %(key)s"
+def _by_key(jobs: str, condition: str, key: str, own: str, weight: str) -> str:
+    """A query for how many of some jobs run or wait with each key, and under which numbers."""
+    return f"""
+        SELECT {key} COLLATE "C", count(*) FILTER (WHERE state = 'running'),
+               count(*) FILTER (WHERE {WAITS}) * {weight}, min(run_after) FILTER (WHERE {WAITS}),
+               max({own}concurrency), max({own}rate)
+        FROM {jobs} WHERE {condition} AND coalesce({key} = %(key)s, true) GROUP BY 1
+    """
+
+
+def _busiest(waiting_with_first_key: str) -> str:
+    """The running jobs are all read, as a sample of a large table would miss most of them."""
+    further, has_further = further_limits_of("job"), "further_limits IS NOT NULL"
+    parts = [
+        waiting_with_first_key,
+        _by_key(f"{SAMPLE}, {further}", f"{has_further} AND {WAITS}", "key", "", SAMPLE_WEIGHT),
+        _by_key(ALL, f"{RUNS} AND limit_key IS NOT NULL", "limit_key", "limit_", "0"),
+        _by_key(f"{ALL}, {further}", f"{RUNS} AND {has_further}", "key", "", "0"),
+    ]
+    return f"""
+        WITH counted AS (
+            SELECT key, sum(running)::bigint AS running, round(sum(waiting))::bigint AS waiting,
+                   min(due_at) AS due_at, max(concurrency) AS concurrency, max(rate) AS rate
+            FROM ({" UNION ALL ".join(parts)})
+                 AS part (key, running, waiting, due_at, concurrency, rate)
+            GROUP BY key ORDER BY sum(running + waiting) DESC, key LIMIT %(limit)s
+        )
+        SELECT key, running, waiting,
+               nullif(greatest(0, date_part('epoch', {NOW} - {loadable(FIRST_DUE_AT)})), 0),
+               CASE WHEN oldest.limit_ordered THEN oldest.id END, oldest.name, oldest.state,
+               coalesce(override.concurrency, limit_concurrency, counted.concurrency),
+               coalesce(override.rate, limit_rate, counted.rate)
+        FROM counted LEFT JOIN LATERAL (
+            SELECT * FROM jobgroups_job WHERE id = {oldest_of_key("counted.key")} LIMIT 1
+        ) AS oldest ON true
+        LEFT JOIN jobgroups_override AS override ON scope = '{Scope.KEY}' AND target = key
+        ORDER BY running + waiting DESC, key
+    """
+
+
+BUSIEST = _busiest(
+    _by_key(SAMPLE, f"limit_key IS NOT NULL AND {WAITS}", "limit_key", "limit_", SAMPLE_WEIGHT)
+)
+OF_ONE_KEY = _busiest(_by_key(ALL, f"limit_key = %(key)s AND {WAITS}", "limit_key", "limit_", "1"))
 
 
 class KeyLoad(NamedTuple):
@@ -66,39 +84,37 @@ class KeyLoad(NamedTuple):
     rate: str | None
 
 
-def busiest(limit: int, share: float) -> list[KeyLoad]:
+def busiest(limit: int, share: float, only: str | None = None) -> list[KeyLoad]:
     """The keys with the most jobs. Waiting ones are estimated from this share of the table."""
-    sql = BUSIEST.format(jobs=SAMPLE, keys="limit_key IS NOT NULL")
-    return list(starmap(KeyLoad, database.execute(sql, INDEXES_ONLY, share=share, limit=limit)))
+    sql = OF_ONE_KEY if only else BUSIEST
+    rows = database.execute(sql, INDEXES_ONLY, share=share, limit=limit, key=only)
+    return list(starmap(KeyLoad, rows))
 
 
-def load_of(key: str) -> list[KeyLoad]:
-    sql = BUSIEST.format(jobs=OF_ONE_KEY, keys="limit_key = %(key)s")
-    return list(starmap(KeyLoad, database.execute(sql, INDEXES_ONLY, share=1, limit=1, key=key)))
+def oldest_of(key: str) -> int | None:
+    [(job_id,)] = database.execute(f"SELECT {oldest_of_key('%(key)s')}", INDEXES_ONLY, key=key)
+    return cast("int | None", job_id)
 
 
-def running_and_oldest(key: str) -> tuple[int, int | None]:
-    sql = f"SELECT {keys.running_with('%(key)s')}, {oldest_of_key('%(key)s')}"
-    [(running, oldest_id)] = database.execute(sql, INDEXES_ONLY, key=key)
-    return running, oldest_id
+def startable(*, exact: bool, until_found: bool) -> Iterator[heads.Startable]:
+    """The jobs that their keys and groups would let start at once, by queue.
 
-
-def startable(*, exact: bool) -> Iterator[keys.Startable]:
-    """The jobs that their keys would let start at once, by queue."""
-    for page, is_last in _pages(exact):
-        at_most = 10**9 if exact else JOBS_LOOKED_AT // max(len(page), PAGES)
-        for count in keys.count_startable(page, at_most):
-            yield count._replace(is_cut_short=count.is_cut_short or not is_last)
-
-
-def _pages(exact: bool) -> Iterator[tuple[list[Lane], bool]]:
-    """The keys' lanes by page, each with whether all of its track's get listed in the end."""
+    It looks at a few pages of each track's lanes or, ``until_found``, for as long as none has any.
+    """
     found = lanes.survey_pages(None, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY).lanes
-    for track in {lane.track for lane in found if lane.key}:
-        page, number = [lane for lane in found if lane.track == track], 1
-        while len(page) == PAGE_SIZE and (exact or number < PAGES):
-            yield page, True
-            bounds = page[-1].id, lanes.last_ids()[LaneKind.KEY]
-            page = lanes.page(track, *bounds, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY)
-            number += 1
-        yield page, len(page) < PAGE_SIZE
+    for track in {lane.track for lane in found if lane.id}:
+        page, has_found = [lane for lane in found if lane.track == track], not until_found
+        for number in count(1):
+            gated = [lane for lane in page if lane.has_gates]
+            at_most = 10**9 if exact else JOBS_LOOKED_AT // max(len(gated), PAGES)
+            counts = heads.count_startable(gated, at_most) if gated else []
+            has_found |= bool(counts)
+            has_more = len(page) >= PAGE_SIZE
+            if has_more and not exact and has_found and number >= PAGES:
+                yield heads.Startable(track.queue, True, 0, 0, is_cut_short=True)
+                has_more = False
+            yield from counts
+            if not has_more:
+                break
+            bounds = page[-1], lanes.last_ids()[track.kind], PAGE_SIZE
+            page = lanes.page(track, *bounds, quarantined=False, settings=INDEXES_ONLY)

@@ -1,49 +1,15 @@
 """Enqueueing and workers go on while these are built, and an interrupted run can be repeated."""
 
-from typing import Any
-
 import django.db.models.expressions
 import django.db.models.functions.comparison
 from django.db import migrations, models
 
 from django_jobgroups.migrations._deploying import (
-    build_index,
-    drop_index,
-    indexes_of,
-    is_migrated_here,
+    AddConstraint,
+    AddIndex,
+    RemoveConstraint,
+    RemoveIndex,
 )
-
-
-class Concurrently:
-    """Builds or drops an index, whichever the two states call for."""
-
-    model_name: str
-
-    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        old, new = (state.apps.get_model(app_label, self.model_name) for state in (before, after))
-        if is_migrated_here(new, editor):
-            for name in indexes_of(old).keys() - indexes_of(new).keys():
-                drop_index(editor, old, name)
-            for name in indexes_of(new).keys() - indexes_of(old).keys():
-                build_index(editor, new, name)
-
-    database_backwards = database_forwards
-
-
-class AddIndex(Concurrently, migrations.AddIndex):
-    pass
-
-
-class RemoveIndex(Concurrently, migrations.RemoveIndex):
-    pass
-
-
-class AddConstraint(Concurrently, migrations.AddConstraint):
-    pass
-
-
-class RemoveConstraint(Concurrently, migrations.RemoveConstraint):
-    pass
 
 
 class Migration(migrations.Migration):

@@ -30,6 +30,7 @@ FIND_INDEX = """
     SELECT indexrelid::regclass::text, indisvalid FROM pg_index JOIN pg_class ON oid = indexrelid
     WHERE indrelid = to_regclass(%s) AND relname = %s
 """
+FIND_COLUMN = "SELECT 1 FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s"
 
 
 def is_migrated_here(model: Any, editor: Any) -> bool:
@@ -139,3 +140,58 @@ def _find_index(editor: Any, model: Any, name: str) -> list[tuple[str, bool]]:
     with editor.connection.cursor() as cursor:
         cursor.execute(FIND_INDEX, [model._meta.db_table, name])
         return list(cursor.fetchall())
+
+
+class Concurrently:
+    """Builds or drops an index, whichever the two states call for."""
+
+    model_name: str
+
+    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        old, new = (state.apps.get_model(app_label, self.model_name) for state in (before, after))
+        if is_migrated_here(new, editor):
+            for name in indexes_of(old).keys() - indexes_of(new).keys():
+                drop_index(editor, old, name)
+            for name in indexes_of(new).keys() - indexes_of(old).keys():
+                build_index(editor, new, name)
+
+    database_backwards = database_forwards
+
+
+class AddIndex(Concurrently, migrations.AddIndex):
+    pass
+
+
+class RemoveIndex(Concurrently, migrations.RemoveIndex):
+    pass
+
+
+class AddConstraint(Concurrently, migrations.AddConstraint):
+    pass
+
+
+class RemoveConstraint(Concurrently, migrations.RemoveConstraint):
+    pass
+
+
+class AddField(migrations.AddField):
+    """For a migration that is not atomic. It locks its table briefly, and can be repeated."""
+
+    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        model = after.apps.get_model(app_label, self.model_name)
+        if is_migrated_here(model, editor) and (
+            editor.collect_sql or not self._is_in(model, editor)
+        ):
+            with locked(editor, model._meta.db_table):
+                super().database_forwards(app_label, editor, before, after)
+
+    def database_backwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        model = after.apps.get_model(app_label, self.model_name)
+        if is_migrated_here(model, editor) and (editor.collect_sql or self._is_in(model, editor)):
+            with locked(editor, model._meta.db_table):
+                super().database_backwards(app_label, editor, before, after)
+
+    def _is_in(self, model: Any, editor: Any) -> bool:
+        with editor.connection.cursor() as cursor:
+            cursor.execute(FIND_COLUMN, [model._meta.db_table, self.name])
+            return bool(cursor.fetchall())

@@ -86,7 +86,7 @@ def _obstacles(snapshot: Snapshot) -> Iterator[str]:
         yield work
     for kind in inspection.retry_kinds(group.pk)[:1]:
         yield _("the commonest error that awaits a retry is %s") % kind.error_type
-    if snapshot.status == Status.ACTIVE:
+    if snapshot.status in (Status.ACTIVE, Status.HELD_BY_FAILURES):
         ids = inspection.limited_members(group.pk, 2 * formatting.NAMES_SHOWN)
         members = JobRecord.objects.filter(pk__in=ids).defer("arguments", "metadata", "errors")
         found = (text for member in members.order_by("pk") for text in obstacles_of(member))
@@ -114,7 +114,7 @@ def _work_left(snapshot: Snapshot, activity: inspection.Activity) -> str | None:
     """What is to be said of pending members for which there are workers."""
     group, pending = snapshot.group, snapshot.progress.pending
     running, has_due_members, _has_members, next_run = activity
-    if snapshot.status != Status.ACTIVE:
+    if snapshot.status not in (Status.ACTIVE, Status.HELD_BY_FAILURES):
         template = ngettext("%s job is still running", "%s jobs are still running", running)
         return template % formatting.number(running) if running else None
 

@@ -18,9 +18,7 @@ MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
 RUNNING_LISTED = 2000
 
-GATES = "id, queue, name, limit_key"
-
-ORDER = "limit_key, limit_ordered"
+GATES = "id, queue, name, limit_key, further_limits"
 
 
 def _first(columns: str, state: str) -> str:
@@ -38,7 +36,7 @@ UNSERVED_QUEUES = f"""
                 WHERE {HAS_NO_KEY} AND quarantined = ready_queue.quarantined
                   AND queue = ready_queue.queue AND priority = level
                   AND coalesce(root_id, group_id, 0) BETWEEN %(id)s AND %(id)s
-                ORDER BY coalesce(root_id, group_id, 0), id LIMIT 1
+                ORDER BY coalesce(root_id, group_id, 0) LIMIT 1
             ) AS member LIMIT 1
         )
         UNION {_first("queue", "ready")}
@@ -64,15 +62,26 @@ ACTIVITY = f"""
 LIMITED_MEMBERS = f"""
     SELECT min(id) FROM ({_first(GATES, "ready")} UNION ALL {_first(GATES, "held")}) AS member
     WHERE limit_key IS NOT NULL OR {is_paused("member")}
-    GROUP BY queue, name, limit_key ORDER BY 1 LIMIT %(kinds)s
+    GROUP BY queue, name, limit_key, further_limits ORDER BY 1 LIMIT %(kinds)s
 """
 
-IS_BEHIND_FAILURES = f"""
-    SELECT bool_and(limit_ordered IS TRUE AND (
+# A condition on the row of a group, ``g``. It stops at the first job that can go on.
+_UNHELD = " UNION ALL ".join(
+    f"(SELECT state, limit_key, limit_ordered {members.in_state(state, 'tree.id')})"
+    for state in ("running", "ready", "scheduled")
+)
+_UNHELD_INSIDE = f"""(
+    SELECT member.* FROM (
+        SELECT g.id UNION ALL
+        SELECT id FROM jobgroups_group AS below
+        WHERE {is_below("below", "g")} AND finished_at IS NULL
+    ) AS tree, LATERAL ({_UNHELD} OFFSET 0) AS member LIMIT {MEMBERS_LOOKED_AT}
+) AS member"""
+IS_BEHIND_FAILURES = f"""CASE WHEN g.state = 'active' AND g.queueing_complete THEN (
+    SELECT true FROM {_UNHELD_INSIDE} WHERE (state <> 'running' AND limit_ordered AND (
         SELECT state = 'failed' FROM jobgroups_job WHERE id = {oldest_of_key("member.limit_key")}
-    )) AND count(*) < %(limit)s
-    FROM ({" UNION ALL ".join(_first(ORDER, s) for s in ("running", *WAITING_STATES))}) AS member
-"""
+    )) IS NOT TRUE LIMIT 1
+) IS NULL AND (SELECT true FROM {_UNHELD_INSIDE} LIMIT 1) IS NOT NULL ELSE false END"""
 
 FAILURE_KINDS = f"""
     SELECT error_type, count(*), max(id) FROM (
@@ -174,12 +183,6 @@ def limited_members(group_id: int, kinds: int) -> list[int]:
         LIMITED_MEMBERS, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT, kinds=kinds
     )
     return [job_id for (job_id,) in rows]
-
-
-def is_behind_failures(group_id: int) -> bool:
-    """Whether each pending member is ordered behind a failed job. False for very many."""
-    rows = database.execute(IS_BEHIND_FAILURES, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT)
-    return bool(rows[0][0])
 
 
 def backlog(group_ids: Collection[int], but_for: Collection[int] = ()) -> Backlog:

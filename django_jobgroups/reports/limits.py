@@ -8,8 +8,9 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_jobgroups.claiming.lanes import UNGROUPED, Lane
+from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.db import encoding
+from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.models import OnRow
 from django_jobgroups.job.eligibility import (
     DECIDING_COLUMNS,
@@ -18,8 +19,8 @@ from django_jobgroups.job.eligibility import (
     groups_let_start,
     is_paused,
 )
-from django_jobgroups.limits import keys, reports
-from django_jobgroups.limits.limit import Scope
+from django_jobgroups.limits import heads, reports
+from django_jobgroups.limits.limit import Limit, Scope, as_further_key, read_further
 from django_jobgroups.models import JobRecord, Override, Pause
 from django_jobgroups.reports import queue_counts
 from django_jobgroups.utils import formatting
@@ -45,6 +46,7 @@ def being_due() -> Q:
 def being_held() -> Q:
     """A filter for the jobs that a group keeps back, or a pause or a key's limit may."""
     is_limited = Q(limit_concurrency__gt=0) | Q(limit_rate__gt="") | Q(limit_ordered=True)
+    is_limited |= Q(further_limits__isnull=False) | Q(group_has_limit=True)
     is_limited |= Q(limit_key__in=Override.objects.filter(scope=Scope.KEY).values("target"))
     # A ready job's state answers for its groups, which spares a look at them for each.
     paused = OnRow(is_paused("job"), "job", DECIDING_COLUMNS, BooleanField())
@@ -54,10 +56,23 @@ def being_held() -> Q:
 
 
 def busiest_keys(only: str = "") -> Keys:
-    if only:
-        return Keys(reports.load_of(encoding.escaped(only)), are_estimated=False)
     share = queue_counts.share_of_table(queue_counts.SAMPLE_PAGES)
-    return Keys(reports.busiest(KEYS_SHOWN, share), are_estimated=share < 1)
+    loads = reports.busiest(KEYS_SHOWN, share, encoding.escaped(only) or None)
+    is_counted = bool(only) and all(load.holder_name for load in loads)  # As a first key.
+    return Keys(loads, are_estimated=share < 1 and not is_counted)
+
+
+def having_key(key: str) -> Q:
+    return Q(limit_key=key) | Q(further_limits__contains=as_further_key(key))
+
+
+def limits_of(job: JobRecord) -> list[Limit]:
+    """The job's limits as they were stored."""
+    if not job.limit_key:
+        return []
+    numbers: Any = {"concurrency": job.limit_concurrency, "rate": job.limit_rate}
+    first = Limit(job.limit_key, ordered=bool(job.limit_ordered), **numbers)
+    return [first, *read_further(job.further_limits)]
 
 
 def subject(scope: str, target: str) -> str:
@@ -86,35 +101,39 @@ def obstacles_of(job: JobRecord) -> Iterator[str]:
     if job.state not in WAITING_STATES:
         return
     covering = Q(scope=Scope.QUEUE, target=job.queue) | Q(scope=Scope.JOB, target=job.name)
-    if job.limit_key:
-        covering |= Q(scope__in=[Scope.KEY, Scope.SNOOZE], target=job.limit_key)
+    keys = [limit.key for limit in limits_of(job)]
+    covering |= Q(scope__in=[Scope.KEY, Scope.SNOOZE], target__in=keys)
     longest_last = pauses().filter(covering).order_by("until")
-    yield from {pause.scope: describe_pause(pause) for pause in longest_last}.values()
-    if job.limit_key:
-        yield from _obstacles_of_key(job, job.limit_key)
-
-
-def _obstacles_of_key(job: JobRecord, key: str) -> Iterator[str]:
-    running, oldest_id = reports.running_and_oldest(key)
-    words = {"key": subject(Scope.KEY, key), "running": running}
-    override = Override.objects.filter(scope=Scope.KEY, target=key).first() or Override()
-    concurrency = 1 if job.limit_ordered else override.concurrency or job.limit_concurrency
-    holders = JobRecord.objects.filter(pk=oldest_id or 0).exclude(pk=job.pk).only("name", "state")
-    if job.limit_ordered and (holder := holders.first()):
+    yield from {
+        (pause.scope, pause.target): describe_pause(pause) for pause in longest_last
+    }.values()
+    if holder := _holder_before(job):
         yield _("%(key)s waits for %(job)s, which is %(state)s") % {
-            **words,
+            "key": subject(Scope.KEY, keys[0]),
             "job": holder,
             "state": holder.get_state_display(),
         }
-    elif job.state == JobState.READY and concurrency and running >= concurrency:
+    elif job.state == JobState.READY and (lane := Lane.of_job(job)).has_gates:
+        [head] = heads.of_lanes([lane], INDEXES_ONLY, quarantined=job.quarantined)
+        yield from filter(None, map(_describe_room, head.rooms if head else ()))
+
+
+def _holder_before(job: JobRecord) -> JobRecord | None:
+    if not (job.limit_key and job.limit_ordered):
+        return None
+    holders = JobRecord.objects.filter(pk=reports.oldest_of(job.limit_key) or 0, pk__lt=job.pk)
+    return holders.only("name", "state").first()
+
+
+def _describe_room(room: heads.Room) -> str | None:
+    scope, _colon, target = room.gate.partition(":")
+    gate = _("its group") if scope == Scope.GROUP else subject(scope, target)
+    words = {"gate": gate, "running": room.running, "rate": room.rate}
+    if room.is_full:
         template = ngettext(
-            "%(key)s is at its limit, with %(running)d job running",
-            "%(key)s is at its limit, with %(running)d jobs running",
-            running,
+            "%(gate)s is at its limit, with %(running)d job running",
+            "%(gate)s is at its limit, with %(running)d jobs running",
+            room.running or 0,
         )
-        yield template % words
-    elif job.state == JobState.READY:
-        lane = Lane(job.queue, job.priority, UNGROUPED, job.pk, job.name, key)
-        [head] = keys.heads([lane], quarantined=job.quarantined)
-        if head and head.rate:
-            yield _("%(key)s is limited to %(rate)s") % {**words, "rate": head.rate}
+        return template % words
+    return _("%(gate)s is limited to %(rate)s") % words if room.rate else None

@@ -12,9 +12,9 @@ from django_jobgroups.db import encoding
 from django_jobgroups.job import registry
 from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.limits.limit import Scope
-from django_jobgroups.limits.reports import running_and_oldest
+from django_jobgroups.limits.reports import oldest_of
 from django_jobgroups.models import JobGroup
-from django_jobgroups.reports.limits import describe_numbers, subject
+from django_jobgroups.reports.limits import busiest_keys, describe_numbers, subject
 from django_jobgroups.reports.queues import stats
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.formatting import label
@@ -108,7 +108,7 @@ def pause(
     message += _(" for %s.") % formatting.duration(duration.total_seconds()) if duration else "."
     if scope == Scope.JOB and not registry.find(target):
         message += _(" No job class or task of that name is known here.")
-    elif scope == Scope.KEY and not running_and_oldest(target)[1]:
+    elif scope == Scope.KEY and not (oldest_of(target) or busiest_keys(target).loads):
         message += _(" No job has that key just now.")
     elif scope == Scope.QUEUE and target not in stats()["queues"]:
         message += _(" No job, class or worker names that queue.")

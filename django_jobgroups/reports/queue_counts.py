@@ -5,6 +5,7 @@ table is counted up to a limit, and a part that is larger is estimated from a sa
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from django_jobgroups.db.sql import NOW, loadable
 from django_jobgroups.groups.members import FIRST_TO_RUN
 from django_jobgroups.job.eligibility import IS_DUE, IS_IN_A_LANE, may_start
 from django_jobgroups.limits import reports
+from django_jobgroups.limits.heads import Startable
 from django_jobgroups.limits.limit import Scope
 
 EXACT_UP_TO = 20_000
@@ -21,8 +23,9 @@ SAMPLE_PAGES = 4000
 
 MEMBERS_ORDER = f"ORDER BY group_id, {FIRST_TO_RUN}"
 COLUMNS = """
-    state, queue, name, group_id, run_after, parked, limit_key,
-    num_nonnulls(limit_concurrency, limit_rate, limit_ordered) > 0 AS has_numbers
+    state, queue, name, group_id, run_after, parked, limit_key, further_limits, worker_id,
+    num_nonnulls(limit_concurrency, limit_rate, limit_ordered, further_limits) > 0
+    OR group_has_limit AS has_numbers
 """
 
 HAS_NO_KEY = f"{IS_IN_A_LANE} AND limit_key IS NULL"
@@ -49,7 +52,7 @@ def _first(condition: str, order: str) -> str:
 
 FIRST_READY = _first(
     f"{HAS_NO_KEY} AND quarantined = ready_queue.quarantined AND queue = ready_queue.queue",
-    "ORDER BY priority, coalesce(root_id, group_id, 0), id",
+    "ORDER BY priority, coalesce(root_id, group_id, 0)",
 )
 
 FIRST_WITH_KEYS = _first(
@@ -73,11 +76,13 @@ SAMPLE = f"SELECT {COLUMNS} FROM jobgroups_job TABLESAMPLE SYSTEM (%(percent)s) 
 
 # Only a worker promotes a due job. It must count as runnable before that, or an autoscaler that
 # has stopped the last worker would never start one again.
-# Jobs that a key limits count as held here, and those that could start are counted apart.
+# So must a job whose worker is gone.
+# Jobs with a limit count as held here, and those that could start are counted apart.
 TALLY = f"""
     SELECT part, queue, CASE
+        WHEN is_orphan THEN 'runnable'
         WHEN part NOT IN ('ready', 'keyed', 'parked', 'due') THEN part
-        WHEN part = 'keyed' AND (has_numbers OR (
+        WHEN part IN ('ready', 'keyed') AND (has_numbers OR (
             SELECT true FROM jobgroups_override WHERE scope = '{Scope.KEY}' AND target = limit_key
         )) THEN 'held'
         WHEN {may_start("counted")} THEN 'runnable'
@@ -90,8 +95,12 @@ TALLY = f"""
                queue, name, has_numbers,
                CASE WHEN NOT has_numbers OR {IS_DUE} THEN limit_key END AS limit_key,
                CASE WHEN {IS_DUE} THEN group_id END AS group_id, false AS outlasts_cancel,
+               CASE WHEN {IS_DUE} OR parked THEN further_limits END AS further_limits,
+               state = 'running' AND worker_id IS NOT NULL AND worker_id <> ALL (ARRAY (
+                   SELECT id FROM jobgroups_worker WHERE expires_at >= {NOW}
+               )) AS is_orphan,
                NULL::timestamptz AS expires_at, count(*) AS jobs, min(run_after) AS oldest
-        FROM ({{jobs}}) AS job GROUP BY 1, 2, 3, 4, 5, 6
+        FROM ({{jobs}}) AS job GROUP BY 1, 2, 3, 4, 5, 6, 8, 9
     ) AS counted
     GROUP BY 1, 2, 3
 """
@@ -135,7 +144,6 @@ class QueueCounts:
     estimated_scans: set[tuple[str, str | None]]
 
     def estimated_figures(self, queue: str) -> set[str]:
-        # A queue's ready jobs are held only while they are paused.
         ready = [cell.figure for cell in self.tallies if cell.scan == ("ready", queue)]
         return {
             figure
@@ -145,22 +153,22 @@ class QueueCounts:
         }
 
 
-def take(*, exact: bool) -> QueueCounts:
+def take(*, exact: bool, has_workers: bool) -> QueueCounts:
     counts = _count_parts(exact)
-    if any(cell.part == "keyed" for cell in counts.tallies):
-        _add_startable(counts, exact)
+    if any(c.part == "keyed" or (c.part, c.figure) == ("ready", "held") for c in counts.tallies):
+        # With no worker, a count of zero would keep an autoscaler from starting one.
+        _add_startable(counts, reports.startable(exact=exact, until_found=not has_workers))
     return counts
 
 
-def _add_startable(counts: QueueCounts, exact: bool) -> None:
+def _add_startable(counts: QueueCounts, startable: Iterable[Startable]) -> None:
     tallies, nothing = counts.tallies, Tally(0, 0)
     unlimited = Counter[str]()
-    for queue, is_limited, jobs, age, is_cut_short in reports.startable(exact=exact):
+    for queue, is_limited, jobs, age, is_cut_short in startable:
         if is_limited:
-            held = tallies.get(cell := Cell("keyed", queue, "held"), nothing)
-            tallies[cell] = held._replace(jobs=max(0, held.jobs - jobs))
-            known = tallies.get(cell := Cell("startable", queue, "runnable"), nothing)
-            tallies[cell] = Tally(known.jobs + jobs, max(known.oldest_age, age))
+            for figure, change in (("held", -jobs), ("runnable", jobs)):
+                known = tallies.get(cell := Cell("startable", queue, figure), nothing)
+                tallies[cell] = Tally(known.jobs + change, max(known.oldest_age, age))
         else:  # A small queue's may have been missed behind a large one's.
             unlimited[queue] += jobs
             known = tallies.get(cell := Cell("keyed", queue, "runnable"), nothing)

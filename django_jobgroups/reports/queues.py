@@ -44,14 +44,19 @@ def stats(*, exact: bool = False) -> Stats:
     The time it takes is bounded: in a large table, large counts are estimates and are named in the
     queue's ``estimated``. With ``exact``, every job is counted.
     """
+    from django_jobgroups.reports import dormant  # This module loads before the apps do.
+
     workers = cast(list[WorkerStats], queue_counts.live_workers())
-    counted = queue_counts.take(exact=exact)
+    counted = queue_counts.take(exact=exact, has_workers=bool(workers))
     counts = defaultdict[tuple[str, str], int](int)
     ages: dict[str, float] = {}
     for cell, tally in counted.tallies.items():
         counts[cell.queue, cell.figure] += tally.jobs
-        if cell.figure == "runnable":
+        if cell.figure == "runnable" and tally.jobs:
             ages[cell.queue] = max(ages.get(cell.queue, 0.0), tally.oldest_age)
+    for queue, age in () if workers else dormant.work():
+        if queue not in ages:
+            counts[queue, "runnable"], ages[queue] = 1, age
 
     # An empty queue stays listed, so that a gauge falls to zero instead of vanishing.
     names = {known.options.queue for known in registry.definitions.values()}
@@ -61,7 +66,7 @@ def stats(*, exact: bool = False) -> Stats:
             runnable=counts[name, "runnable"],
             running=counts[name, "running"],
             scheduled=counts[name, "scheduled"],
-            held=counts[name, "held"],
+            held=max(0, counts[name, "held"]),
             failed=counts[name, "failed"],
             oldest_runnable_age=ages.get(name),
             workers=sum(name in (worker["queues"] or [name]) for worker in workers),

@@ -20,6 +20,7 @@ from django.db.models.functions import Now
 from django.db.models.lookups import IsNull
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.db.models import OnRow
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
 from django_jobgroups.reports import inspection
@@ -46,6 +47,10 @@ _HAS_FAILURES = ExpressionWrapper(
     BooleanField(),
 )
 
+_IS_BEHIND_FAILURES = OnRow(
+    inspection.IS_BEHIND_FAILURES, "g", "id, path, state, queueing_complete", BooleanField()
+)
+
 
 class Status(TextChoices):
     """A group's state, with the three ways in which an active one stands still told apart."""
@@ -66,6 +71,7 @@ class Snapshot:
     successes: list[tuple[datetime, int]]  # In slices, by their first one's time, newest first.
     read_at: datetime
     has_failures: bool  # Such as its failure policy applies to.
+    is_behind_failures: bool  # Its jobs all wait for ordered keys that failed jobs hold.
     doomed_by: JobGroup | None  # An earlier stage that is being cancelled.
 
     @property
@@ -90,9 +96,9 @@ class Snapshot:
 
     @property
     def is_held_by_failures(self) -> bool:
-        """Whether failures are all that is left of the group's work."""
+        """Whether failures, and the jobs behind them, are all that is left of the group's work."""
         is_drained = self.group.queueing_complete and not self.progress.pending
-        return is_drained and self.has_holding_failures
+        return self.is_behind_failures or (is_drained and self.has_holding_failures)
 
     @property
     def rate(self) -> float | None:
@@ -115,7 +121,9 @@ class Snapshot:
 
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
     found: list[Any] = list(
-        groups.with_progress().annotate(read_at=Now(), has_failures=_HAS_FAILURES)
+        groups.with_progress().annotate(
+            read_at=Now(), has_failures=_HAS_FAILURES, is_behind=_IS_BEHIND_FAILURES
+        )
     )
     entries = LedgerEntry.objects.filter(group__in=[group.pk for group in found], succeeded__gt=0)
     successes = defaultdict[int, list[Any]](list)
@@ -125,7 +133,15 @@ def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
         successes[group_id].append(tuple(entry))
     doomed = _doomed([g.pk for g in found if g.waiting and g.state == JobGroup.State.ACTIVE])
     return [
-        Snapshot(g, g.progress(), successes[g.pk], g.read_at, g.has_failures, doomed.get(g.pk))
+        Snapshot(
+            g,
+            g.progress(),
+            successes[g.pk],
+            g.read_at,
+            g.has_failures,
+            g.is_behind,
+            doomed.get(g.pk),
+        )
         for g in found
     ]
 
@@ -156,7 +172,7 @@ def having_status(status: str) -> Q:
             failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
         )
         only_failures = totals.filter(failures__gt=0, failures=F("unfinished")).values("group")
-        return (
+        return Q(_IS_BEHIND_FAILURES) | (
             active
             & Q(_HAS_FAILURES)
             & Q(

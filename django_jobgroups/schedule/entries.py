@@ -139,6 +139,14 @@ class Entry:
         return origin.restored(self.job_name, self._metadata)
 
 
+def times_of(rule: str) -> Interval | Cron:
+    """The times that ``Entry.rule`` stands for."""
+    first, _, last = rule.rpartition(" ")
+    return (
+        Interval(timedelta(seconds=float(last))) if first == "every" else Cron(first, _zone(last))
+    )
+
+
 def settings_by_name() -> dict[str, Any]:
     """The entries in the settings, under the names that their rows have."""
     return {

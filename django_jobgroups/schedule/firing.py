@@ -11,8 +11,9 @@ from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.refusals import updating
 from django_jobgroups.db.sql import NOW, loadable
 from django_jobgroups.masking.secrets import Secrets
-from django_jobgroups.schedule.entries import Entry, settings_by_name
+from django_jobgroups.schedule.entries import Entry, settings_by_name, times_of
 from django_jobgroups.schedule.models import Schedule
+from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
 
 # The database's clock may be set, and this machine's may stand still in a suspend.
@@ -21,6 +22,8 @@ READ_CLOCK_EVERY_SECONDS = 30.0
 FIRE_FOR_SECONDS = 0.1
 RETRY_SOON = timedelta(seconds=1)
 RETRY_BROKEN = timedelta(minutes=1)
+# How soon a worker notices that the one whose rule it follows is gone.
+RECONSIDER_AFTER = timedelta(seconds=5)
 AT_ONCE = datetime.min.replace(tzinfo=UTC)
 MAX_ERROR_LENGTH = 1000
 
@@ -52,9 +55,16 @@ DUE_STORED = f"""
     ORDER BY due_at LIMIT 100
 """
 
+# In an entry's row, the jobs that it has enqueued and that still wait or run.
+UNFINISHED_JOB_IDS = """ARRAY (
+    SELECT id FROM jobgroups_job WHERE (state <> 'failed') IS TRUE AND id = ANY (
+        last_job_id || ARRAY (SELECT jsonb_array_elements_text(earlier_job_ids)::bigint)
+    )
+)"""
+
 # NOT EXISTS keeps the insert from waiting for a worker that is firing the entry.
 ADD_SETTING = f"""
-    INSERT INTO {SETTINGS.table} (name, rule) SELECT %(name)s, %(rule)s
+    INSERT INTO {SETTINGS.table} (name) SELECT %(name)s
     WHERE NOT EXISTS (SELECT FROM {SETTINGS.table} WHERE name = %(name)s) ON CONFLICT DO NOTHING
 """
 
@@ -72,7 +82,8 @@ class State(NamedTuple):
 class Scheduler:
     """Fires the entries of the settings and those of the database, in the same way."""
 
-    def __init__(self) -> None:
+    def __init__(self, contender: Contender | None = None) -> None:
+        self._contender = contender or Contender(None, time.monotonic())
         self._in_settings: dict[str, Entry] = {}
         for name, setting in settings_by_name().items():
             try:
@@ -81,7 +92,7 @@ class Scheduler:
                 logger.error("The schedule entry %r is ignored: %s", name, error)
         # When to come back. A stored entry is here only while its row cannot say so.
         self._visit_at = {(SETTINGS, name): AT_ONCE for name in self._in_settings}
-        self._visited: set[str] = set()  # The settings' entries that have had a first visit.
+        self._overruled: set[str] = set()  # The settings' entries that it has warned about.
         self._look_at = 0.0 if self._in_settings else math.inf
 
     def fire_due(self, seconds_to_next_stored: float = 0) -> float:
@@ -121,8 +132,6 @@ class Scheduler:
             with database.own_transaction(bounded()):
                 again_at = self._fire(source, name, now)
             row_has_due_time = source is STORED and again_at is not None
-            if again_at and source is SETTINGS:
-                self._visited.add(name)
         except BaseException as error:
             again_at, row_has_due_time = _note_error(source, name, error, now)
         if not row_has_due_time:
@@ -131,7 +140,7 @@ class Scheduler:
     def _fire(self, source: Source, name: str, now: datetime) -> datetime | None:
         """Enqueue the entry's job if it is time to. Return its next time, or None if locked."""
         if source is SETTINGS:
-            database.execute(ADD_SETTING, name=name, rule=self._in_settings[name].rule)
+            database.execute(ADD_SETTING, name=name)
         if not (state := _lock(source, name)):
             return None
         entry = (
@@ -139,33 +148,50 @@ class Scheduler:
             if source is SETTINGS
             else Schedule.objects.get(name=name).entry()
         )
-        # Like a new entry, a changed one has no past. Of one in the settings, only a first visit
-        # may conclude that, or old and new workers would reset each other throughout a deploy.
-        since = state.fired_until
-        if state.rule != entry.rule and (source is STORED or name not in self._visited):
-            since = state.changed_at or max(now, since)
+        since, rule, times = state.fired_until, entry.rule, entry.times
+        if state.rule != rule:
+            if source is STORED or self._contender.takes_over(name):
+                # Like a new entry, a changed one has no past.
+                since = state.changed_at or max(since, self._just_before_visit(name, now))
+            else:
+                rule, times = state.rule, times_of(state.rule)
+                self._warn_of_overruling(entry, rule)
 
-        latest, job_id = entry.times.latest_between(since, now), None
+        latest, job_id = times.latest_between(since, now), None
         if latest and state.enabled and (entry.overlap or not state.has_unfinished_job):
             job_id = entry.enqueue()
             logger.debug("The schedule entry %r enqueued job %d.", name, job_id)
-        next_time = entry.times.next_after(latest or since)
-        if latest or source is STORED or (entry.rule, since) != (state.rule, state.fired_until):
+        next_time = times.next_after(latest or since)
+        if latest or source is STORED or (rule, since) != (state.rule, state.fired_until):
             changes = f"""
                 {source.set_due} rule = %(rule)s, fired_until = %(until)s, error = '',
                 last_job_id = coalesce(%(job_id)s::bigint, last_job_id)
             """
-            values = {"rule": entry.rule, "until": latest or since, "job_id": job_id}
+            values = {"rule": rule, "until": latest or since, "job_id": job_id}
             sql = updating(source.table, "name = %(name)s", changes)
             database.execute(sql, name=name, due_at=next_time, **values)
-        return next_time
+        return next_time if rule == entry.rule else min(next_time, now + RECONSIDER_AFTER)
+
+    def _just_before_visit(self, name: str, now: datetime) -> datetime:
+        """A worker that has come for one of its own times does not skip that."""
+        planned = self._visit_at.get((SETTINGS, name), AT_ONCE)
+        return now if planned is AT_ONCE else planned - timedelta.resolution
+
+    def _warn_of_overruling(self, entry: Entry, rule: str) -> None:
+        if entry.name not in self._overruled:
+            self._overruled.add(entry.name)
+            logger.warning(
+                "The schedule entry %r is %r here, but %r in another process, whose times count. "
+                "Unless a deploy is under way, the settings give each process other times.",
+                *(entry.name, entry.rule, rule),
+            )
 
 
 def _lock(source: Source, name: str) -> State | None:
     """The times go through the epoch, since Django's connections give naive ones without USE_TZ."""
     sql = f"""
         SELECT rule, enabled,
-               (SELECT state <> 'failed' FROM jobgroups_job WHERE id = last_job_id) IS TRUE,
+               cardinality({UNFINISHED_JOB_IDS}) > 0,
                date_part('epoch', {loadable("fired_until")}),
                date_part('epoch', {loadable(source.changed_at)})
         FROM {source.table} WHERE name = %(name)s AND {source.is_due} FOR NO KEY UPDATE SKIP LOCKED

@@ -31,6 +31,8 @@ class Firing(Table):
     rule = models.TextField(db_default="", editable=False, help_text="When it fires.")
     fired_until = models.DateTimeField(db_default=Now(), editable=False)
     last_job_id = models.BigIntegerField(null=True, editable=False)
+    # The jobs that were unfinished when somebody last ran the entry by hand.
+    earlier_job_ids = models.JSONField(null=True, editable=False)
     error = models.TextField(db_default="", editable=False)  # Why it has last failed to fire.
 
     class Meta(Table.Meta):
@@ -41,6 +43,9 @@ class ScheduleSlot(Firing):
     """How far an entry in the settings has fired."""
 
     name = models.TextField(primary_key=True)
+    # The host and pid of the supervisor whose worker has set the rule, and when.
+    rule_set_by = models.TextField(null=True)  # noqa: DJ001
+    rule_set_at = models.DateTimeField(null=True)
 
     class Meta(Table.Meta):
         db_table = "jobgroups_schedule"

@@ -11,7 +11,13 @@ from django.utils import timezone
 
 from django_jobgroups.db import database
 from django_jobgroups.schedule.entries import Entry, settings_by_name
+from django_jobgroups.schedule.firing import ADD_SETTING, SETTINGS, STORED, UNFINISHED_JOB_IDS
 from django_jobgroups.schedule.models import Firing, Schedule, ScheduleSlot
+
+NOTE_EXTRA_RUN = f"""
+    UPDATE {{table}} SET last_job_id = %(job_id)s, earlier_job_ids = to_jsonb({UNFINISHED_JOB_IDS})
+    WHERE name = %(name)s
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +82,10 @@ def run_now(entry: Entry) -> int:
     """Enqueue the entry's job, even if it is off or its last one runs. Return the job's id."""
     with database.atomic():
         job_id = entry.enqueue()
-        if entry.is_stored:
-            Schedule.objects.filter(name=entry.name).update(last_job_id=job_id)
-        else:
-            _change_row(entry, last_job_id=job_id)
+        if not entry.is_stored:
+            database.execute(ADD_SETTING, name=entry.name)
+        sql = NOTE_EXTRA_RUN.format(table=(STORED if entry.is_stored else SETTINGS).table)
+        database.execute(sql, name=entry.name, job_id=job_id)
     return job_id
 
 
@@ -89,11 +95,5 @@ def switch(entry: Entry, enabled: bool) -> bool:
     if enabled:  # It makes up for no time that it was off for.
         return bool(rows.filter(enabled=False).update(enabled=True, fired_until=Now()))
     was_on = not rows.filter(enabled=False).exists()
-    _change_row(entry, enabled=False)
+    ScheduleSlot.objects.update_or_create(name=entry.name, defaults={"enabled": False})
     return was_on
-
-
-def _change_row(entry: Entry, **values: object) -> None:
-    ScheduleSlot.objects.update_or_create(
-        name=entry.name, defaults=values, create_defaults={"rule": entry.rule, **values}
-    )

@@ -42,9 +42,11 @@ def check_priority(what: str, value: object) -> None:
 
 
 def check_rate(what: str, value: object) -> None:
-    if not (isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,8}/[smhd]", value)):
+    if not (
+        isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,8}/([1-9][0-9]{0,3})?[smhd]", value)
+    ):
         raise ValueError(
-            f"{what} is {value!r}; write a rate such as '50/s', '10/m', '1/h' or '500/d'."
+            f"{what} is {value!r}; write a rate such as '50/s', '100/10s', '10/m', '1/h' or '5/d'."
         )
 
 

@@ -3,7 +3,8 @@
 import os
 import signal
 import sys
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
 
@@ -32,6 +33,7 @@ class WorkerConfig:
     max_memory: int | None = None  # In megabytes.
     verbosity: int = 1
     quarantine: bool = False
+    started_at: float = field(default_factory=time.monotonic)  # The supervisor's start.
 
     @property
     def slots(self) -> int:

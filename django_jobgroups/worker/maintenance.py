@@ -22,6 +22,7 @@ from django_jobgroups.history.pruning import HistoryPruner
 from django_jobgroups.job import progress, receipts, results, waiting
 from django_jobgroups.limits import pauses, rates
 from django_jobgroups.schedule import firing
+from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.connections.own import OwnConnection
@@ -104,7 +105,7 @@ class Outlook(NamedTuple):
 
 
 class Maintenance:
-    def __init__(self, on_new_jobs: Callable[[], None]) -> None:
+    def __init__(self, on_new_jobs: Callable[[], None], contender: Contender) -> None:
         self.database = OwnConnection("maintenance thread")
         self.settler = Settler(on_new_jobs)
         self._on_new_jobs = on_new_jobs
@@ -121,7 +122,7 @@ class Maintenance:
         self._due_at = 0.0
         self._outlook = Outlook()
         self._sweeper = Sweeper()
-        self._scheduler = firing.Scheduler()
+        self._scheduler = firing.Scheduler(contender)
         self._rounds_begun = self._caught_up_in_round = 0
 
     def start(self) -> None:

@@ -61,4 +61,4 @@ def register_worker(*queues, host="host-a", alive=True):
 
 def start_jobs(count, worker_id, queue="default"):
     lane = lanes.survey([queue], quarantined=False)[0]
-    return statements.claim([(lane, count)], worker_id, quarantined=False).claims
+    return statements.claim([(lane, count)], worker_id, quarantined=False)

@@ -1,6 +1,7 @@
 from uuid import uuid4
 
 import pytest
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
@@ -157,3 +158,11 @@ def test_a_generator_is_closed_when_a_bulk_enqueue_fails(carry, where):
     with pytest.raises(Exception, match=r"Expected an instance|takes no more jobs"):
         group.enqueue_many(source)
     assert (current.get(), source.gi_frame) == (None, None)
+
+
+def test_a_check_warns_of_a_tenancy_package_with_no_carrier(carry, monkeypatch):
+    monkeypatch.setattr(apps, "is_installed", lambda name: name == "django_tenants")
+    with pytest.raises(SystemCheckError, match=r"W001.*\n.*carriers.django_tenants"):
+        call_command("check", tag=["jobgroups"], fail_level="WARNING")
+    carry("tenant")
+    call_command("check", tag=["jobgroups"], fail_level="WARNING")

@@ -29,7 +29,7 @@ from tests.chaos.jobs import (
     SlowWork,
     Work,
 )
-from tests.chaos.jobs.limited import limit_of
+from tests.chaos.jobs.limited import FURTHER_LIMITS, limit_of
 from tests.chaos.jobs.trees import open_children
 from tests.chaos.models import NO_GROUP, Deed, Effect, Exit, Pause
 
@@ -108,7 +108,7 @@ def _add_calls(group: JobGroup | None, name: str, number: int, kinds: list[str])
         queue = "limited" if dice.random() < 0.2 else "default"
         snoozes = kind == "snoozing" and dice.random() < 0.3
         job = Call(path=f"{name}/call-{n}", lane=queue, snoozes=snoozes)
-        limit = limit_of(kind, number // GROUPS_PER_KEY)
+        limit = [limit_of(kind, number // GROUPS_PER_KEY), *dice.choice(FURTHER_LIMITS)]
         priority = dice.choice([0, 2, 2])  # Priority 1 marks a slow claim.
         if group:
             group.enqueue(job, queue=queue, priority=priority, limit=limit)

@@ -23,6 +23,9 @@ AT_ONCE = """(
     AND coalesce(ended_at, 'infinity') > run.claimed_at
 )"""
 
+KEPT_ITS_TOKEN = "was_handed_back IS NOT TRUE"
+NEEDS_A_PLACE, NEEDS_QUOTA = (f"further_limits ~ 'shared:{key}'" for key in ("places", "quota"))
+
 STARTS_IN_PAUSES = f"""
     SELECT start.*, since FROM chaos_control AS control
     JOIN chaos_note AS start ON kind = 'start' AND at > since AND at < {UNTIL}
@@ -35,7 +38,7 @@ def _exceeds(rate: str, until: str = "'infinity'") -> str:
     """Whether the second that begins with ``run`` had too many claims of its key."""
     return f"""{rate} IS NOT NULL AND 1.1 * split_part({rate}, '/', 1)::integer < (
         SELECT count(*) FROM chaos_run WHERE key = run.key AND asked_at >= run.asked_at
-        AND claimed_at < least(run.asked_at + interval '1 s', {until})
+        AND claimed_at < least(run.asked_at + interval '1 s', {until}) AND {KEPT_ITS_TOKEN}
     )"""
 
 
@@ -61,6 +64,19 @@ VIOLATIONS = {
     """,
     "a key ran faster than its rate": f"""
         SELECT key, job_id FROM chaos_run AS run WHERE {_exceeds("run.rate")}
+    """,
+    "more jobs ran at once than a further limit allows": f"""
+        SELECT job_id FROM chaos_run AS run WHERE {NEEDS_A_PLACE} AND 3 < (
+            SELECT count(*) FROM chaos_run WHERE {NEEDS_A_PLACE} AND claimed_at <= run.claimed_at
+            AND coalesce(ended_at, 'infinity') > run.claimed_at
+        )
+    """,
+    "jobs ran faster than a further limit's rate": f"""
+        SELECT job_id FROM chaos_run AS run WHERE {NEEDS_QUOTA} AND 44 < (
+            SELECT count(*) FROM chaos_run WHERE {NEEDS_QUOTA} AND {KEPT_ITS_TOKEN}
+            AND asked_at >= run.asked_at AND asked_at < run.asked_at + interval '2 s'
+            AND claimed_at < run.asked_at + interval '2 s'
+        )
     """,
     "a key ran faster than its override": f"""
         SELECT key, job_id FROM {CONTROLLED} WHERE {_exceeds("control.rate", UNTIL)}
@@ -88,6 +104,8 @@ FIGURES = {
     "jobs with a key and no group": f"{_JOBS} WHERE key IS NOT NULL AND group_id IS NULL",
     "jobs with a key's concurrency": f"{_JOBS} WHERE concurrency IS NOT NULL",
     "jobs with a key's rate": f"{_JOBS} WHERE rate IS NOT NULL",
+    "jobs with a further concurrency": f"{_JOBS} WHERE {NEEDS_A_PLACE}",
+    "jobs with a further rate": f"{_JOBS} WHERE {NEEDS_QUOTA}",
     "ordered jobs": f"{_JOBS} WHERE is_ordered",
     "ordered jobs under max_concurrency": f"""{_JOBS} JOIN tally ON tally.id = group_id
         WHERE is_ordered AND max_concurrency IS NOT NULL

@@ -12,6 +12,8 @@ AT_LEAST = {
     "jobs with a key and no group": 500,
     "jobs with a key's concurrency": 150,
     "jobs with a key's rate": 150,
+    "jobs with a further concurrency": 100,
+    "jobs with a further rate": 100,
     "ordered jobs": 100,
     "ordered jobs under max_concurrency": 1,
     "ordered jobs that failed": 1,

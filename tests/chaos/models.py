@@ -104,6 +104,7 @@ class Run(models.Model):
     concurrency = models.IntegerField(null=True)
     rate = models.TextField(null=True)  # noqa: DJ001
     is_ordered = models.BooleanField()
+    further_limits = models.TextField(null=True)  # noqa: DJ001
     asked_at = models.DateTimeField(db_index=True)
     claimed_at = models.DateTimeField()
     expires_at = models.DateTimeField(null=True)
@@ -111,6 +112,7 @@ class Run(models.Model):
     has_failed = models.BooleanField(null=True)
     used_attempt = models.BooleanField(null=True)
     has_crashed = models.BooleanField(null=True)
+    was_handed_back = models.BooleanField(null=True)
     snoozed_until = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ from django.db.models import Q
 
 from django_jobgroups.models import JobGroup, JobRecord
 from example_project.localdb import Cluster
-from tests.chaos import application, controlling, coverage, journal, pulse, runs, singles
+from tests.chaos import application, controlling, coverage, idling, journal, pulse, runs, singles
 from tests.chaos.audit import audit
 from tests.chaos.faults import KINDS, claims
 from tests.chaos.faults.injector import Injector
@@ -32,7 +32,7 @@ STALLED_AFTER_SECONDS = 60
 def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
     """Print the report, and return the number of violations. A round has each kind of fault."""
     started_at = time.monotonic()
-    stalls = []
+    stalls, restless = [], []
     claims.prepare()
     runs.prepare()
     singles.start_schedules()
@@ -47,12 +47,14 @@ def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
             _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
             _cover(injector, seed, rounds * GROUPS_A_ROUND)
             _wind_down(injector, fleet)
+            restless = idling.restless_tables(fleet.tend)
         except TimeoutError:  # The audit tells what is stuck.
             stalls.append(f"after {injector.counts.total()} faults")
     shutil.copy(cluster.log_path, journal.path_of("postgresql.log"))
 
     figures, violations = audit()
     violations["the run stalled"] = stalls
+    violations["idle workers went on writing to a table"] = restless
     violations["the run could not cause enough"] = coverage.shortfalls(figures)
     figures |= {"faults": injector.counts.total(), **dict(sorted(injector.counts.items()))}
     figures["seconds"] = round(time.monotonic() - started_at)

@@ -8,6 +8,8 @@ CREATE_TRIGGERS = """
     SECURITY DEFINER SET search_path = public AS $$ BEGIN
         IF OLD.state = 'running' THEN
             UPDATE chaos_run SET ended_at = clock_timestamp(), has_failed = NEW.state = 'failed',
+                was_handed_back = NEW.state IN ('ready', 'held') AND NEW.errors IS NOT DISTINCT FROM
+                                  OLD.errors AND NEW.last_error = OLD.last_error,
                 used_attempt = NEW.attempts > OLD.attempts,
                 has_crashed = NEW.crashes > OLD.crashes AND NEW.interruption = '',
                 snoozed_until = CASE WHEN NEW.state = 'scheduled' AND NEW.attempts = OLD.attempts
@@ -18,11 +20,11 @@ CREATE_TRIGGERS = """
         IF NEW.state = 'running' THEN
             INSERT INTO chaos_run (
                 job_id, group_id, name, queue, key, concurrency, rate, is_ordered,
-                asked_at, claimed_at, expires_at
+                asked_at, claimed_at, expires_at, further_limits
             ) VALUES (
                 NEW.id, NEW.group_id, NEW.name, NEW.queue, NEW.limit_key, NEW.limit_concurrency,
                 NEW.limit_rate, NEW.limit_ordered IS TRUE, NEW.started_at, clock_timestamp(),
-                NEW.expires_at
+                NEW.expires_at, NEW.further_limits
             );
         END IF;
         RETURN NULL;

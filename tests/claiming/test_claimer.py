@@ -13,11 +13,11 @@ from django_jobgroups import Limit, enqueue_many
 from django_jobgroups.claiming import workers
 from django_jobgroups.claiming.claimer import START_WITHIN_SECONDS, Claimer
 from django_jobgroups.claiming.fairness import Fairness
+from django_jobgroups.claiming.handover import GIVE_WAY_SECONDS
 from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.claiming.prefetch import MAX_BATCH, Capacity, Prefetch
 from django_jobgroups.db import sessions
 from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED
-from django_jobgroups.limits.waiting_keys import GIVE_WAY_SECONDS
 from django_jobgroups.models import JobGroup, KeyBucket, Worker
 from django_jobgroups.worker.connections.pool import ConnectionPool
 from django_jobgroups.worker.process.serving import QueryQueue
@@ -150,7 +150,7 @@ class TestClaimer:
         for seconds in (0, 0.5, 0.5, GIVE_WAY_SECONDS, 0.5):
             clock.now += seconds
             finish(claims)
-            claimer.free({claim.limit_key for claim in claims})
+            claimer.free(["key:a"] if claims else [])
             counts.append(len(claims := claimer.claim(1)))
         assert counts == [1, 1, 0, 1, 1]
 

@@ -14,7 +14,7 @@ from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.execution import finishing
 from django_jobgroups.execution.finishing import Transition
 from django_jobgroups.groups import members, settling
-from django_jobgroups.limits import keys
+from django_jobgroups.limits import heads
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.testapp.jobs import Noop
 
@@ -80,7 +80,9 @@ def group(request):
         enqueue_many([Noop()] * 1000, limit=Limit("in order", ordered=True, rate="1/s"))
         if request.param == "fresh":
             cursor.execute("ANALYZE jobgroups_job")
-        cursor.execute("SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_lanes'")
+        cursor.execute(
+            "SELECT indexdef FROM pg_indexes WHERE indexname = 'jobgroups_job_lanes_by_tree'"
+        )
         assert cursor.fetchone()[0].endswith("(state = 'ready'::text))")
     return group
 
@@ -93,21 +95,21 @@ def ten_of_a_lane():
 class TestOnlyTheRowsThatAreNeededAreRead:
     def test_by_a_survey(self, group, reads):
         assert reads(lanes.survey, None, quarantined=False) == (
-            {"jobgroups_job_lanes", "jobgroups_job_key_lanes"},
+            {"jobgroups_job_lanes_by_tree", "jobgroups_job_lanes_by_key"},
             pytest.approx(6, abs=2),
         )
 
     def test_by_a_claim(self, group, reads):
         found = reads(claim, ten_of_a_lane(), None, quarantined=False)
-        assert found == ({"jobgroups_job_lanes", "Tid Scan"}, 20)
+        assert found == ({"jobgroups_job_lanes_by_tree", "Tid Scan"}, 20)
 
     def test_by_successes(self, group, reads):
-        claims, _ = claim(ten_of_a_lane(), None, quarantined=False)
+        claims = claim(ten_of_a_lane(), None, quarantined=False)
         found = reads(database.execute_all, [finishing.success_of(claims, {})])
         assert found == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
 
     def test_by_other_outcomes(self, group, reads):
-        claims, _ = claim(ten_of_a_lane(), None, quarantined=False)
+        claims = claim(ten_of_a_lane(), None, quarantined=False)
         statement = finishing.transitions_of(claims, {each.id: Transition() for each in claims})
         assert reads(database.execute_all, [statement]) == ({"jobgroups_job_pkey", "Tid Scan"}, 20)
 
@@ -115,16 +117,19 @@ class TestOnlyTheRowsThatAreNeededAreRead:
         assert reads(members.hold, {group.pk: 10}) == ({"jobgroups_job_members", "Tid Scan"}, 20)
 
     def test_by_the_look_at_a_groups_next_step(self, group, reads):
-        indexes, rows = reads(settling._next_steps, [group.pk])
+        indexes, rows = reads(settling.next_steps, [group.pk])
         assert indexes == {"jobgroups_job_members"}
         assert rows < 5
 
     def test_by_the_look_at_keys(self, group, reads):
         keyed = [lane for lane in lanes.survey(None, quarantined=False) if lane.key]
-        indexes, rows = reads(keys.heads, keyed, quarantined=False)
-        assert indexes == {f"jobgroups_job_key_{name}" for name in ("lanes", "order", "running")}
+        indexes, rows = reads(heads.of_lanes, keyed, INDEXES_ONLY, quarantined=False)
+        assert {name.removeprefix("jobgroups_job_") for name in indexes} == {
+            *("lanes_by_key", "lanes_by_tree", "key_order", "pkey", "members"),
+            *(f"key_{place}running" for place in ("", "2_", "3_", "4_")),
+        }
         assert rows < 10
-        assert len(claim([(lane, 20) for lane in keyed], None, quarantined=False).claims) == 11
+        assert len(claim([(lane, 20) for lane in keyed], None, quarantined=False)) == 11
 
 
 def test_progress_beside_a_wide_tree_is_not_compiled(db):

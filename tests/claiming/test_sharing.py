@@ -11,7 +11,7 @@ from django_jobgroups import Job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
 from django_jobgroups.testing import drain
 from tests.support.internals import lanes, statements
-from tests.support.queue import claim_members, filled
+from tests.support.queue import filled
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Flaky, Gate, Noop, Note, open_gate, wait_at_gate
 from tests.testapp.models import note, notes
@@ -75,12 +75,10 @@ def test_a_stream_of_new_groups_starves_no_old_group_and_no_queue(jobworker):
 class TestMaxConcurrency:
     def test_the_slots_go_to_the_highest_priority_first(self):
         group = JobGroup.objects.create(max_concurrency=1)
-        group.block()
         group.enqueue(Note(label="low"))
         group.enqueue(Note(label="high"), priority=1)
-        group.unblock()
-        assert len(claim_members(group)) == 1
-        assert group.members().get(state="running").priority == 1
+        drain()
+        assert notes() == ["high", "low"]
 
     def test_a_member_that_waits_for_a_retry_holds_no_slot(self):
         filled(Flaky(delay=timedelta(hours=1)), Note(label="next"), max_concurrency=1)
@@ -110,7 +108,8 @@ class Crowded(Flaky):
 class TestRateLimits:
     def claim(self, size):
         [lane] = lanes.survey(["mail"], quarantined=False)
-        return len(statements.claim([(lane, size)], None, quarantined=False, queue_rate="100/h")[0])
+        lane.queue_rate = "100/h"
+        return len(statements.claim([(lane, size)], None, quarantined=False))
 
     def pass_time(self, **duration):
         KeyBucket.objects.update(spent_at=F("spent_at") - timedelta(**duration))

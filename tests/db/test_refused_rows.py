@@ -174,9 +174,9 @@ def test_a_job_ends_although_its_history_is_refused(meddle, jobworker, table):
     assert "attempt to the history" in worker.output
 
 
-@pytest.mark.parametrize("options", [{"blocked": True}, {"max_concurrency": 2}], ids=str)
-def test_a_member_that_cannot_be_released_holds_up_no_other(loudly_or_not, jobworker, options):
-    group = JobGroup.objects.create(**options)
+@pytest.mark.parametrize("limit", [None, 2])
+def test_a_member_that_cannot_be_released_holds_up_no_other(loudly_or_not, jobworker, limit):
+    group = JobGroup.objects.create(blocked=True, max_concurrency=limit)
     group.enqueue_many([Note(label=f"job {number}") for number in range(20)])
     refuse("UPDATE", "job", """NEW.arguments ~ '"job (5|6)"'""")
     group.unblock()
@@ -190,7 +190,7 @@ def test_a_member_that_cannot_be_released_holds_up_no_other(loudly_or_not, jobwo
 def test_a_member_that_cannot_be_claimed_gives_up_its_slot(loudly_or_not, jobworker):
     group = JobGroup.objects.create(max_concurrency=1)
     group.enqueue_many([Note(label=f"job {number}") for number in range(10)])
-    refuse("UPDATE", "job", """NEW.state = 'running' AND NEW.arguments ~ '"job (0|6)"'""")
+    refuse("UPDATE", "job", """NEW.arguments ~ '"job (0|6)"'""")
     worker = jobworker()
     eventually(lambda: len(notes("job")) == 8)
     assert "Could not claim job" in worker.output

@@ -132,7 +132,8 @@ REFRESH = 'SELECT "jobgroups_group"."id"'
 
 
 def test_open_stores_its_group_although_the_refresh_at_its_end_times_out(caplog):
-    with timing_out(REFRESH), JobGroup.objects.open(max_concurrency=1) as group:
+    earlier = JobGroup.objects.create()
+    with timing_out(REFRESH), JobGroup.objects.open(after=[earlier]) as group:
         group.enqueue_many([Noop()] * 2)
     assert JobRecord.objects.count() == 2
     assert "statement timeout" in caplog.text

@@ -9,7 +9,6 @@ from datetime import timedelta
 
 import pytest
 from django.db import connection
-from django.db.models import F
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, Snooze, current_job, enqueue_many
@@ -122,9 +121,32 @@ def test_figures_are_the_same_before_and_after_they_are_summed_up():
         assert not Tally.objects.exists()
         assert all(totals(span) == pytest.approx(before) for span in metrics.SPANS)
     assert sum(before.buckets("run")) == sum(before.buckets("wait")) == before["succeeded"] == 10
-    Metric.objects.exclude(span=metrics.ALL_TIME).update(start=F("start") - timedelta(31))
+
+
+@pytest.mark.parametrize(
+    ("hours", "spans_kept"), [(0.9, 4), (1.1, 3), (23, 3), (25, 2), (29 * 24, 2), (31 * 24, 0)]
+)
+def test_figures_are_kept_only_while_a_chart_shows_them(hours, spans_kept):
+    Noop().enqueue(queue="one-off")
+    drain()
     tend()
-    assert list(Metric.objects.values_list("span", flat=True)) == [metrics.ALL_TIME]
+    Metric.objects.exclude(span=metrics.ALL_TIME).update(start=Now() - timedelta(hours=hours))
+    Noop().enqueue()
+    drain()
+    tend()
+    assert Metric.objects.filter(queue="one-off").count() == spans_kept
+    assert Metric.objects.filter(queue="default").count() == len(metrics.SPANS)
+
+
+def test_old_snoozes_make_room_for_new_successes(settings):
+    enqueue_many([Fail(), *[Noop()] * 6])
+    drain(raise_errors=False)
+    first = JobAttempt.objects.filter(outcome="succeeded").order_by("pk").values("pk")[:4]
+    JobAttempt.objects.filter(pk__in=first).update(outcome="snoozed")
+    settings.JOBGROUPS = {"HISTORY_LIMIT": 4}
+    tend()
+    kept = list(JobAttempt.objects.order_by("pk").values_list("outcome", flat=True))
+    assert kept == ["failed", "snoozed", "succeeded", "succeeded"]
 
 
 def test_quantiles_are_within_their_buckets():

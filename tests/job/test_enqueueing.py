@@ -197,7 +197,7 @@ class TestUniqueKey:
         first = Noop().enqueue(unique_key="a")
         [lane] = lanes.survey(None, quarantined=False)
         finish(
-            statements.claim([(lane, 1)], None, quarantined=False).claims,
+            statements.claim([(lane, 1)], None, quarantined=False),
             Released(has_started=not unstarted),
         )
         assert (Noop().enqueue(unique_key="a") == first) == unstarted

@@ -18,7 +18,7 @@ def claim_all(size=100):
     return [
         claim
         for lane in lanes.survey(None, quarantined=False)
-        for claim in statements.claim([(lane, size)], None, quarantined=False).claims
+        for claim in statements.claim([(lane, size)], None, quarantined=False)
     ]
 
 

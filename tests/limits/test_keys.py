@@ -153,7 +153,8 @@ class TestRate:
     def test_it_adds_to_the_queues(self):
         add(Limit("a", rate="100/d"), *range(20))
         [lane] = lanes.survey(None, quarantined=False)
-        claims, _ = statements.claim([(lane, 20)], None, quarantined=False, queue_rate="1/h")
+        lane.queue_rate = "1/h"
+        claims = statements.claim([(lane, 20)], None, quarantined=False)
         assert (len(claims), len(claim_all())) == (1, 9)
 
     def test_nothing_is_kept_once_the_wait_is_over(self):
@@ -197,17 +198,9 @@ class TestOrder:
         settle_fully([group.pk])
         finish(claim_all(), Retry(OOPS, timedelta(hours=1)))
         settle_fully([group.pk])
-        assert states() == ["scheduled", "held", "held"]
+        assert states() == ["scheduled", "ready", "ready"]
         drain(include_scheduled=True)
         assert (notes(), state(group)) == (["0", "1", "2"], "completed")
-
-    def test_a_member_does_not_take_the_slot_to_wait_behind_an_ordered_job(self):
-        group = JobGroup.objects.create(max_concurrency=1)
-        group.enqueue(Note(label="1"), limit=Limit("a"))
-        add(ORDERED, 2, priority=1)
-        group.enqueue(Note(label="3"), limit=Limit("a"), priority=1)
-        drain()
-        assert notes() == ["1", "2", "3"]
 
     def test_a_late_commit_takes_the_slot_back(self, transactional_db):
         group = JobGroup.objects.create(max_concurrency=1)

@@ -1,6 +1,7 @@
 """Limits and pauses over several real workers."""
 
 import asyncio
+import time
 from collections import defaultdict
 from datetime import timedelta
 
@@ -127,3 +128,41 @@ def test_a_burst_gets_through_several_pages_of_keys(jobworker, are_stuck):
     enqueue_many([*crowd, *[OfEndpoint(label="last")] * 20])
     assert jobworker("--burst").wait() == 0
     assert (len(notes("last")), len(notes("crowd"))) == (20, 0 if are_stuck else 2 * len(crowd))
+
+
+class Mixed(Note):
+    def limited_by(self):
+        return Limit(self.label, rate="1/h")
+
+    def perform(self):
+        if self.label.endswith("0"):
+            time.sleep(0.15)  # Long enough for the jobs behind it to be handed back.
+        super().perform()
+
+
+def test_a_job_that_is_handed_back_has_not_spent_its_token(jobworker):
+    enqueue_many(Mixed(label=f"key {number:03}") for number in range(1, 101))
+    jobworker("--threads", 1)
+    eventually(lambda: len(notes()) == 100)
+
+
+class Shared(Job):
+    def perform(self):
+        running = JobRecord.objects.filter(state="running")
+        own = running.filter(limit_key=JobRecord.objects.get(pk=current_job().id).limit_key)
+        note(f"{running.count()} {own.count()}")
+
+
+def test_several_limits_and_max_concurrency_hold_over_workers_with_no_poll(jobworker, route):
+    crm = Limit("crm", concurrency=3)
+    for number in range(6):
+        with JobGroup.objects.open(max_concurrency=2) as group:
+            for tenant in "abc":
+                limits = [Limit(tenant, concurrency=2), crm, Limit("api", rate="1000/2s")]
+                group.enqueue_many([Shared()] * 5, limit=limits, queue=f"q{number % 2}")
+    for flags in ([], ["--queues", "q1"]):
+        jobworker(*flags, database=route, **NO_POLL)
+    wait_until_none_is_left()
+    counts = [[*map(int, label.split())] for label in notes()]
+    assert len(counts) == 90
+    assert [each for each in counts if each[0] > 3 or each[1] > 2] == []

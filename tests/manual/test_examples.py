@@ -14,7 +14,7 @@ import pytest
 from django.core import mail
 from django.utils import timezone, translation
 
-from django_jobgroups import current_job
+from django_jobgroups import current_job, stats
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Override, Pause, Schedule
 from django_jobgroups.schedule import upcoming
@@ -116,7 +116,7 @@ def groups_page(page, model):
 def test_groups_sharing_and_life(page, model):
     groups, _ = groups_page(page, model)
     groups.run("Sharing workers")
-    assert groups.group.members().filter(state="ready").count() <= 2
+    assert stats()["queues"]["default"]["runnable"] == 2
     assert conf().rate_limits["mail"] == "50/s"
     groups.run("A group's life")
     assert (drain(), groups.group.progress().cancelled) == (0, 3)

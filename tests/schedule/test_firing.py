@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -13,12 +14,12 @@ from django.utils import timezone
 
 from django_jobgroups import Job, hooks, signals
 from django_jobgroups.backend import as_job
-from django_jobgroups.models import JobRecord, ScheduleSlot
+from django_jobgroups.models import JobRecord, ScheduleSlot, Worker
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import enqueued
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
-from tests.support.internals import Scheduler, database
+from tests.support.internals import Contender, Scheduler, database, workers
 from tests.support.servers import query
 from tests.support.transactions import Session
 from tests.support.waiting import eventually
@@ -96,14 +97,40 @@ def test_a_changed_entry_does_not_fire_for_the_past(schedule):
     assert enqueued(Note) == []
 
 
-@pytest.mark.slow
-def test_during_a_deploy_old_and_new_workers_fire_a_shared_slot_once(schedule):
-    workers = []
-    for cron in ("* * * * * *", "0-59 * * * * *"):
-        schedule(often={"job": f"{__name__}.NoteSlot", "cron": cron})
-        workers.append(Scheduler())
-    eventually(lambda: [worker.fire_due() for worker in workers] and len(notes("slot")) >= 2)
-    assert len(set(notes("slot"))) == len(notes("slot"))
+class TestWorkersThatDisagree:
+    @pytest.fixture
+    def start(self, schedule):
+        def start(cron, pid, started_at=None):
+            schedule(random=entry(cron))
+            worker_id, _ = workers.register("host", pid, [], 1)
+            scheduler = Scheduler(Contender(worker_id, started_at or time.monotonic()))
+            scheduler.fire_due()
+            return scheduler
+
+        return start
+
+    def pass_hours(self, hours, schedulers, monkeypatch):
+        clock = database.CLOCK
+        for minutes in range(10, 60 * hours + 1, 10):
+            monkeypatch.setattr(database, "CLOCK", f"{clock} + {60 * minutes}")
+            for scheduler in schedulers:
+                scheduler._look_at = 0
+                scheduler.fire_due()
+        return len(enqueued(Note))
+
+    @pytest.mark.parametrize("pids", [(1, 1, 1), (1, 2, 3)], ids=["processes", "workers"])
+    def test_they_fire_once_a_period_and_warn(self, start, pids, monkeypatch, caplog):
+        started_at = time.monotonic() if pids == (1, 1, 1) else None
+        schedulers = [start(f"{20 * n} * * * *", pid, started_at) for n, pid in enumerate(pids)]
+        assert self.pass_hours(3, schedulers, monkeypatch) == 3
+        assert ScheduleSlot.objects.get().rule.startswith("0 " if started_at else "40 ")
+        assert caplog.text.count("in another process, whose times count") == 2
+
+    def test_a_rule_lasts_no_longer_than_its_worker(self, start, monkeypatch):
+        wanted, _outdated = start("0 * * * *", 1), start("@yearly", 2)
+        assert self.pass_hours(2, [wanted], monkeypatch) == 0
+        Worker.objects.filter(pid=2).delete()
+        assert self.pass_hours(2, [wanted], monkeypatch) in (2, 3)
 
 
 def test_no_query_is_made_before_a_slot_is_due(schedule, monkeypatch):

@@ -11,7 +11,7 @@ from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
 from tests.admin.pages import history, url_of
-from tests.support.internals import Scheduler
+from tests.support.internals import Scheduler, operating
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
 from tests.testapp.models import Account, note, notes
@@ -119,6 +119,21 @@ def test_a_changed_or_switched_entry_makes_up_for_nothing():
         schedule.save()
         fire()
     assert enqueued(Note) == []
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1, 2])
+def test_runs_by_hand_let_no_scheduled_run_overlap(schedule, first_to_end):
+    schedule(overlap=False)
+    fire_after(1)
+    entries = [each.entry() for each in Schedule.objects.all()]
+    [entry] = entries or [entry for entry, _ in operating.in_settings()]
+    ids = [JobRecord.objects.get().pk, operating.run_now(entry), operating.run_now(entry)]
+    for job_id in ids[first_to_end:] + ids[:first_to_end]:
+        fire_after(1)
+        assert not JobRecord.objects.exclude(pk__in=ids).exists()
+        JobRecord.objects.filter(pk=job_id).delete()
+    fire_after(1)
+    assert JobRecord.objects.count() == 1
 
 
 def test_saving_a_stale_instance_fires_no_slot_twice():

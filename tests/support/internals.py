@@ -7,8 +7,8 @@ from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.claiming import lanes, statements, workers
 from django_jobgroups.claiming.claimer import Claimer
 from django_jobgroups.claiming.fairness import PAGE_SIZE
+from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.claiming.prefetch import Capacity, Prefetch
-from django_jobgroups.claiming.statements import LOCK_QUEUE
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database, listing, local_settings, sessions
 from django_jobgroups.db.encoding import CODECS, has
@@ -21,6 +21,7 @@ from django_jobgroups.execution.outcomes import (
     UNSTARTED,
     Cancelled,
     Committed,
+    Postponed,
     Released,
     Retry,
     Snoozed,
@@ -40,9 +41,10 @@ from django_jobgroups.masking.secrets import MASK, Secrets
 from django_jobgroups.reports import inspection, queue_counts, sentry
 from django_jobgroups.reports.explanation import explain
 from django_jobgroups.reports.queues import FIGURES
-from django_jobgroups.reports.status import snapshots
+from django_jobgroups.reports.status import having_status, snapshots
 from django_jobgroups.schedule import operating
 from django_jobgroups.schedule.firing import Scheduler
+from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.annotations import alternatives
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections.own import socket_of
@@ -53,7 +55,6 @@ from django_jobgroups.worker.supervisor.recovery import ORPHANS_AT_ONCE
 __all__ = [
     "CODECS",
     "FIGURES",
-    "LOCK_QUEUE",
     "MASK",
     "MAX_RETIRING",
     "ORPHANS_AT_ONCE",
@@ -65,10 +66,13 @@ __all__ = [
     "Claimer",
     "Codec",
     "Committed",
+    "Contender",
     "Host",
     "JobContext",
     "JobRecordQuerySet",
+    "Lane",
     "Masker",
+    "Postponed",
     "Prefetch",
     "Released",
     "Retry",
@@ -87,6 +91,7 @@ __all__ = [
     "explain",
     "finishing",
     "has",
+    "having_status",
     "inspection",
     "is_connection_error",
     "lanes",

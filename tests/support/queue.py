@@ -32,7 +32,7 @@ def counts(group):
 def claim_members(group, size=100):
     """Claim as a worker does, for tests that must choose the moment of each finish."""
     own = [lane for lane in lanes.survey(None, quarantined=False) if lane.group_id == group.pk]
-    return statements.claim([(lane, size) for lane in own], None, quarantined=False).claims
+    return [c for lane in own for c in statements.claim([(lane, size)], None, quarantined=False)]
 
 
 OOPS = ErrorReport("Oops", "")

@@ -121,7 +121,8 @@ def test_a_queues_rate_owes_what_it_did():
     query("UPDATE jobgroups_key_bucket SET spent_at = now()")
     Step(label="late").enqueue(queue="limited", priority=100)
     [lane] = [lane for lane in lanes.survey(["limited"], quarantined=False) if lane.priority == 100]
-    assert statements.claim([(lane, 1)], None, quarantined=False, queue_rate="100/d").claims == []
+    lane.queue_rate = "100/d"
+    assert statements.claim([(lane, 1)], None, quarantined=False) == []
 
 
 def test_trees_limits_pauses_checkpoints_and_schedules_carry_on(run_all):

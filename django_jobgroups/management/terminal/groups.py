@@ -90,7 +90,7 @@ def group_page(
 
 GROUP_FIELDS = (
     *("id", "name", "key", "state", "blocked", "waiting", "queueing_complete", "failure_policy"),
-    *("max_concurrency", "cancel_reason", "created_at", "finished_at", "parent_id"),
+    *("max_concurrency", "cancel_at", "cancel_reason", "created_at", "finished_at", "parent_id"),
 )
 
 

@@ -98,9 +98,7 @@ def _needs_an_operator(stage: Snapshot) -> bool:
         return False
     is_about_to_cancel = stage.has_failures and stage.group.failure_policy == "cancel"
     inner = innermost_awaited(stage) if stage.progress.failed and not is_about_to_cancel else stage
-    is_closed = inner.status == Status.ACTIVE and inner.group.queueing_complete
-    is_held = stage.is_held_by_failures or inner.is_held_by_failures
-    return is_held or (is_closed and inspection.is_behind_failures(inner.group.pk))
+    return stage.is_held_by_failures or inner.is_held_by_failures
 
 
 def _sentence(stage: Snapshot) -> str:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from django_jobgroups import signals
 from django_jobgroups.claiming import workers
 from django_jobgroups.claiming.claimer import Claimer
+from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.claiming.prefetch import MAX_BATCH
 from django_jobgroups.claiming.wakeups import Topic, Wakeup, wake
 from django_jobgroups.conf import conf
 from django_jobgroups.db import sessions
 from django_jobgroups.execution.completer import Completer
-from django_jobgroups.execution.outcomes import UNSTARTED, Report
-from django_jobgroups.job.rows import Claim
+from django_jobgroups.execution.outcomes import UNSTARTED, Report, Succeeded
+from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.config import WorkerConfig
 from django_jobgroups.worker.connections.own import OwnConnection
@@ -56,16 +57,18 @@ class Dispatcher:
         self._claimer = Claimer(config.queues, worker_id, self.pools.capacity, config.quarantine)
         self._surveyor = self._claimer.surveyor
         self._completer = Completer()
-        self._maintenance = Maintenance(on_new_jobs=lambda: self._wake(Wakeup(Topic.CLAIM)))
+        self._maintenance = Maintenance(
+            lambda: self._wake(Wakeup(Topic.CLAIM)), Contender(worker_id, config.started_at)
+        )
         self._burst = Burst(config, worker_id, self._surveyor, self._maintenance)
         self._recycling = Recycling(config)
         self._summary = Summary()
         self._running_jobs = RunningJobs()
         self._listener = Listener(self._wake)
-        self._claimed: dict[int, Claim] = {}
+        self._claimed = self._surveyor.gatekeeper.claimed
         self._reconcile_at = self._retry_at = 0.0
         self._settling_is_due = self._is_behind = False
-        self._has_freed_keys = self._others_may_claim = False
+        self._has_freed_gates = self._has_called_lanes = self._others_may_claim = False
         self.loops = {Loop.DISPATCHER: self._database, Loop.MAINTENANCE: self._maintenance.database}
 
     def run(self) -> None:
@@ -145,11 +148,19 @@ class Dispatcher:
         self._completer.add(reports)
         for claim, _ in reports:
             self._claimed.pop(claim.id, None)
-        if keys := {claim.limit_key for claim, _ in reports if claim.limit_key}:
-            self._claimer.free(keys)
-            self._has_freed_keys = True
-            # The key's next job may be one that this process will not take.
-            self._others_may_claim |= bool(self.queues) or self._is_retiring()
+        if limited := [report for report in reports if report[0].takes_room]:
+            self._free_gates(limited)
+
+    def _free_gates(self, reports: list[Report]) -> None:
+        lanes = [(Lane.of_job(claim), outcome) for claim, outcome in reports]
+        gates = {gate for lane, _ in lanes for gate in lane.gates()}
+        if self._claimer.free(gates):
+            self._has_called_lanes = True
+        else:
+            self._has_freed_gates = True
+        self._surveyor.come_back_to([lane for lane, end in lanes if not isinstance(end, Succeeded)])
+        # The next job at a gate may be one that this process will not take.
+        self._others_may_claim |= bool(self.queues) or self._is_retiring()
 
     def _next_turn_at(self) -> float:
         now = time.monotonic()
@@ -184,9 +195,9 @@ class Dispatcher:
 
     def _follow_up_on_finishes(self) -> None:
         """Look for what finished jobs have caused: new jobs, room in a limit, or a group's end."""
-        may_be_unannounced = self._has_freed_keys or not self._listener.is_listening
+        may_be_unannounced = self._has_freed_gates or not self._listener.is_listening
         if may_be_unannounced and not self._surveyor.knows_of_jobs():
-            self._has_freed_keys = False
+            self._has_freed_gates = False
             self._surveyor.look_again()
         self._maintenance.wake(within=SETTLE_WITHIN_SECONDS)
         self._settling_is_due = True
@@ -230,12 +241,14 @@ class Dispatcher:
     def _claim(self) -> None:
         self._retire_if_due()
         completer = None if self._is_behind else self._completer
-        if (allowance := self._allowance()) and (
-            claims := self._claimer.claim(allowance, completer)
-        ):
+        allowance = self._allowance()
+        if claims := self._claimer.claim(allowance, completer) if allowance else []:
             self._burst.note_work()
             self._claimed.update({claim.id: claim for claim in claims})
             self.pools.submit(claims)
+        if self._has_called_lanes and not any(claim.takes_room for claim in claims):
+            self._others_may_claim |= not self._allowance()  # Other work has taken the slots.
+        self._has_called_lanes = False
         self._hurry_settling()
 
     def _look_after_running_jobs(self) -> None:

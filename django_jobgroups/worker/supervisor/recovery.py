@@ -15,7 +15,7 @@ from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Committed, Outcome, Released
 from django_jobgroups.history.recording import process_name
-from django_jobgroups.job import receipts
+from django_jobgroups.job import progress, receipts
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils.logs import logger
 
@@ -74,11 +74,12 @@ def recover(
         if claim.id in timed_out:
             return retry_policy.after_fatal_timeout(claim)
         if crash and claim.id in running:
-            return retry_policy.after_crash(claim, crash)
+            return retry_policy.after_crash(claim, crash, claim.id in further_on)
         return Released(has_started=True, is_certain=claim.id in running)
 
     _end_abandoned_transactions(worker_id)
     claims = workers.claims_of(worker_id)
+    further_on = progress.note_crash([claim for claim in claims if crash and claim.id in running])
     for claim in claims:
         claim.notes.process = process_name(pid)
     _take_away(claims, outcome_of)
@@ -94,7 +95,12 @@ def recover_orphans(hosts: Mapping[int, str]) -> int:
         claim.notes.process = (
             f"{hosts.get(claim.worker_id or 0, '')} worker {claim.worker_id}".strip()
         )
-    if count := _take_away(claims, lambda claim: retry_policy.after_crash(claim, "vanished")):
+    further_on = progress.note_crash(claims)
+
+    def outcome_of(claim: Claim) -> Outcome:
+        return retry_policy.after_crash(claim, "vanished", claim.id in further_on)
+
+    if count := _take_away(claims, outcome_of):
         logger.warning("Recovered %d jobs from workers that vanished.", count)
         wake(Topic.MAINTENANCE)
     return count

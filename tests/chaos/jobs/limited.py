@@ -24,6 +24,11 @@ def limit_of(kind: str, number: int) -> Limit:
     }[kind]
 
 
+SHARED_PLACES = Limit("shared:places", concurrency=3, shared=True)
+SHARED_QUOTA = Limit("shared:quota", rate="40/2s", shared=True)
+FURTHER_LIMITS = [[], [], [], [SHARED_PLACES], [SHARED_QUOTA], [SHARED_QUOTA, SHARED_PLACES]]
+
+
 class Call(Work):
     """It runs in or outside a group. It has no offspring, who could wait behind a later stage."""
 

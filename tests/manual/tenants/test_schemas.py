@@ -111,7 +111,8 @@ from django.core.cache import cache
 from django.db import connections
 from django.dispatch import receiver
 from django_tenants.utils import schema_context
-from django_jobgroups import hooks, signals
+from customers.models import Customer
+from django_jobgroups import current_job, hooks, signals
 
 def say(label, *seen):
     print(f"{label}: {' '.join(sorted(set(seen)))}\\n", end="")
@@ -172,9 +173,16 @@ async def receive(**kwargs):
 
 both_are_here = threading.Barrier(2, timeout=30)
 
+in_public, somebody = schema_context("public"), Customer(schema_name="globex")
+
 @schema_context("public")
 def meet():
     both_are_here.wait()
+    for shared in (in_public, somebody):
+        with schema_context(current_job().metadata["schema"]):
+            with shared:
+                both_are_here.wait()
+            say(f"{current_job().metadata['schema']} after a shared block", *here())
 
 class Meet(Job):
     tenant: str
@@ -242,4 +250,6 @@ def test_a_schema_that_a_job_enters_holds_for_its_sync_and_async_code(shop):
         "public": ["the next job"],
     }
     expected = {f"{place}: {schema}" for schema in places for place in places[schema]}
+    blocks_left = re.findall(r"^(\w+) after a shared block: (.*)", shop.output, re.M)
+    assert sorted(blocks_left) == [("acme", "acme")] * 2 + [("globex", "globex")] * 2
     assert {*expected, "in the schema globex"} <= set(shop.output.splitlines()), shop.output

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from django_jobgroups import enqueue_many
+from django_jobgroups import current_job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from tests.support.internals import ORPHANS_AT_ONCE
 from tests.support.marks import locked, mark, marks, wait_for
@@ -160,3 +160,20 @@ def test_a_worker_gives_up_when_its_processes_cannot_start(jobworker, tmp_path):
     assert "Broken deploy." in worker.output
     assert "keep dying as they start" in worker.output
     assert not Worker.objects.exists()
+
+
+class Fragile(Watched):
+    def work(self):
+        job = current_job()
+        done = job.checkpoint or 0
+        for step in range(1 + done * (self.label == "resumes"), done + 2):
+            job.save_checkpoint(step if self.label == "resumes" else min(step, 2))
+        if done < 7:
+            os._exit(1)
+
+
+def test_a_job_that_gets_further_before_each_crash_finishes(jobworker):
+    enqueue_many([Fragile(label="resumes"), Fragile(label="repeats")])
+    jobworker()
+    eventually(lambda: len(notes()) == 2, 100)
+    assert sorted(notes()) == ["done resumes", "failed repeats: WorkerCrashed"]

@@ -81,7 +81,7 @@ def test_recovering_orphans_takes_a_few_round_trips(
 ):
     enqueue_many([Noop()] * 500)
     query("UPDATE jobgroups_job SET state = 'running', worker_id = -1")
-    with django_assert_max_num_queries(7):
+    with django_assert_max_num_queries(8):
         assert recovery.recover_orphans({}) == 500
 
 

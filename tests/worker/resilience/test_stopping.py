@@ -4,7 +4,6 @@ import pytest
 
 from django_jobgroups import current_job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, Worker
-from tests.support.internals import LOCK_QUEUE, database
 from tests.support.marks import locked, mark, marks, wait_for
 from tests.support.servers import free_port, health, query
 from tests.support.transactions import Session
@@ -90,15 +89,27 @@ def test_when_the_grace_ends_jobs_are_handed_back_but_a_payment_is_not_rerun(job
     eventually(lambda: notes("done payment"))
 
 
+@pytest.fixture
+def claims_wait(transactional_db):
+    query("""
+        CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+        AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+        CREATE TRIGGER wait BEFORE UPDATE ON jobgroups_job FOR EACH ROW
+        WHEN (NEW.state = 'running') EXECUTE FUNCTION wait()
+    """)
+    yield
+    query("DROP FUNCTION wait CASCADE")
+
+
 @pytest.mark.parametrize("claim_returns", [True, False])
-def test_a_stop_during_a_claim_strands_nothing(jobworker, claim_returns):
-    """The claim waits for the lock on the queue's rate, which the test has."""
+def test_a_stop_during_a_claim_strands_nothing(claims_wait, jobworker, claim_returns):
+    """The claim waits in a trigger, for a lock that the test has."""
     Polite(label="job").enqueue()
     with Session() as session, session.transaction():
         [(pid,)] = session.run(query, "SELECT pg_backend_pid()")
-        session.run(lambda: database.execute(LOCK_QUEUE, queue="default"))
+        session.run(query, "SELECT pg_advisory_xact_lock(1)")
         grace = 1000 if claim_returns else 0
-        worker = jobworker("--grace", grace, RATE_LIMITS={"default": "100/s"})
+        worker = jobworker("--grace", grace)
         blocked = "SELECT pid FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
         eventually(lambda: query(blocked, pid))
         worker.process.terminate()

@@ -1,29 +1,33 @@
-"""Random operations on real trees of groups, held against a model of the promises.
+"""Random operations on groups, limits and pauses, all at once, held against the promises.
 
-For a longer search: ``MODEL_EXAMPLES=1000 pytest tests/groups/test_model.py --timeout=0``.
-A failure's output has its seed and its steps.
+For a longer search: ``MODEL_EXAMPLES=1000 pytest tests/model/test_model.py``.
+A failure's output has its steps, and its seed for ``MODEL_SEED``.
 """
 
 import os
 from collections import Counter
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from django.db import connection, transaction
 
-from tests.groups.world import NothingToDo, World
+from tests.model.limited_world import LimitedWorld
+from tests.model.world import NothingToDo
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "40"))
-STEPS = 45
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "60"))
+FIRST_SEED = int(os.environ.get("MODEL_SEED", "0"))
+STEPS = 55
 
 WEIGHTS = {
-    "claim": 14,
+    "claim": 7,
+    "claim_all": 9,
     "succeed": 6,
     "succeed_atomically": 3,
     "fail": 6,
     "retry_later": 2,
     "hand_back": 2,
-    "hand_back_unstarted": 1,
+    "hand_back_unstarted": 3,
     "stop": 2,
     "save_checkpoint": 3,
     "enqueue": 3,
@@ -37,12 +41,20 @@ WEIGHTS = {
     "discard_failed": 1,
     "come_due": 2,
     "pass_time": 1,
+    "fill_a_pipeline_backwards": 3,
+    "enqueue_ungrouped": 7,
+    "retry_ungrouped": 1,
+    "snooze_a_key": 1,
+    "pause": 2,
+    "resume": 2,
+    "set_limit": 1,
+    "clear_limit": 1,
 }
 
 
 def play(seed, seen):
     print("\nseed", seed)
-    world = World(seed, seen)
+    world = LimitedWorld(seed, seen)
     for _ in range(world.dice.randint(1, 5)):
         with suppress(NothingToDo):
             world.step("create")
@@ -58,12 +70,15 @@ def play(seed, seen):
 
 
 @pytest.mark.slow
-def test_trees_of_groups_behave_like_the_model(capsys):
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.timeout(0 if EXAMPLES > 100 else 300)
+def test_all_features_together_behave_like_the_model(capsys, settings):
+    settings.JOBGROUPS = {"POLL_INTERVAL": timedelta(hours=1)}
     seen = Counter()
-    for seed in range(EXAMPLES):
+    for seed in range(FIRST_SEED, FIRST_SEED + EXAMPLES):
         capsys.readouterr()  # Keep only the steps of the example that fails.
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET LOCAL jit = off")  # As the store does in its own transactions.
             play(seed, seen)
             transaction.set_rollback(True)
-    assert len(+seen) == 9, seen
+    assert len(+seen) == 18, seen

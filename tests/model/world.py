@@ -3,18 +3,22 @@
 import json
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
+from operator import attrgetter
 from random import Random
 
 import pytest
 from django.db import connection, transaction
+from django.db.models import F
 
 from django_jobgroups import GroupClosed
 from django_jobgroups.exceptions import ClaimLost
-from django_jobgroups.models import JobGroup, JobRecord
-from tests.groups import model
-from tests.groups.model import PENDING, WAITING
+from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
+from tests.model import groups as model
+from tests.model.groups import PENDING, WAITING
+from tests.model.limits import Rules
 from tests.support.internals import (
     SUCCEEDED,
     UNSTARTED,
@@ -30,16 +34,23 @@ from tests.support.internals import (
     settle_fully,
     waiting,
 )
-from tests.support.queue import FAILED, OOPS, RELEASED, claim_members, counts, finish
-from tests.testapp.jobs import Note
+from tests.support.queue import FAILED, OOPS, RELEASED, counts, finish
 
 MOST_GROUPS = 9
 
 LATER = timedelta(days=100)
+MOMENT = timedelta(seconds=1)  # A refund can fall short by as long as the claim took.
 EXPIRY = timedelta(hours=1)
 PASS_TIME = """
     UPDATE jobgroups_job
-    SET run_after = run_after - interval '2 hours', expires_at = expires_at - interval '2 hours'
+    SET run_after = run_after - interval '2 hours', expires_at = expires_at - interval '2 hours';
+    UPDATE jobgroups_group SET cancel_at = cancel_at - interval '2 hours';
+    UPDATE jobgroups_pause SET until = until - interval '2 hours'
+"""
+REFILL_BUCKETS = """
+    UPDATE jobgroups_job SET started_at = started_at - interval '2 hours';
+    UPDATE jobgroups_key_bucket
+    SET spent_at = spent_at - interval '2 hours', until = until - interval '2 hours'
 """
 
 STATES = {"ready": "due", "held": "due", "scheduled": "later"}
@@ -54,7 +65,7 @@ def label_in(arguments):
 
 
 class World:
-    """Each operation acts on the database and on the model."""
+    """Each operation acts on the database and on the model. A subclass draws and claims jobs."""
 
     def __init__(self, seed, seen):
         self.dice, self.seen, self.host = Random(seed), seen, Host()
@@ -62,11 +73,12 @@ class World:
         self.real = {}  # The instance of each of the model's groups.
         self.claims = {}
         self.lost_claims = []
-        self.ids = {}  # Of the jobs, by label.
+        self.ungrouped = model.Group(None, None, "continue", None)
+        self.rules = Rules(self.jobs)
         self.numbers = count(1)
 
     def jobs(self, *states):
-        return [job for group in self.groups for job in group.members(*states)]
+        return [job for group in [*self.groups, self.ungrouped] for job in group.members(*states)]
 
     def pick(self, choices):
         if not choices:
@@ -90,7 +102,8 @@ class World:
     def adding(self):
         """Yield a group and whether it should admit the caller, who may be a running job."""
         caller = self.pick([*self.claims, None])
-        group = self.pick(caller.group.line) if caller and self.chance(0.5) else None
+        is_member = caller and caller.group.id
+        group = self.pick(caller.group.line) if is_member and self.chance(0.5) else None
         # Leaning to the newest makes trees deep.
         group = group or (self.pick(self.groups[-1:]) if self.chance(0.4) else self.pick_group()[0])
         claim = self.claims.get(caller)
@@ -112,13 +125,18 @@ class World:
             assert is_admitted
 
     def _fill(self, group, size):
-        labels = [f"job {next(self.numbers)} of {group}" for _ in range(size)]
         is_later, can_expire = self.chance(0.1), self.chance(0.25)
-        options = {"run_after": LATER} if is_later else {}
-        options |= {"expires_after": EXPIRY} if can_expire else {}
-        self.real[group].enqueue_many([Note(label=label) for label in labels], **options)
-        for label in labels:
-            group.add(label, state="later" if is_later else "due", can_expire=can_expire)
+        timing = {"run_after": LATER} if is_later else {}
+        timing |= {"expires_after": EXPIRY} if can_expire else {}
+        for _ in range(size):
+            job, options, facts = self.draw_job(f"job {next(self.numbers)} of {group}")
+            print(f"    {job.label} {facts} {timing}")
+            self.real[group].enqueue_many([job], **options, **timing)
+            group.add(
+                job.label, state="later" if is_later else "due", can_expire=can_expire, **facts
+            )
+        if not size:
+            self.real[group].enqueue_many([])
 
     def create(self):
         if len(self.groups) >= MOST_GROUPS:
@@ -143,11 +161,13 @@ class World:
         print(f"    {after=} {policy=} {limit=} {blocked=} {has_callbacks=} {callbacks_expire=}")
         options = {"failure_policy": policy} if policy else {}
         name = f"number {next(self.numbers)}"
+        callback, callback_options, facts = self.draw_job("")
+        callback_options |= {"expires_after": EXPIRY} if callbacks_expire else {}
         for event, state in [("completion", "completed"), ("cancellation", "cancelled")]:
             if has_callbacks:
-                options[f"on_{event}_job"] = Note(label=f"{name} {state}")
-            if has_callbacks and callbacks_expire:
-                options[f"on_{event}_job_options"] = {"expires_after": EXPIRY}
+                options[f"on_{event}_job"] = type(callback)(label=f"{name} {state}")
+                options[f"on_{event}_job_options"] = callback_options
+        options |= {"cancel_after": EXPIRY} if self.chance(0.15) else {}
 
         def is_endless(among):
             return any(earlier.cannot_end_before(parent, among) for earlier in after)
@@ -169,8 +189,8 @@ class World:
         assert not is_endless([group for group in self.groups if group.is_active])
         policy = policy or (parent.policy if parent else "hold")
         group = model.Group(real.pk, parent, policy, limit, after, blocked)
-        group.name, group.has_callbacks = name, has_callbacks
-        group.callbacks_expire = callbacks_expire
+        group.name, group.has_deadline = name, "cancel_after" in options
+        group.callbacks = {**facts, "can_expire": callbacks_expire} if has_callbacks else None
         self.groups.append(group)
         self.real[group] = real
         self._fill(group, dice.randint(0, 3))
@@ -178,35 +198,21 @@ class World:
             group.is_complete = real.mark_queueing_complete()
         return group
 
-    def claim(self):
-        group, _ = self.pick_group(lambda group: group.members("due"))
-        self._claim_from(group.line[-1], self.dice.randint(1, 4))
-
-    def _claim_from(self, root, size, is_settled=True):
-        room = sum(group.room() for group in root.tree)
-        claims = claim_members(self.real[root], size)
-        due = {job.label: job for job in self.jobs("due")}
-        for claim in claims:
-            job = due[label_in(claim.arguments)]
-            print("    claimed", job)
-            assert job.may_start
-            assert job.group.room()
-            assert JobContext(claim, self.host).checkpoint == job.checkpoint
-            job.state, self.claims[job] = "running", claim
-            self.note("a resumed job", job.checkpoint)
-            self.note("a spared job", job.is_spared and not job.group.is_active)
-        assert len(claims) == min(size, room) or not is_settled
-
     def _leave(self, outcome, state, job=None):
         job = job or self.pick([*self.claims])
         self.lost_claims.append(claim := self.claims.pop(job))
         assert finish([claim], outcome) == 1
         job.state = "cancelled" if job.is_cancelled and state != "succeeded" else state
+        job.is_snoozing = False
         if outcome is not UNSTARTED:
-            job.can_expire = job.is_overdue = False
+            job.can_expire, job.is_overdue, job.unique_key = False, False, None
+        elif job.took_tokens_lately:
+            self.note("a refund", self.rules.rated_keys(job))
+            self.rules.spent -= self.rules.rated_keys(job)
+            KeyBucket.objects.update(spent_at=F("spent_at") - MOMENT, until=F("until") - MOMENT)
 
-    def succeed(self):
-        self._leave(SUCCEEDED, "succeeded")
+    def succeed(self, job=None):
+        self._leave(SUCCEEDED, "succeeded", job)
 
     def succeed_atomically(self):
         job = self.pick([*self.claims])
@@ -252,16 +258,32 @@ class World:
         self._hurry(self.pick(self.jobs("later")).group)
 
     def _hurry(self, group):
-        assert self.real[group].members().run_now() == len(group.members("later"))
+        assert JobRecord.objects.filter(group=group.id).run_now() == len(group.members("later"))
         for job in group.members("later"):
             job.state = "due"
 
     def pass_time(self):
         with connection.cursor() as cursor:
             cursor.execute(PASS_TIME)
+        self.refill_buckets()
+        self.rules.snoozing.clear()
         for job in self.jobs("due", "running"):
             job.is_overdue = job.can_expire
             self.note("an expired job", job.is_overdue and job.state == "due")
+        for job in self.jobs("later"):
+            job.state = "due" if job.is_snoozing else "later"
+        for group in self.groups:
+            if group.has_deadline and group.state == "active":
+                group.state = "cancelling"
+                self.note("an overdue group")
+        self.settle()
+
+    def refill_buckets(self):
+        with connection.cursor() as cursor:
+            cursor.execute(REFILL_BUCKETS)
+        self.rules.spent.clear()
+        for job in self.claims:
+            job.took_tokens_lately = False
 
     def mark_queueing_complete(self):
         group, real = self.pick_group(lambda group: not group.is_complete)
@@ -287,20 +309,20 @@ class World:
 
     def cancel_job(self):
         job = self.pick([*self.claims] if self.chance(0.5) else self.jobs(*PENDING, "failed"))
-        has_changed = JobRecord(pk=self.ids[job.label]).cancel()
+        has_changed = JobRecord(pk=job.id).cancel()
         assert has_changed == (job.state != "failed" and not job.is_cancelled)
         job.is_cancelled = job.state == "running"
         job.state = "cancelled" if job.state in WAITING else job.state
         self.note("a cancel of a running job", job.is_cancelled)
 
     def _pick_above_failure(self):
-        top = self.pick(self.pick(self.jobs("failed")).group.line)
+        top = self.pick(self.pick([job for job in self.jobs("failed") if job.group.id]).group.line)
         return top, [job for group in top.tree for job in group.members("failed")]
 
     def retry_failed(self):
         top, failures = self._pick_above_failure()
         real = self.real[top]
-        assert {job.pk for job in real.failures()} == {self.ids[job.label] for job in failures}
+        assert {job.pk for job in real.failures()} == {job.id for job in failures}
         returned = real.retry_failed()
         assert bool(returned) == (not top.is_active)
         successors = {}
@@ -310,14 +332,14 @@ class World:
                 continue
             old = job.group if top.is_active else top
             if old not in successors:
-                new = returned or JobRecord.objects.get(pk=self.ids[job.label]).group
+                new = returned or JobRecord.objects.get(pk=job.id).group
                 parent = next((group for group in old.line if group.is_active), None)
                 successors[old] = model.Group(new.pk, parent, old.policy, old.limit)
                 self.real[successors[old]] = new
                 successors[old].is_complete = True
                 self.note("a successor inside a tree", parent)
+            successors[old].jobs.append(replace(job, group=successors[old], state="due"))
             job.state = "cancelled"
-            successors[old].add(job.label, is_spared=job.is_spared, checkpoint=job.checkpoint)
         self.groups += successors.values()
 
     def discard_failed(self):
@@ -331,7 +353,7 @@ class World:
         getattr(self, operation)()
         # These promises hold before settling has caught up.
         if self.chance(0.3):
-            self._claim_from(self.dice.choice(self.groups).line[-1], 2, is_settled=False)
+            self.claim()
             self.check_counts()
             self.check_running()
         self.settle()
@@ -339,7 +361,7 @@ class World:
     def settle(self):
         waiting.catch_up()
         assert settle_fully(ledger.unsettled())
-        model.settle(self.groups)
+        model.settle(self.groups, self.ungrouped)
         for group, real in self.check_counts().items():
             place = group.parent and group.parent.id, group.policy
             assert (real.state, real.parent_id, real.failure_policy) == (group.state, *place), group
@@ -353,45 +375,36 @@ class World:
         return {group: rows[group.id] for group in self.groups}
 
     def check_jobs(self):
-        expected = [(j.label, j.group.id, j.state) for j in self.jobs(*PENDING, "failed")]
-        for group in self.groups:
-            if group.has_ended and group.has_callbacks and not group.parent:
-                expected.append((f"{group.name} {group.state}", None, "due"))
-        rows = JobRecord.objects.values_list("pk", "arguments", "group", "state")
-        found = [(label_in(text), pk, STATES.get(state, state)) for _, text, pk, state in rows]
+        expected = [
+            (j.label, j.group.id, j.state, j.queue, j.priority)
+            for j in self.jobs(*PENDING, "failed")
+        ]
+        rows = JobRecord.objects.values_list("arguments", "group", "state", "queue", "priority")
+        found = [(label_in(text), pk, STATES.get(s, s), *rest) for text, pk, s, *rest in rows]
         assert Counter(found) == Counter(expected)
-        self.ids = {label_in(text): pk for pk, text, _, _ in rows}
+        self.read_ids()
+
+    def read_ids(self):
+        ids = {label_in(text): pk for text, pk in JobRecord.objects.values_list("arguments", "pk")}
+        for job in self.jobs(*PENDING, "failed"):
+            job.id = ids[job.label]
 
     def check_running(self):
         if not (claims := [*self.claims.values()]):
             return
         for question, fact in [
-            (queries.is_cancelled, "is_unwanted"),
-            (queries.is_to_be_interrupted, "is_interrupted"),
-            (queries.may_still_start, "may_start"),
+            (queries.is_cancelled, attrgetter("is_unwanted")),
+            (queries.is_to_be_interrupted, attrgetter("is_interrupted")),
+            (queries.may_still_start, self.rules.is_eligible),
         ]:
-            expected = {claim.id: getattr(job, fact) for job, claim in self.claims.items()}
+            expected = {claim.id: fact(job) for job, claim in self.claims.items()}
             assert question(claims) == expected, fact
 
-    def wind_down(self):
-        """With nothing in its way, every group must end."""
-        print("wind down")
+    def check_yielding(self):
+        """No stage gives up its jobs' places in an order unless that would be a deadlock."""
+        ids = set(JobGroup.objects.filter(yields_order=True).values_list("pk", flat=True))
         for group in self.groups:
-            if group.blocked or not group.is_complete:
-                self.real[group].unblock()
-                self.real[group].mark_queueing_complete()
-                group.blocked, group.is_complete = False, True
-        self.settle()
-        while live := [group for group in self.groups if not group.has_ended]:
-            before = [(job, job.state) for job in self.jobs(*PENDING, "failed")]
-            for group in live:
-                if group.members("later"):
-                    self._hurry(group)
-                if not group.parent and group.counts()[-1]:
-                    self._claim_from(group, 99, is_settled=False)
-            for job in [*self.claims]:
-                self._leave(SUCCEEDED, "succeeded", job)
-            self.settle()
-            if before == [(job, job.state) for job in self.jobs(*PENDING, "failed")]:
-                assert self.jobs("failed"), f"{live} cannot end."
-                self.step("discard_failed")
+            if group.id in ids and not group.yields_order:
+                assert self.rules.waits_for_itself(group)
+                group.yields_order = True
+                self.note("a broken deadlock")

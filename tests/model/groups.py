@@ -17,6 +17,14 @@ class Job:
     can_expire: bool = False
     is_overdue: bool = False
     checkpoint: int | None = None
+    id: int = 0  # The database's, which gives the order.
+    name: str = ""
+    queue: str = "default"
+    priority: int = 0
+    limit: tuple = ()
+    unique_key: str | None = None
+    took_tokens_lately: bool = False
+    is_snoozing: bool = False
 
     def __repr__(self):
         return self.label
@@ -44,8 +52,9 @@ class Group:
     after: list["Group"] = field(default_factory=list)
     blocked: bool = False
     name: str = ""
-    has_callbacks: bool = False
-    callbacks_expire: bool = False
+    callbacks: dict | None = None  # Their facts, if it has any.
+    has_deadline: bool = False
+    yields_order: bool = False
     is_complete: bool = False
     state: str = "active"
     interrupts: bool = False
@@ -79,11 +88,11 @@ class Group:
     @property
     def is_kept_back(self):
         """A cancelled group keeps nothing back, or its descendants could not clean up."""
-        return any(
-            group.blocked or any(earlier.state != "completed" for earlier in group.after)
-            for group in self.line
-            if group.state == "active"
-        )
+        return any(g.blocked or g.is_waiting for g in self.line if g.state == "active")
+
+    @property
+    def is_waiting(self):
+        return any(earlier.state != "completed" for earlier in self.after)
 
     @property
     def has_failures(self):
@@ -102,11 +111,6 @@ class Group:
         jobs = Counter(job.state for group in self.tree for job in group.jobs)
         pending = sum(jobs[state] for state in PENDING)
         return jobs.total(), jobs["succeeded"], jobs["failed"], jobs["cancelled"], pending
-
-    def room(self):
-        """How many of its own members can start now."""
-        startable = sum(job.may_start for job in self.members("due"))
-        return min(startable, self.limit - len(self.members("running")) if self.limit else 99)
 
     def admits(self, caller):
         if caller and caller.is_spared and caller.group is self:
@@ -140,7 +144,7 @@ class Group:
             self.state = "cancelling"
         return is_cancelled
 
-    def end(self):
+    def end(self, ungrouped):
         """Return whether it was time to."""
         if self.has_ended or self.members(*PENDING) or not all(c.has_ended for c in self.children):
             return False
@@ -148,21 +152,19 @@ class Group:
         if self.state == "active" and (is_held or self.is_kept_back or not self.is_complete):
             return False
         self.state = "completed" if self.state == "active" else "cancelled"
-        if self.parent and self.has_callbacks:
-            self.parent.add(
-                f"{self.name} {self.state}",
-                is_spared=self.state == "cancelled",
-                can_expire=self.callbacks_expire,
-            )
+        if self.callbacks:
+            is_spared = self.state == "cancelled"
+            place = self.parent or ungrouped
+            place.add(f"{self.name} {self.state}", is_spared=is_spared, **self.callbacks)
         return True
 
 
-def settle(groups):
+def settle(groups, ungrouped):
     while True:
         while any(group.follow_others() for group in groups):
             pass
-        for job in (job for group in groups for job in group.members(*WAITING)):
+        for job in (job for group in [*groups, ungrouped] for job in group.members(*WAITING)):
             if job.is_unwanted or job.is_overdue:
                 job.state = "cancelled"
-        if not any(group.end() for group in groups):
+        if not any(group.end(ungrouped) for group in groups):
             return
