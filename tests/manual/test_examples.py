@@ -230,6 +230,9 @@ def test_limits(page, model):
         limits.SyncContact(account=account, contact=account).enqueue()
     assert (drain(), outcomes()) == (1, ["snoozed"])
 
+    limits.run("Several limits", Organization=Account)
+    assert [limit.shared for limit in limits.CrmJob(organization=account).limited_by()] == [0, 1]
+
     limits.run("Webhooks in order", Deliver=job_class("Deliver", endpoint=Account, event=Account))
     limits.publish(account)
     assert JobRecord.objects.latest("pk").limit_ordered
