@@ -158,11 +158,12 @@ class Scheduler:
                 self._warn_of_overruling(entry, rule)
 
         latest, job_id = times.latest_between(since, now), None
-        if latest and state.enabled and (entry.overlap or not state.has_unfinished_job):
+        is_due = bool(latest and state.enabled)
+        if is_due and (entry.overlap or not state.has_unfinished_job):
             job_id = entry.enqueue()
             logger.debug("The schedule entry %r enqueued job %d.", name, job_id)
         next_time = times.next_after(latest or since)
-        if latest or source is STORED or (rule, since) != (state.rule, state.fired_until):
+        if is_due or source is STORED or (rule, since) != (state.rule, state.fired_until):
             changes = f"""
                 {source.set_due} rule = %(rule)s, fired_until = %(until)s, error = '',
                 last_job_id = coalesce(%(job_id)s::bigint, last_job_id)

@@ -15,33 +15,34 @@ from django.db import connection, transaction
 from tests.model.limited_world import LimitedWorld
 from tests.model.world import NothingToDo
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "40"))
 FIRST_SEED = int(os.environ.get("MODEL_SEED", "0"))
 STEPS = 55
+EVENTS = 18  # The rare cases that the worlds note. The test goes on until it has met them all.
 
 WEIGHTS = {
     "claim": 7,
     "claim_all": 9,
     "succeed": 6,
     "succeed_atomically": 3,
-    "fail": 6,
+    "fail": 7,
     "retry_later": 2,
     "hand_back": 2,
     "hand_back_unstarted": 3,
-    "stop": 2,
+    "stop": 4,
     "save_checkpoint": 3,
     "enqueue": 3,
-    "create": 5,
+    "create": 8,
     "mark_queueing_complete": 3,
     "block": 2,
     "unblock": 3,
     "cancel": 2,
     "cancel_job": 2,
-    "retry_failed": 3,
+    "retry_failed": 5,
     "discard_failed": 1,
     "come_due": 2,
     "pass_time": 1,
-    "fill_a_pipeline_backwards": 3,
+    "fill_a_pipeline_backwards": 6,
     "enqueue_ungrouped": 7,
     "retry_ungrouped": 1,
     "snooze_a_key": 1,
@@ -71,14 +72,16 @@ def play(seed, seen):
 
 @pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
-@pytest.mark.timeout(0 if EXAMPLES > 100 else 300)
+@pytest.mark.timeout(0 if EXAMPLES > 100 else 600)
 def test_all_features_together_behave_like_the_model(capsys, settings):
     settings.JOBGROUPS = {"POLL_INTERVAL": timedelta(hours=1)}
     seen = Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + EXAMPLES):
+    for seed in range(FIRST_SEED, FIRST_SEED + 10 * EXAMPLES):
+        if seed >= FIRST_SEED + EXAMPLES and len(+seen) == EVENTS:
+            break
         capsys.readouterr()  # Keep only the steps of the example that fails.
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET LOCAL jit = off")  # As the store does in its own transactions.
             play(seed, seen)
             transaction.set_rollback(True)
-    assert len(+seen) == 18, seen
+    assert len(+seen) == EVENTS, seen

@@ -10,7 +10,6 @@ from django_jobgroups.models import JobRecord
 from tests.support.processes import database_settings
 from tests.support.servers import query
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
-from tests.upgrade.jobs import Step
 from tests.upgrade.releases import FIRST, SECOND, each_release, migrate
 
 pytestmark = pytest.mark.slow
@@ -107,9 +106,11 @@ def test_the_indexes_that_a_release_has_left_out_there_are_built(manage, other_s
     migrate(FIRST.migration)
     old = manage("migrate", settings=other_schema, env=SECOND.environment(tmp_path))
     assert old.wait() == 0
-    for label in ("one", "two"):
-        Step(label=label).enqueue()
-    JobRecord.objects.update(unique_key="twice")
+    query("""
+        INSERT INTO jobgroups_job
+            (name, queue, priority, arguments, metadata, run_after, state, unique_key)
+        SELECT 'job', 'default', 0, '{}', '', now(), 'ready', 'twice' FROM generate_series(1, 2)
+    """)
 
     assert manage("migrate", settings=other_schema).wait() == 0
 
