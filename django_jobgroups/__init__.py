@@ -9,6 +9,7 @@ from django_jobgroups.exceptions import (
     JobInterrupted,
     JobTimeout,
     PermanentError,
+    Retry,
     Snooze,
     UnknownJob,
     WorkerCrashed,
@@ -17,6 +18,7 @@ from django_jobgroups.job.base import Job
 from django_jobgroups.job.context import JobContext, current_job
 from django_jobgroups.job.enqueueing import aenqueue_many, enqueue_many
 from django_jobgroups.limits.limit import Limit
+from django_jobgroups.reports.polling import astatus, status
 from django_jobgroups.reports.queues import stats
 
 __all__ = [
@@ -29,10 +31,12 @@ __all__ = [
     "JobTimeout",
     "Limit",
     "PermanentError",
+    "Retry",
     "Snooze",
     "UnknownJob",
     "WorkerCrashed",
     "aenqueue_many",
+    "astatus",
     "controls",
     "current_job",
     "enqueue_many",
@@ -40,4 +44,5 @@ __all__ = [
     "register_type",
     "signals",
     "stats",
+    "status",
 ]

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.job import eager
 from django_jobgroups.reports import log_records
 from django_jobgroups.worker import config
 
@@ -21,6 +22,7 @@ class JobGroupsConfig(AppConfig):
     def ready(self) -> None:
         from django_jobgroups import checks  # noqa: F401
 
+        eager.watch_atomic_blocks()
         autodiscover_modules("jobs")
         if _runs_tasks():
             autodiscover_modules("tasks")

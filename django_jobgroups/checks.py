@@ -39,7 +39,8 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         checks.Error(
             f"django_jobgroups needs PostgreSQL, but the database {alias!r} is "
             f"{connections[alias].display_name}.",
-            hint='Name a PostgreSQL database in JOBGROUPS["DATABASE"].',
+            hint=f'Set DATABASES["{alias}"]["ENGINE"] to "django.db.backends.postgresql". Or keep '
+            'the jobs in a second database, and name that in JOBGROUPS["DATABASE"].',
             id="django_jobgroups.E002",
         )
         for alias in sorted(aliases)

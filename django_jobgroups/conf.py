@@ -30,6 +30,7 @@ DEFAULTS: dict[str, Any] = {
     "RATE_LIMITS": {},
     "SCHEDULE": {},
     "CARRY": [],
+    "EAGER": False,
 }
 
 
@@ -45,6 +46,7 @@ class Conf:
     rate_limits: Mapping[str, str]
     schedule: Mapping[str, Any]
     carry: tuple[str, ...]
+    eager: bool
 
 
 @cache
@@ -84,6 +86,8 @@ def _parse(given: dict[str, Any]) -> Conf:
     for queue, rate in values["RATE_LIMITS"].items():
         check_queue("A queue in RATE_LIMITS", queue)
         check_rate(f"RATE_LIMITS[{queue!r}]", rate)
+    if not isinstance(values["EAGER"], bool):
+        raise TypeError(f"EAGER must be True or False, not {values['EAGER']!r}.")
     paths = values["CARRY"]
     if not isinstance(paths, list | tuple) or not all(isinstance(path, str) for path in paths):
         raise TypeError(f"CARRY must be a list of dotted paths, not {paths!r}.")

@@ -34,6 +34,18 @@ class Snooze(Exception):
         self.whole_key = whole_key
 
 
+class Retry(Exception):
+    """An error with its own delay. It uses an attempt, whatever ``retry_on`` says."""
+
+    def __init__(self, delay: timedelta) -> None:
+        check_delay("A retry's delay", delay)
+        super().__init__(delay)
+        self.delay = delay
+
+    def __str__(self) -> str:
+        return f"The job asked to run again in {self.delay}."
+
+
 class PermanentError(Exception):
     """Raise in a job to fail it at once, whatever attempts it has left."""
 

@@ -1,8 +1,10 @@
 """Running jobs in a test, with real hooks and real serialisation, and no worker."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from django import db
@@ -14,22 +16,31 @@ from django_jobgroups.claiming import lanes, statements
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.db import sessions
 from django_jobgroups.db.local_settings import bounded
+from django_jobgroups.exceptions import Retry
 from django_jobgroups.execution.attempt import run_on_this_thread
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.lifecycle import Ending
-from django_jobgroups.execution.outcomes import Failed, Postponed, Retry, Snoozed
+from django_jobgroups.execution.outcomes import (
+    Discarded,
+    Errored,
+    Failed,
+    Outcome,
+    Postponed,
+    Snoozed,
+)
 from django_jobgroups.execution.runner import ThreadRunner
 from django_jobgroups.groups import ledger
 from django_jobgroups.groups.deadlocks import DeadlockBreaker
 from django_jobgroups.groups.settler import settle_fully
-from django_jobgroups.job import origin, registry, waiting
+from django_jobgroups.job import eager, origin, registry, waiting
 from django_jobgroups.job.base import Job
 from django_jobgroups.job.eligibility import WAITING_STATES
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.limits import heads, pauses
 from django_jobgroups.models import JobRecord, Result
-from django_jobgroups.utils.validation import MAX_DELAY
+from django_jobgroups.schedule.clock import Clock
+from django_jobgroups.utils.validation import MAX_DELAY, check_delay
 
 if TYPE_CHECKING:
     from django.tasks import Task
@@ -41,28 +52,61 @@ J = TypeVar("J", bound=Job)
 # A job that always snoozes, or always schedules a successor, would never let a test end.
 MAX_REPEATS = 1000
 
-ERRORS = (Retry, Failed, Postponed)
+ERRORS = (Errored, Failed, Postponed)
 
 
-def drain(raise_errors: bool = True, include_scheduled: bool = False) -> int:
+def drain(
+    raise_errors: bool = True, include_scheduled: bool = False, *, advance: timedelta | None = None
+) -> int:
     """Run every runnable job in this thread, follow-ups included, and return how many ran.
 
     With ``raise_errors``, a job's error is recorded and then raised here. With
     ``include_scheduled``, later jobs and retries run too, in order of time and without waiting.
+    With ``advance``, that much time passes for the queue, and all that comes due happens in order.
     """
-    fairness, count = Fairness(page_size=sys.maxsize), 0
+    with eager.draining():
+        if advance is None:
+            return _run_all(raise_errors, include_scheduled)
+        check_delay("advance", advance)
+        if include_scheduled or advance < timedelta(0):
+            raise ValueError("advance cannot be negative, or be given with include_scheduled.")
+        return _run_for(advance, raise_errors)
+
+
+def _run_for(left: timedelta, raise_errors: bool) -> int:
+    clock, count = Clock(), 0
+    while True:
+        with _as_if_committed():
+            clock.fire_schedules()
+        count += _run_all(raise_errors, include_scheduled=False)
+        if not left:
+            return count
+        step = clock.until_next_event()
+        clock.move(step := left if step is None else min(step, left))
+        left -= step
+
+
+def _run_all(raise_errors: bool, include_scheduled: bool) -> int:
+    fairness, runs = Fairness(page_size=sys.maxsize), Counter[int]()
     generation = newest_id = 0
     while claim := _next_claim(fairness, include_scheduled):
         if include_scheduled and claim.id > newest_id:
             generation, newest_id = generation + 1, JobRecord.objects.only("pk").latest("pk").pk
         outcome, error = _run_claim(claim)
-        count += 1
+        runs[claim.id] += 1
         is_raised = raise_errors or isinstance(error, KeyboardInterrupt)
-        if error is not None and is_raised and isinstance(outcome, ERRORS):
+        is_error = isinstance(outcome, ERRORS) and not _is_intended(outcome, error)
+        if error is not None and is_raised and is_error:
             raise error
-        if max(generation, claim.token // 2) > MAX_REPEATS:
+        if max(generation, runs[claim.id]) > MAX_REPEATS:
             raise RuntimeError(f"The job {claim.name!r} comes back without end.")
-    return count
+    return runs.total()
+
+
+def _is_intended(outcome: Outcome, error: BaseException | None) -> bool:
+    """A discard, and a retry that the job has asked for, are part of its ordinary course."""
+    is_requested = isinstance(outcome, Errored) and isinstance(error, Retry)
+    return is_requested or isinstance(outcome, Discarded)
 
 
 @overload
@@ -92,9 +136,10 @@ def run(job: Job) -> Any:
 
     Return the result of a ``keep_result`` job. The job does not stay in the queue.
     """
-    record = job.enqueue()
-    outcome, error = _run_claim(statements.claim_regardless(record.pk))
-    record.delete()
+    with eager.draining():
+        record = job.enqueue()
+        outcome, error = _run_claim(statements.claim_regardless(record.pk))
+        record.delete()
     if isinstance(outcome, Snoozed) and outcome.paused_keys:
         pauses.end_snoozes()
     # Returning from a snooze would pass for a success.

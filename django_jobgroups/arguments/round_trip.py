@@ -49,9 +49,11 @@ class _Change:
         sent, received = (MASK if self.is_secret else _quote(v) for v in (self.sent, self.received))
         if sent == received and type(self.sent) is type(self.received):
             return f"{self.path}: this {type(self.sent).__name__} would not come back equal"
+        is_tuple = isinstance(self.sent, tuple) and isinstance(self.received, list)
+        advice = ". Pass list() of it, or declare it as a tuple or a Sequence" * is_tuple
         return (
             f"{self.path}: {sent} ({self.sent.__class__.__name__}) would come back as "
-            f"{received} ({type(self.received).__name__})"
+            f"{received} ({type(self.received).__name__}){advice}"
         )
 
 

@@ -1,10 +1,9 @@
 """The ``django.tasks`` backend. It is built at import time, before any model can be imported."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import Any, ParamSpec, TypeVar
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar, cast
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -15,50 +14,22 @@ from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
 from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
 from django_jobgroups.backend.results import altered, result_from
+from django_jobgroups.backend.tasks import META_OPTIONS, JobGroupsTask, task
+from django_jobgroups.conf import conf
 from django_jobgroups.db.transactions import CAUGHT_ERROR, SavepointGuard, TransactionLost
-from django_jobgroups.job import enqueueing, registry
+from django_jobgroups.job import eager, enqueueing, registry
 from django_jobgroups.job.base import Job
-from django_jobgroups.job.options import Options
-from django_jobgroups.limits.limit import Limits
+from django_jobgroups.job.options import NOT_INHERITED, Options
 from django_jobgroups.utils.logs import logger
 
-__all__ = ["JobGroupsBackend", "as_job"]
+__all__ = ["JobGroupsBackend", "as_job", "task"]
 
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-OPTIONS = (
-    "max_attempts",
-    "timeout",
-    "atomic",
-    "at_most_once",
-    "expires_after",
-    "retry_on",
-    "history",
-)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class JobGroupsTask(AnyTask):
-    """Lets ``@task(max_attempts=3)`` override the backend's options."""
-
-    max_attempts: int | None = None
-    timeout: timedelta | None = None
-    atomic: bool | None = None
-    at_most_once: bool | None = None
-    history: bool | None = None
-    expires_after: timedelta | None = None
-    retry_on: tuple[type[BaseException], ...] | None = None
-    limited_by: Callable[..., Limits] | None = None
-
-    def get_result(self, result_id: str) -> AnyResult:
-        with api.errors_of_both_packages():
-            return api.Task.get_result(self, result_id)
-
-    async def aget_result(self, result_id: str) -> AnyResult:
-        with api.errors_of_both_packages():
-            return await api.Task.aget_result(self, result_id)
+# What the backend's settings can give all its tasks.
+OPTIONS = [name for name in META_OPTIONS if name not in NOT_INHERITED]
 
 
 class JobGroupsBackend(api.BaseTaskBackend):
@@ -89,15 +60,12 @@ class JobGroupsBackend(api.BaseTaskBackend):
     def validate_task(self, task: AnyTask) -> None:
         with api.errors_of_both_packages():
             super().validate_task(task)
-            limited_by = getattr(task, "limited_by", None)
-            if limited_by is not None and not callable(limited_by):
-                raise api.InvalidTask("limited_by must be a function of the task's arguments.")
             self.job_class(task)  # Django calls this for each @task, which registers it.
 
     def job_class(self, task: AnyTask) -> type[TaskJob]:
-        own = {name: value for name in OPTIONS if (value := getattr(task, name, None)) is not None}
         try:
-            return job_class_for(task, {"max_attempts": 1, **self.options, **own})
+            defaults = {"max_attempts": 1, "keep_result": True, **self.options}
+            return job_class_for(task, defaults, getattr(task, "job_options", {}))
         except (TypeError, ValueError) as error:
             raise api.InvalidTask(str(error).replace("Meta.", "")) from None
 
@@ -106,10 +74,21 @@ class JobGroupsBackend(api.BaseTaskBackend):
     ) -> "api.TaskResult[P, R]":
         task = task if task.backend == self.alias else task.using(backend=self.alias)
         self.validate_task(task)
-        job = self._job(task, args, kwargs)
-        row = enqueueing.enqueue(
-            job, queue=task.queue_name, priority=int(task.priority), run_after=task.run_after
-        )
+        with eager.as_one_step():
+            result = self._enqueue(task, self._job(task, args, kwargs))
+        if conf().eager:
+            with suppress(api.TaskResultDoesNotExist):
+                result.refresh()
+        return result
+
+    def _enqueue(self, task: "api.Task[P, R]", job: TaskJob) -> "api.TaskResult[P, R]":
+        options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority)}
+        options |= getattr(task, "enqueue_options", {})
+        options["run_after"] = options.get("run_after") or task.run_after
+        row = enqueueing.enqueue(job, **options)
+        if "unique_key" in options and job.token not in row["arguments"]:
+            for twin in results.fetch([row["id"]]):
+                return cast("api.TaskResult[P, R]", result_from(twin, task))
         result = api.TaskResult(
             task=task,
             id=results.result_id_of(row["id"], job.token),
@@ -153,8 +132,8 @@ class JobGroupsBackend(api.BaseTaskBackend):
 def as_job(task: "api.Task[P, Any]", /, *args: P.args, **kwargs: P.kwargs) -> Job:
     """The job that calls the task with these arguments, in the task's queue and at its priority."""
     backend = _backend_of(task)
-    if task.run_after is not None:
-        raise api.InvalidTask("as_job() takes no run_after from a task: pass it when enqueueing.")
+    for name in [*getattr(task, "enqueue_options", ()), *["run_after"] * bool(task.run_after)]:
+        raise api.InvalidTask(f"as_job() takes no {name} from a task: pass it when enqueueing.")
     job = backend._job(task, args, kwargs)
     options = job._definition.options
     if (task.queue_name, task.priority) != (options.queue, options.priority):

@@ -11,6 +11,7 @@ from django_jobgroups.backend.api import AnyTask, Task
 from django_jobgroups.compat import TASK_PACKAGES
 
 DECORATORS = {f"{package}{module}.task" for package in TASK_PACKAGES for module in ("", ".base")}
+DECORATORS.add("django_jobgroups.backend.task")
 
 
 def find_task(path: str) -> AnyTask | None:

@@ -4,17 +4,19 @@ import inspect
 import json
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import field
+from dataclasses import MISSING, field, fields
 from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
 from django.utils import timezone
 
+from django_jobgroups import hooks
 from django_jobgroups.arguments.round_trip import SCALARS
 from django_jobgroups.backend import api, results
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
+from django_jobgroups.backend.tasks import META_OPTIONS, options_in
 from django_jobgroups.db import database
 from django_jobgroups.exceptions import InvalidArguments, InvalidResult
 from django_jobgroups.execution.outcomes import ErrorReport
@@ -36,7 +38,9 @@ class TaskJob(Job, RenamesFields):
     token: str = field(default="", repr=False, compare=False)
 
     task: ClassVar[AnyTask]
-    given_options: ClassVar[dict[str, Any]]
+    given_options: ClassVar[tuple[Mapping[str, Any], Mapping[str, Any]]]
+    # So the ids of earlier results go on working.
+    _kept_when_replaced: ClassVar[str | None] = '"token":"[0-9a-f]+"}$'
 
     @classmethod
     def _calling(cls, /, *args: Any, **kwargs: Any) -> Self:
@@ -67,19 +71,25 @@ class TaskJob(Job, RenamesFields):
         return {"args": named or [], "kwargs": fields.get("kwargs", {})}
 
     def limited_by(self) -> Limits:
-        function = getattr(self.task, "limited_by", None)
-        return function(*self.args, **self.kwargs) if function else None
+        function = self.given_options[1].get("limited_by")
+        return function(*self.args, **self.kwargs) if function else super().limited_by()
 
-    def on_enqueue(self) -> None:
+    # These are hooks, so that the on_* callbacks are left to the task's mixins.
+
+    @hooks.before_job_enqueue
+    def _draw_token(self) -> None:
         self.token = results.new_token()
 
-    def on_before(self) -> None:
+    @hooks.before_job_attempt
+    def _announce_start(self) -> None:
         self._send("task_started", self._result())
 
-    def on_success(self) -> None:
+    @hooks.after_job_success
+    def _announce_success(self) -> None:
         database.on_commit(partial(self._finish, self._result(), api.TaskResultStatus.SUCCESSFUL))
 
-    def on_failure(self, error: BaseException) -> None:
+    @hooks.after_job_failure
+    def _announce_failure(self, error: BaseException) -> None:
         result, described = self._result(), ErrorReport.of(error)
         result.errors.append(
             api.TaskError(exception_class_path=described.type, traceback=described.traceback)
@@ -96,6 +106,8 @@ class TaskJob(Job, RenamesFields):
         return self.task.func(*context, *self.args, **self.kwargs)
 
     def _keep(self, returned: Any) -> Any:
+        if not self._definition.options.keep_result:
+            return None
         try:
             self._definition.result.refuse_if_too_large(returned)
         except InvalidArguments as error:
@@ -138,33 +150,40 @@ class AsyncTaskJob(TaskJob):
         return self._keep(await self._call())
 
 
-def job_name(task: AnyTask) -> str:
-    """The name of a task's job class. It has one for each backend, since their options differ."""
-    return task.module_path if task.backend == "default" else f"{task.module_path}@{task.backend}"
-
-
-def job_class_for(task: AnyTask, options: dict[str, Any]) -> type[TaskJob]:
-    known = registry.definitions.get(job_name(task))
+def job_class_for(
+    task: AnyTask, defaults: Mapping[str, Any], own: Mapping[str, Any]
+) -> type[TaskJob]:
+    """The task's job class. It has one for each backend, since their default options differ."""
+    suffix = "" if task.backend == "default" else f"@{task.backend}"
+    name = own.get("name", task.module_path) + suffix
+    known = registry.definitions.get(name)
     if (
         known
         and issubclass(known.job_class, TaskJob)
         and known.job_class.task.func is task.func
-        and known.job_class.given_options == options
+        and known.job_class.given_options == (defaults, own)
     ):
         return known.job_class
 
-    meta = {"name": job_name(task), "queue": task.queue_name, "priority": int(task.priority)}
-    return type(
+    mixins = [mixin for mixin in own.get("mixins", ()) if mixin is not Job]
+    meta = {**defaults, **options_in(mixins), **{n: own[n] for n in META_OPTIONS if n in own}}
+    meta |= {"name": name, "aliases": [alias + suffix for alias in own.get("aliases", ())]}
+    meta |= {"queue": task.queue_name, "priority": int(task.priority)}
+    job_class: type[TaskJob] = type(
         task.name,
-        (AsyncTaskJob if inspect.iscoroutinefunction(task.func) else SyncTaskJob,),
+        (AsyncTaskJob if inspect.iscoroutinefunction(task.func) else SyncTaskJob, *mixins, Job),
         {
             "__module__": task.func.__module__,
             "__qualname__": task.func.__qualname__,
-            "Meta": type("Meta", (), {**meta, **options, "keep_result": True}),
-            "task": altered(task, run_after=None),
-            "given_options": options,
+            "Meta": type("Meta", (), meta),
+            "task": altered(task, run_after=None, enqueue_options={}),
+            "given_options": (defaults, own),
         },
     )
+    for each in fields(job_class):
+        if each.default is each.default_factory is MISSING and each.name not in ("args", "kwargs"):
+            raise TypeError(f"A mixin's field {each.name!r} needs a default: no call can give it.")
+    return job_class
 
 
 def through_json(value: Any) -> Any:

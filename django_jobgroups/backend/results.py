@@ -85,6 +85,9 @@ FETCH = f"""
         SELECT {SHARED}, '{SUCCEEDED}', finished_at, '', '', value
         FROM jobgroups_result WHERE id = ANY (%(ids)s::bigint[])
     ) AS history
+    UNION ALL
+    SELECT job::text FROM jobgroups_ending
+    WHERE job_id = ANY (%(ids)s::bigint[]) AND job IS NOT NULL
 """
 
 
@@ -172,7 +175,8 @@ def first_result(claim: Claim, stored_arguments: str, task: AnyTask, token: str)
 def altered(task: AnyTask, **changes: Any) -> AnyTask:
     """A changed copy of the task. Unlike ``using()``, it takes a queue that QUEUES lacks."""
     values = {field.name: getattr(task, field.name) for field in fields(task)}
-    return overwrite(object.__new__(type(task)), **{**values, **changes})
+    values |= {name: value for name, value in changes.items() if name in values}
+    return overwrite(object.__new__(type(task)), **values)
 
 
 def overwrite(frozen: T, **values: Any) -> T:

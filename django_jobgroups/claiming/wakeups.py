@@ -11,6 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.db import database
+from django_jobgroups.job import eager
 from django_jobgroups.job.eligibility import JobState
 
 CHANNEL = "django_jobgroups"
@@ -55,6 +56,7 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
         connection.on_commit(partial(_send, Wakeup(topic)))
     else:
         _send(Wakeup(topic, lane))
+    eager.note_news()
 
 
 def hears_notifications(listener: BaseDatabaseWrapper, stopping: Event) -> bool:

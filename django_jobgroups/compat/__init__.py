@@ -18,6 +18,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
 from django.db.models.deletion import Collector
+from django.db.transaction import Atomic, get_connection
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 
@@ -44,6 +45,24 @@ def close_with_its_blocks(connection: BaseDatabaseWrapper) -> None:
     connection.atomic_blocks.clear()
     with suppress(db.Error):
         connection.close()
+
+
+def is_in_own_atomic_block(connection: BaseDatabaseWrapper) -> bool:
+    """Whether a block is open beside those that a ``TestCase`` has put around its test."""
+    return not all(vars(block)["_from_testcase"] for block in connection.atomic_blocks)
+
+
+@cache
+def after_atomic_blocks(callback: Callable[[BaseDatabaseWrapper, bool], None]) -> None:
+    """Call back after each block, saying if it raised. A ``TestCase`` runs no ``on_commit``."""
+    leave = Atomic.__exit__
+
+    @wraps(leave)
+    def leave_and_call_back(block: Atomic, kind: Any, error: Any, traceback: Any) -> None:
+        leave(block, kind, error, traceback)
+        callback(get_connection(block.using), kind is not None or vars(block)["_from_testcase"])
+
+    Atomic.__exit__ = leave_and_call_back  # type: ignore[method-assign]
 
 
 def commit_callbacks(connection: BaseDatabaseWrapper) -> list[Callable[[], object]]:

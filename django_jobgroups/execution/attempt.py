@@ -83,5 +83,8 @@ def _mask_for_history(context: JobContext, outcome: Outcome) -> None:
 def _load_if_plain(context: JobContext, definition: Definition | None) -> Job | None:
     """The job, or None if loading runs the project's code and so must follow ``job_started``."""
     if definition is None:
-        raise UnknownJob(f"No job class has the name {context.name!r}.")
+        raise UnknownJob(
+            f"No job class has the name {context.name!r}. A worker has to import a job's module: "
+            "put the class in an app's jobs.py, or import it there."
+        )
     return None if definition.arguments.may_query else definition.load(context._arguments or "")

@@ -13,6 +13,7 @@ from django_jobgroups.db.sql import NOW, as_json
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
 from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.job import endings
 from django_jobgroups.job.eligibility import DUE_STATE
 from django_jobgroups.job.rows import CLAIMED, Claim, Interruption, pairs
 from django_jobgroups.limits import gates
@@ -29,6 +30,7 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     delay: float | None = None
     error_type: str | None = None
     traceback: str | None = None
+    message: str | None = None  # For the customer of a job that fails.
     uses_attempt: bool = False
     is_unstarted: bool = False  # It keeps its unique key and its expiry.
     paused_keys: Sequence[str] = ()
@@ -83,6 +85,23 @@ REMOVE_RECEIPTS = f"""
 
 GIVEN = "%(transitions)s::jsonb -> id::text"
 
+_IS_DISCARDED = f"({GIVEN} ?& ARRAY ['cancels', 'fails'])"
+# A task's result tells of it as of a failed job.
+_AS_FAILED = f"""to_jsonb(cancelled) || jsonb_build_object(
+    'state', 'failed', 'finished_at', {NOW}, 'value', NULL, 'attempts', attempts + 1,
+    'error_type', {GIVEN} -> 'error_type', 'last_error', {GIVEN} -> 'traceback',
+    'errors', coalesce(errors, '[]') || jsonb_build_object(
+        'type', {GIVEN} -> 'error_type', 'traceback', {GIVEN} -> 'traceback',
+        'worker_id', worker_id, 'started_at', started_at
+    )
+)"""
+_ENDINGS = endings.of_deleted(
+    "cancelled",
+    state=f"CASE WHEN {_IS_DISCARDED} THEN 'failed' ELSE 'cancelled' END",
+    message=f"CASE WHEN {_IS_DISCARDED} THEN {GIVEN} ->> 'message' END",
+    job=f"CASE WHEN {_IS_DISCARDED} AND {endings.TASK_TOKEN} IS NOT NULL THEN {_AS_FAILED} END",
+)
+
 # A cancelled job goes, unless it is an at_most_once job that has failed and awaits a person.
 # The token rises on the way out too, so a matching token always means "running".
 # An attempt that leaves an error pending is recorded by the one that raises that error, so the
@@ -99,6 +118,7 @@ APPLY_TRANSITIONS = f"""
         DELETE FROM jobgroups_job
         WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE is_deleted)) RETURNING *
     ),
+    {_ENDINGS},
     changed AS (
         UPDATE jobgroups_job AS job SET claim = claim + 1, worker_id = NULL, is_cancelled = false, (
             state, run_after, failed_at, unique_key, expires_at, unknown_since, crashes,
@@ -124,14 +144,15 @@ APPLY_TRANSITIONS = f"""
                    CASE WHEN uses_attempt THEN jsonb_path_query_array(
                        coalesce(job.errors, '[]') || jsonb_build_object(
                            'type', given.error_type, 'traceback', traceback,
-                           'worker_id', job.worker_id, 'started_at', job.started_at
+                           'worker_id', job.worker_id, 'started_at', job.started_at,
+                           'message', message
                        ),
                        '$[last - {ERRORS_KEPT - 1} to last]'
                    ) ELSE job.errors END
             FROM jsonb_to_record(%(transitions)s::jsonb -> job.id::text) AS given (
                 fails boolean, delay float, error_type text, traceback text, uses_attempt boolean,
                 is_unstarted boolean, is_unknown boolean, crashes smallint,
-                free_retries smallint, quarantined boolean, interruption text
+                free_retries smallint, quarantined boolean, interruption text, message text
             )
         )
         WHERE ctid = ANY (ARRAY (SELECT ctid FROM locked WHERE NOT is_deleted))
@@ -197,9 +218,9 @@ def transitions_of(
     for claim in claims:
         change = transitions[claim.id]
         change.worker = claim.notes.process or recording.process_name()
-        change.error_type, change.traceback, change.masked_traceback = (
-            text and encoding.escaped(text)
-            for text in (change.error_type, change.traceback, claim.notes.masked_traceback)
+        texts = change.error_type, change.traceback, change.message, claim.notes.masked_traceback
+        change.error_type, change.traceback, change.message, change.masked_traceback = (
+            text and encoding.escaped(text) for text in texts
         )
     given = {
         "transitions": as_json(transitions),

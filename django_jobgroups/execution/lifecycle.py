@@ -24,15 +24,17 @@ from django_jobgroups.exceptions import (
 )
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.host import TimeIsUp
+from django_jobgroups.execution.messages import for_customers
 from django_jobgroups.execution.outcomes import (
     SUCCEEDED,
     Cancelled,
     Committed,
+    Discarded,
+    Errored,
     ErrorReport,
     Failed,
     Lost,
     Outcome,
-    Retry,
     Succeeded,
 )
 from django_jobgroups.execution.postponing import postpone
@@ -40,8 +42,9 @@ from django_jobgroups.execution.retry_policy import needs_other_code
 from django_jobgroups.execution.runner import Runner, Step, ThreadRunner, Within
 from django_jobgroups.execution.transaction import LEFT_OPEN, WorkTransaction
 from django_jobgroups.job import receipts
-from django_jobgroups.job.base import Job, default_retry_delay
+from django_jobgroups.job.base import Job
 from django_jobgroups.job.context import JobContext
+from django_jobgroups.job.options import default_retry_delay
 from django_jobgroups.job.registry import Definition
 from django_jobgroups.job.rows import Claim
 from django_jobgroups.utils import wrapping
@@ -275,14 +278,17 @@ class Lifecycle:
         if is_final and is_missing and options.discard_if_missing:
             logger.info("%s was discarded. %s", self._context, error)
             return Cancelled()
-        if is_final:
+        if retry_policy.is_expected(error, options) and (is_final or not is_missing):
+            outcome = Discarded(ErrorReport.of(error), message=for_customers(error, options))
+            logger.info("%s was discarded after %s.", self._context, outcome.error.type)
+        elif is_final:
             logger.error("%s failed.", self._context, exc_info=exc_info(error))
-            outcome = Failed(ErrorReport.of(error))
+            outcome = Failed(ErrorReport.of(error), message=for_customers(error, options))
         else:
-            delay = await self._retry_delay()
+            delay = await self._retry_delay(error)
             message = "%s raised; retry in %.0f s."
             logger.warning(message, self._context, delay.total_seconds(), exc_info=exc_info(error))
-            outcome = Retry(ErrorReport.of(error), delay)
+            outcome = Errored(ErrorReport.of(error), delay)
 
         hooks, kind = self._definition.hooks, self._definition.job_class
         async with self._wrapping(signals.job_errored, job=job, error=error):
@@ -295,17 +301,21 @@ class Lifecycle:
                     await self._call_late([kind.on_failure, *hooks.after_job_failure], job, error)
         return outcome
 
-    async def _retry_delay(self) -> timedelta:
-        attempt = self._context.attempt
-        if self._job is not None and type(self._job).retry_delay is not Job.retry_delay:
-            try:
-                delay: timedelta = await self._call_guarded(self._job.retry_delay, attempt)
-                check_delay("The value of retry_delay()", delay)
-            except BaseException:
-                logger.exception("%s has a broken retry_delay(); using the default.", self._context)
-            else:
-                return delay
-        return default_retry_delay(attempt)
+    async def _retry_delay(self, error: BaseException) -> timedelta:
+        attempt, job, options = self._context.attempt, self._job, self._definition.options
+        if (requested := retry_policy.requested_delay(error)) is not None:
+            return requested
+        has_method = job is not None and type(job).retry_delay is not Job.retry_delay
+        if not (has_method or callable(options.retry_delay)):
+            return options.delay_after(attempt)
+        try:
+            function = job.retry_delay if job is not None else options.delay_after
+            delay: timedelta = await self._call_guarded(function, attempt)
+            check_delay("The value of retry_delay()", delay)
+        except BaseException:
+            logger.exception("%s has a broken retry_delay(); using the default.", self._context)
+            return default_retry_delay(attempt)
+        return delay
 
     async def _unwind(self, entered: list[Entered], ending: Ending, errors_count: bool) -> Ending:
         """Finish the wrappers. One's error always counts if its transaction has the job's work."""

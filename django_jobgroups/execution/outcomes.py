@@ -68,7 +68,7 @@ class Lost(Outcome, frozen=True):
     in_words = "lost its claim"
 
 
-class Retry(Outcome, frozen=True):
+class Errored(Outcome, frozen=True):
     in_words = "to be retried"
     kind = AttemptOutcome.ERRORED
 
@@ -85,9 +85,24 @@ class Failed(Outcome, frozen=True):
 
     error: ErrorReport
     uses_attempt: bool = True
+    message: str | None = None  # For the customer.
 
     def transition(self) -> Transition:
-        return _reported_back(self.error, fails=True, uses_attempt=self.uses_attempt)
+        transition = _reported_back(self.error, fails=True, uses_attempt=self.uses_attempt)
+        transition.message = self.message
+        return transition
+
+
+class Discarded(Failed, frozen=True):
+    """The job has raised one of its ``discard_on``. It ends, and needs no person."""
+
+    in_words = "discarded"
+    kind = AttemptOutcome.CANCELLED
+
+    def transition(self) -> Transition:
+        transition = super().transition()
+        transition.cancels = True
+        return transition
 
 
 class Cancelled(Outcome, frozen=True):

@@ -17,6 +17,7 @@ from django_jobgroups.exceptions import (
     JobTimeout,
     MissingInstance,
     PermanentError,
+    Retry,
     Snooze,
     Stopping,
     UnknownJob,
@@ -67,7 +68,7 @@ def without_an_attempt(
         return None
     if isinstance(error, Snooze):
         return Snoozed(error.delay, keys_to_pause(error, claim))
-    if options.at_most_once:
+    if options.at_most_once or isinstance(error, Retry):
         return None
     if loss is Loss.REFUSED:
         logger.warning("Job %d got no database connection and is handed back.", claim.id)
@@ -136,12 +137,28 @@ def is_final(error: BaseException, claim: Claim, options: Options, is_missing: b
     if is_missing:
         is_deleted = getattr(error, "database", None) == conf().database
         return is_deleted or options.is_last_attempt(claim.attempts + 1)
-    leaves = [leaf for leaf in _leaves_of(error) if not isinstance(leaf, Stopping | Snooze)]
+    leaves = _errors_in(error)
     is_listed = isinstance(error, options.retry_on) or all(
-        isinstance(leaf, options.retry_on) for leaf in leaves
+        isinstance(leaf, (Retry, *options.retry_on)) for leaf in leaves
     )
     is_permanent = not is_listed or any(isinstance(leaf, PermanentError) for leaf in leaves)
     return is_permanent or options.is_last_attempt(claim.attempts + 1)
+
+
+def _errors_in(error: BaseException) -> list[BaseException]:
+    return [leaf for leaf in _leaves_of(error) if not isinstance(leaf, Stopping | Snooze)]
+
+
+def is_expected(error: BaseException, options: Options) -> bool:
+    """Whether ``discard_on`` covers the error, or all that a TaskGroup has wrapped."""
+    leaves = _errors_in(error)
+    return bool(leaves) and all(
+        isinstance(leaf, options.discard_on) and not isinstance(leaf, Retry) for leaf in leaves
+    )
+
+
+def requested_delay(error: BaseException) -> timedelta | None:
+    return max((leaf.delay for leaf in _errors_in(error) if isinstance(leaf, Retry)), default=None)
 
 
 def pending_error(claim: Claim, last_error: str) -> Exception | None:

@@ -14,8 +14,13 @@ from django_jobgroups.execution.host import Host
 from django_jobgroups.execution.outcomes import Committed, Outcome, Succeeded
 from django_jobgroups.job import receipts
 from django_jobgroups.job.rows import Claim
+from django_jobgroups.utils.logs import logger
 
 LEFT_OPEN = "left a transaction open; it was rolled back."
+CONTROLS_UNDONE = (
+    "Job %d is atomic and has raised, so its call of `controls` was rolled back too. To pause its "
+    "key, raise Snooze(delay, whole_key=True). Call `controls` in on_after() or on_error()."
+)
 
 
 class WorkTransaction:
@@ -74,6 +79,8 @@ class WorkTransaction:
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if kind is not None:
             self._connections.roll_back_to(self._depths)
+            if self._is_atomic and self._claim.notes.has_changed_controls:
+                logger.warning(CONTROLS_UNDONE, self._claim.id)
         if self._blocks:
             self._blocks.__exit__(kind, error, traceback)
 

@@ -16,7 +16,7 @@ from django_jobgroups.groups.conditions import MAX_DEPTH, GroupState, ancestors_
 from django_jobgroups.groups.nesting import BLOCKS_CHILDREN
 from django_jobgroups.job import enqueueing
 from django_jobgroups.job.enqueueing import EnqueueOptions
-from django_jobgroups.job.rows import Claim, NewJob
+from django_jobgroups.job.rows import Claim, NewJob, enqueuing_job
 from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def create_row(model: type["JobGroup"], options: GroupOptions, is_complete: bool
         jobs.append((job, new_job.metadata))
     metadata = carrying.as_stored(carrying.capture(enforces_required=False))
     columns.update(waiting=waits, queueing_complete=is_complete, metadata=metadata)
-    caller = enqueueing.enqueuing_job.get()
+    caller = enqueuing_job.get()
     row = create(columns, parent_id, caller, callbacks, earlier_ids)
     enqueueing.announce(jobs)
     return row

@@ -15,7 +15,7 @@ from django_jobgroups.db.refusals import count_of_locked
 from django_jobgroups.db.sql import array
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.groups.ledger import entries_for
-from django_jobgroups.job import waiting
+from django_jobgroups.job import endings, waiting
 from django_jobgroups.job.eligibility import GROUP_HAS_LIMIT, WAITING_STATES
 
 Counts = Mapping[int, int]
@@ -75,7 +75,8 @@ _WAITING = " UNION ALL ".join(_locked(s, LAST_TO_RUN, IS_DISCARDED) for s in WAI
 
 # Only a nested group's counts have further to go.
 _DISCARDING = f"""
-    changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING group_id, root_id),
+    changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING *),
+    {endings.of_deleted("changed", "'cancelled'")},
     counted AS ({entries_for("changed", cancelled="count(*)", settled="root_id IS NULL")})
 """
 

@@ -24,9 +24,10 @@ from django_jobgroups.groups.queryset import JobGroupManager, JobGroupQuerySet
 from django_jobgroups.groups.settler import settle_on_commit
 from django_jobgroups.groups.tables import Progress
 from django_jobgroups.history.models import JobAttempt
-from django_jobgroups.job import enqueueing, origin, results
+from django_jobgroups.job import enqueueing, origin, results, tokens
 from django_jobgroups.job.enqueueing import EnqueueOptions
 from django_jobgroups.job.models import JobRecord, JobRecordQuerySet, retry_among
+from django_jobgroups.job.rows import enqueuing_job
 from django_jobgroups.utils.logs import logger
 
 if TYPE_CHECKING:
@@ -121,6 +122,11 @@ class JobGroup(Table):
 
     def __str__(self) -> str:
         return self.name or f"Group {self.pk}"
+
+    @property
+    def token(self) -> str:
+        """Text that cannot be guessed, for ``status()``."""
+        return tokens.token_for(tokens.GROUP, self._id, self.created_at)
 
     def enqueue(self, job: "Job", /, **options: Unpack[EnqueueOptions]) -> JobRecord:
         return JobRecord.from_row(enqueueing.enqueue(job, self._id, **options))
@@ -219,7 +225,7 @@ class JobGroup(Table):
         """Wait until the group has ended, and return False if the time runs out first."""
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         deadline = float("inf") if seconds is None else time.monotonic() + seconds
-        if deadline == float("inf") and enqueueing.enqueuing_job.get():
+        if deadline == float("inf") and enqueuing_job.get():
             raise RuntimeError(
                 "Inside a job, wait() needs a timeout: the group's members may need this very "
                 "thread. Better give the group an on_completion_job, and let this job end."

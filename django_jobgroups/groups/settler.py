@@ -21,6 +21,7 @@ from django_jobgroups.groups.settling import (
     Settlement,
     settle_batch,
 )
+from django_jobgroups.job import eager
 
 # How long block(), cancel() and the like go on settling before they leave the rest to workers.
 CALLER_SECONDS = 0.2
@@ -69,6 +70,7 @@ def settle_fully(group_ids: Iterable[int], seconds: float = float("inf")) -> boo
 
 def settle_on_commit(group_ids: Iterable[int]) -> None:
     database.on_commit(partial(_settle_or_wake, set(group_ids)))
+    eager.note_news()
 
 
 def _settle_or_wake(group_ids: set[int]) -> None:

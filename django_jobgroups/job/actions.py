@@ -10,6 +10,7 @@ from django_jobgroups.db.sql import NOW, Query, loadable
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
 from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.job import endings
 from django_jobgroups.job.eligibility import DUE_STATE
 from django_jobgroups.job.receipts import voiding
 
@@ -32,8 +33,9 @@ def _deleting(condition: str, more: str = "") -> str:
     return f"""
         WITH deleted AS (
             DELETE FROM jobgroups_job WHERE {THESE} AND {condition}
-            RETURNING state, {recording.JOB_COLUMNS}
+            RETURNING *
         ),
+        {endings.of_deleted("deleted", "'cancelled'")},
         counted AS ({entries_for("deleted", cancelled="count(*)", failed=f"-{WERE_FAILED}")}) {more}
         SELECT count(*) FROM deleted
     """

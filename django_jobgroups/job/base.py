@@ -1,14 +1,14 @@
 """The base class of all jobs."""
 
-import random
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack, dataclass_transform
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, dataclass_transform
 from uuid import UUID
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 
 from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.arguments.nested_jobs import NestableJob
@@ -24,12 +24,21 @@ if TYPE_CHECKING:
     from django_jobgroups.job.models import JobRecord
 
 
-DAY = 24 * 3600
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def default_retry_delay(attempt: int) -> timedelta:
-    # The jitter spreads out jobs that failed together.
-    return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
+def _of_an_instance(method: F) -> F:
+    """Python's own error would say only that ``self`` is missing."""
+
+    @wraps(method)
+    def checked(*args: Any, **options: Any) -> Any:
+        if not args or not isinstance(args[0], Job):
+            raise TypeError(
+                f"Create the job with its arguments first, as in MyJob(a=1).{method.__name__}()."
+            )
+        return method(*args, **options)
+
+    return cast(F, markcoroutinefunction(checked) if iscoroutinefunction(method) else checked)
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field, Field))
@@ -37,6 +46,8 @@ class Job(NestableJob):
     """Subclass it, annotate the arguments as fields, and write ``perform``."""
 
     _definition: ClassVar[registry.Definition]
+    # A pattern for the end of the stored arguments that replace=True leaves as it is.
+    _kept_when_replaced: ClassVar[str | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -58,7 +69,7 @@ class Job(NestableJob):
 
     def retry_delay(self, attempt: int) -> timedelta:
         """How long to wait after the given attempt, counted from 1, has raised."""
-        return default_retry_delay(attempt)
+        return self._definition.options.delay_after(attempt)
 
     def limited_by(self) -> Limits:
         """The job's limits, unless it is enqueued with any. Called after the enqueue hooks."""
@@ -68,6 +79,7 @@ class Job(NestableJob):
         """The tenant whose unique keys and limits' keys the job's are, if that is an argument."""
         return None
 
+    @_of_an_instance
     def enqueue(
         self,
         *,
@@ -81,6 +93,7 @@ class Job(NestableJob):
         row = enqueueing.enqueue(self, unique_key=unique_key, replace=replace, **options)
         return JobRecord.from_row(row)
 
+    @_of_an_instance
     async def aenqueue(
         self,
         *,
@@ -151,9 +164,6 @@ def _refuse_what_would_be_lost(job_class: type[Job]) -> None:
     annotated = annotated_names(job_class)
     for name in annotated & RESERVED_NAMES:
         raise TypeError(f"{name} cannot be a field: Job uses that name.")
-    for name in ("limited_by", "key_namespace"):
-        if not callable(getattr(job_class, name)):
-            raise TypeError(f"{name} must be a method.")
     if "__init__" in vars(job_class) or hasattr(job_class, "__post_init__"):
         raise TypeError(
             "A job is stored as its fields, so it cannot have an __init__ or __post_init__. "

@@ -15,8 +15,7 @@ from django_jobgroups.db import database
 from django_jobgroups.db.sql import from_epoch
 from django_jobgroups.exceptions import ClaimLost, Stopping
 from django_jobgroups.job import progress, registry
-from django_jobgroups.job.enqueueing import enqueuing_job
-from django_jobgroups.job.rows import Claim
+from django_jobgroups.job.rows import Claim, enqueuing_job
 from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.utils.validation import check_integer
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
-from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from operator import itemgetter
@@ -18,9 +17,10 @@ from django_jobgroups.arguments.nested_jobs import NestableJob
 from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database, encoding
 from django_jobgroups.exceptions import InvalidArguments
-from django_jobgroups.job import inserting
+from django_jobgroups.job import eager, inserting
+from django_jobgroups.job.habits import instead_of
 from django_jobgroups.job.namespaces import namespaced
-from django_jobgroups.job.rows import Claim, NewJob
+from django_jobgroups.job.rows import NewJob, enqueuing_job
 from django_jobgroups.limits.limit import Limit, Limits, as_sequence, stored_further
 from django_jobgroups.utils import validation, wrapping
 from django_jobgroups.utils.awaiting import resolve
@@ -38,9 +38,6 @@ FEW_JOBS = 100
 FEW_CHARACTERS = 100_000
 
 Enqueued = tuple["Job", str]  # With its stored metadata.
-
-# The job that is running here, which may add to groups that are closed to others.
-enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
 
 
 class EnqueueOptions(TypedDict, total=False):
@@ -91,12 +88,14 @@ def enqueue(
             namespaced("unique_key", unique_key, job, new_job.metadata),
             [encoding.escaped(name) for name in job._definition.options.names],
             replace,
+            job._kept_when_replaced,
         )
         return inserting.insert_unique(new_job, unique)
 
-    row, is_new = submit(job, resolved, write, inherited)
-    if is_new:
-        announce([(job, row["metadata"])])
+    with eager.as_one_step():
+        row, is_new = submit(job, resolved, write, inherited)
+        if is_new:
+            announce([(job, row["metadata"])])
     return row
 
 
@@ -118,6 +117,7 @@ def enqueue_into(group_id: int | None, jobs: Iterable["Job"], options: EnqueueOp
     # the garbage collector got to it.
     source = iter(jobs)
     with (
+        eager.as_one_step(),
         database.lazy_atomic() as block,
         closing(source) if isinstance(source, Generator) else nullcontext(),
     ):
@@ -250,7 +250,9 @@ def resolve_options(options: EnqueueOptions) -> ResolvedOptions:
             raise ValueError(f"{name} is refused in bulk and for a group's jobs.")
         if name not in EnqueueOptions.__annotations__:
             known = ", ".join(EnqueueOptions.__annotations__)
-            raise TypeError(f"Unknown option {name!r}; the options are {known}.")
+            raise TypeError(
+                instead_of(name) or f"Unknown option {name!r}; the options are {known}."
+            )
     if (queue := options.get("queue")) is not None:
         validation.check_queue("queue", queue)
     if (priority := options.get("priority")) is not None:

@@ -81,6 +81,7 @@ class Uniqueness(NamedTuple):
     key: str
     names: list[str]  # Of the job's class, and its aliases.
     replaces: bool
+    kept_pattern: str | None
 
 
 def insertion(source: str, fields: Collection[str] = FIELDS, value: str = "{}", **more: str) -> str:
@@ -133,6 +134,7 @@ def _insert_unique(
     job: NewJob, unique: Uniqueness, keeps_order: bool
 ) -> tuple[dict[str, Any], bool]:
     values = {**msgspec.structs.asdict(job), "unique_key": unique.key, "names": unique.names}
+    values["kept"] = unique.kept_pattern
     for _ in range(TRIES_FOR_KEY):
         twins = _lock_twin(_replacement() if unique.replaces else FIND_TWIN, values)
         if twins and carrying.have_different_tenants(twins[0]["metadata"], job.metadata):
@@ -251,6 +253,9 @@ def _statement(
 @cache
 def _replacement() -> str:
     columns = _columns([name for name in FIELDS if name != "name"], PARAMETER, "'ready'")
+    columns["arguments"] = """coalesce(regexp_replace(
+        %(arguments)s::text, %(kept)s::text, substring(arguments, %(kept)s::text)
+    ), %(arguments)s::text)"""
     return Prepared(f"""
         WITH twin AS MATERIALIZED (SELECT id {TWIN} FOR NO KEY UPDATE)
         UPDATE jobgroups_job SET ({", ".join(columns)}) = ({", ".join(columns.values())})

@@ -20,9 +20,9 @@ from django_jobgroups.db.sql import Query
 from django_jobgroups.groups import retrying
 from django_jobgroups.groups.settler import settle_on_commit
 from django_jobgroups.history.models import JobAttempt
-from django_jobgroups.job import actions
+from django_jobgroups.job import actions, tokens
 from django_jobgroups.job.eligibility import FURTHER_KEYS, GATES_HASH, JobState
-from django_jobgroups.job.enqueueing import enqueuing_job
+from django_jobgroups.job.rows import enqueuing_job
 from django_jobgroups.job.tables import JobProgress, ProgressReport, Result, StoredJob
 from django_jobgroups.limits.models import LimitColumns
 from django_jobgroups.utils import validation
@@ -215,6 +215,11 @@ class JobRecord(StoredJob, LimitColumns):
             caller.notes.is_cancelled = True  # Its worker cannot see into its transaction.
         self._refresh_after_change()
         return has_changed
+
+    @property
+    def token(self) -> str:
+        """Text that cannot be guessed, for ``status()``."""
+        return tokens.token_for(tokens.JOB, self.pk, self.enqueued_at)
 
     @property
     def progress(self) -> JobProgress | None:

@@ -1,14 +1,23 @@
 """A job class's ``Meta``, merged along the MRO."""
 
-from collections.abc import Collection, Sequence
+import random
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
+from django_jobgroups.job import habits
 from django_jobgroups.utils import validation
 from django_jobgroups.utils.annotations import annotated_names
 
 NOT_INHERITED = {"name", "aliases"}
+
+DAY = 24 * 3600
+
+
+def default_retry_delay(attempt: int) -> timedelta:
+    # The jitter spreads out jobs that failed together.
+    return timedelta(seconds=min(DAY, (5 + attempt**4) * random.uniform(1, 1.1)))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -27,6 +36,8 @@ class Options:
     removed_fields: Sequence[str] = ()
     expires_after: timedelta | None = None
     retry_on: tuple[type[BaseException], ...] = (BaseException,)
+    discard_on: tuple[type[BaseException], ...] = ()
+    retry_delay: timedelta | Callable[[int], timedelta] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -34,6 +45,11 @@ class Options:
 
     def is_last_attempt(self, attempt: int) -> bool:
         return self.at_most_once or attempt >= self.max_attempts
+
+    def delay_after(self, attempt: int) -> timedelta:
+        if self.retry_delay is None:
+            return default_retry_delay(attempt)
+        return self.retry_delay(attempt) if callable(self.retry_delay) else self.retry_delay
 
     def __post_init__(self) -> None:
         validation.check_label("Meta.name", self.name)
@@ -45,7 +61,12 @@ class Options:
         validation.check_period("Meta.timeout", self.timeout)
         if self.expires_after is not None:
             validation.check_period("Meta.expires_after", self.expires_after)
-        _check_exceptions(self.retry_on)
+        _check_exceptions("retry_on", self.retry_on)
+        _check_exceptions("discard_on", self.discard_on)
+        if callable(self.retry_delay):
+            habits.check_call("Meta.retry_delay", self.retry_delay, ["attempt"])
+        elif self.retry_delay is not None:
+            validation.check_delay("Meta.retry_delay", self.retry_delay)
         for flag in ("atomic", "at_most_once", "keep_result", "history", "discard_if_missing"):
             if not isinstance(value := getattr(self, flag), bool):
                 raise TypeError(f"Meta.{flag} must be True or False, not {value!r}.")
@@ -58,6 +79,7 @@ def read_options(job_class: type, field_names: Collection[str]) -> Options:
     values: dict[str, Any] = {"name": f"{job_class.__module__}.{job_class.__qualname__}"}
     for base in reversed(job_class.__mro__):
         _refuse_misplaced_options(base, field_names)
+        habits.refuse_celerys_words(base)
         if meta := vars(base).get("Meta"):
             for name in _names_in(meta):
                 if name == "removed_fields":  # Each mixin answers for its own fields.
@@ -75,11 +97,11 @@ def _check_names(option: str, names: object) -> None:
         validation.check_label(f"A name in Meta.{option}", name)
 
 
-def _check_exceptions(kinds: object) -> None:
+def _check_exceptions(option: str, kinds: object) -> None:
     if not isinstance(kinds, tuple) or not all(
         isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds
     ):
-        raise TypeError(f"Meta.retry_on must be a tuple of exception classes, not {kinds!r}.")
+        raise TypeError(f"Meta.{option} must be a tuple of exception classes, not {kinds!r}.")
 
 
 def _names_in(meta: type) -> list[str]:
@@ -87,7 +109,8 @@ def _names_in(meta: type) -> list[str]:
     for name in names:
         if name not in OPTION_NAMES:
             raise TypeError(
-                f"Meta.{name} is not an option; the options are {', '.join(OPTION_NAMES)}."
+                habits.instead_of(name)
+                or f"Meta.{name} is not an option; the options are {', '.join(OPTION_NAMES)}."
             )
     return names
 

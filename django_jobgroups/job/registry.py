@@ -12,6 +12,7 @@ from django_jobgroups.arguments.codec import Codec
 from django_jobgroups.arguments.unknown_fields import first_unknown
 from django_jobgroups.exceptions import InvalidArguments, UnknownJob
 from django_jobgroups.hooks import collect_hooks
+from django_jobgroups.job.habits import check_signatures
 from django_jobgroups.job.options import read_options
 from django_jobgroups.utils.annotations import annotated_names
 
@@ -33,6 +34,7 @@ class Definition:
             if name not in field_names and not name.startswith("_")
         }
         self.hooks = collect_hooks(job_class)
+        check_signatures(job_class, self.hooks)
         self.arguments = Codec(job_class.__name__, job_class)
         self.timeout_seconds = self.options.timeout.total_seconds()
         self.is_async = any(

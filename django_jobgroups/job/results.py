@@ -44,7 +44,7 @@ SKIP_USED_IDS = """
         greatest(
             (SELECT max(id) FROM jobgroups_result), (SELECT max(job_id) FROM jobgroups_attempt),
             (SELECT max(job_id) FROM jobgroups_checkpoint),
-            (SELECT max(job_id) FROM jobgroups_receipt)
+            (SELECT max(job_id) FROM jobgroups_receipt), (SELECT max(job_id) FROM jobgroups_ending)
         ) AS used,
         pg_get_serial_sequence('jobgroups_job', 'id') AS sequence
     WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')

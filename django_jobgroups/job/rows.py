@@ -1,6 +1,7 @@
 """A job's row as Python sees it: on its way into the table, and once it is claimed."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from enum import StrEnum
 
@@ -62,6 +63,7 @@ class Notes(msgspec.Struct, gc=False):
     masked_traceback: str | None = None
     progress: tuple[int, int | None, str] | None = None
     checkpoint: str | None = None  # The one that is being saved.
+    has_changed_controls: bool = False
     # Any thread may set these, and none clears them.
     is_cancelled: bool = False
     was_told_to_stop: bool = False
@@ -112,6 +114,10 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
     def keys(self) -> list[str]:
         further = (limit.key for limit in read_further(self.further_limits))
         return [self.limit_key, *further] if self.limit_key else []
+
+
+# The job that is running here, which may add to groups that are closed to others.
+enqueuing_job: ContextVar[Claim | None] = ContextVar("enqueuing_job", default=None)
 
 
 def claim_columns(inline_bytes: int = 8192) -> str:

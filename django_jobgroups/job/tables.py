@@ -64,6 +64,22 @@ class Result(StoredJob):
         return origin.load_result(self.name, self.value, self.metadata)
 
 
+class Ending(Table):
+    """How a job has ended whose row went without a success. It is kept for ``KEEP_FINISHED``."""
+
+    job_id = models.BigIntegerField(primary_key=True)
+    enqueued_at = models.DateTimeField()
+    ended_at = models.DateTimeField(db_default=Now())
+    state = models.TextField()  # Failed, cancelled or expired.
+    task_token = models.TextField(null=True)  # noqa: DJ001
+    message = models.TextField(null=True)  # noqa: DJ001
+    job = models.JSONField(null=True)  # Its row, if it is a task that ``discard_on`` has ended.
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_ending"
+        indexes = [models.Index(name="jobgroups_ending_expiry", fields=["ended_at"])]
+
+
 class ProgressReport(Table):
     job_id = models.BigIntegerField(primary_key=True)
     done = models.BigIntegerField()

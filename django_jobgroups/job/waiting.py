@@ -19,6 +19,7 @@ from django_jobgroups.groups.deadlines import CANCEL_OVERDUE
 from django_jobgroups.groups.ledger import entries_for
 from django_jobgroups.history import recording
 from django_jobgroups.history.outcomes import AttemptOutcome
+from django_jobgroups.job import endings
 from django_jobgroups.job.eligibility import DUE_STATE, IS_DUE
 from django_jobgroups.limits.pauses import UNPARK
 
@@ -51,6 +52,7 @@ EXPIRE = Sweep(
     changes=f"""
         changed AS (DELETE FROM jobgroups_job WHERE {IN_CHUNK} RETURNING *),
         counted AS ({entries_for("changed", cancelled="count(*)")}),
+        {endings.of_deleted("changed", "'expired'")},
         {recording.of_unstarted("changed", AttemptOutcome.EXPIRED)}
     """,
     on_refusal=partial(fail_undeletable, "has expired"),

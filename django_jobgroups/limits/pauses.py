@@ -14,6 +14,7 @@ from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.sql import NOW
 from django_jobgroups.db.sweeps import IN_CHUNK, Sweep
 from django_jobgroups.job.eligibility import IS_IN_FORCE, name_is_paused
+from django_jobgroups.job.rows import enqueuing_job
 from django_jobgroups.limits.limit import Scope
 
 PARKED_AT_ONCE = 5000
@@ -85,6 +86,8 @@ def end_snoozes() -> None:
 
 
 def _announce() -> None:
+    if caller := enqueuing_job.get():
+        caller.notes.has_changed_controls = True
     wake(Topic.CLAIM)
     wake(Topic.MAINTENANCE)
 

@@ -20,6 +20,7 @@ GATES_HASH = RawSQL(
     "CASE WHEN group_has_limit THEN group_id ELSE 0 END)",
     (),
 )
+OWNERS: dict[str, Any] = {"tree": Coalesce("root", "group", 0), "key": "limit_key"}
 
 # Earlier releases kept max_concurrency by releasing a few members at a time. Now claims do.
 # Either way, settling releases the members anew.
@@ -42,7 +43,7 @@ def hold_limited_members(apps: Any, editor: Any) -> None:
 class Migration(migrations.Migration):
     atomic = False
 
-    dependencies = [("django_jobgroups", "0015_stage_lock")]
+    dependencies = [("django_jobgroups", "0015_new_tables")]
 
     operations = [
         AddField("jobgroup", "metadata", models.TextField(db_default="", editable=False)),
@@ -86,10 +87,7 @@ class Migration(migrations.Migration):
                     condition=Q(state="ready", parked=False, limit_key__isnull=kind == "tree"),
                 ),
             )
-            for kind, owner in [
-                ("tree", Coalesce("root", "group", 0)),
-                ("key", models.F("limit_key")),
-            ]
+            for kind, owner in OWNERS.items()
         ),
         *(
             AddIndex(

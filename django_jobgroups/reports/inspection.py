@@ -11,7 +11,7 @@ from django_jobgroups.db.sql import NOW, array, loadable
 from django_jobgroups.groups import members
 from django_jobgroups.groups.conditions import ancestors_of, is_below, with_descendants
 from django_jobgroups.groups.ledger import totals_of
-from django_jobgroups.job.eligibility import WAITING_STATES, is_paused, oldest_of_key
+from django_jobgroups.job.eligibility import WAITING_STATES, is_paused
 from django_jobgroups.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
 
 MEMBERS_LOOKED_AT = 1000
@@ -64,24 +64,6 @@ LIMITED_MEMBERS = f"""
     WHERE limit_key IS NOT NULL OR {is_paused("member")}
     GROUP BY queue, name, limit_key, further_limits ORDER BY 1 LIMIT %(kinds)s
 """
-
-# A condition on the row of a group, ``g``. It stops at the first job that can go on.
-_UNHELD = " UNION ALL ".join(
-    f"(SELECT state, limit_key, limit_ordered {members.in_state(state, 'tree.id')})"
-    for state in ("running", "ready", "scheduled")
-)
-_UNHELD_INSIDE = f"""(
-    SELECT member.* FROM (
-        SELECT g.id UNION ALL
-        SELECT id FROM jobgroups_group AS below
-        WHERE {is_below("below", "g")} AND finished_at IS NULL
-    ) AS tree, LATERAL ({_UNHELD} OFFSET 0) AS member LIMIT {MEMBERS_LOOKED_AT}
-) AS member"""
-IS_BEHIND_FAILURES = f"""CASE WHEN g.state = 'active' AND g.queueing_complete THEN (
-    SELECT true FROM {_UNHELD_INSIDE} WHERE (state <> 'running' AND limit_ordered AND (
-        SELECT state = 'failed' FROM jobgroups_job WHERE id = {oldest_of_key("member.limit_key")}
-    )) IS NOT TRUE LIMIT 1
-) IS NULL AND (SELECT true FROM {_UNHELD_INSIDE} LIMIT 1) IS NOT NULL ELSE false END"""
 
 FAILURE_KINDS = f"""
     SELECT error_type, count(*), max(id) FROM (

@@ -9,7 +9,6 @@ from django.db.models import (
     BooleanField,
     Exists,
     ExpressionWrapper,
-    F,
     OuterRef,
     Q,
     Subquery,
@@ -23,7 +22,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobgroups.db.models import OnRow
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
-from django_jobgroups.reports import inspection
+from django_jobgroups.reports import inspection, states
 
 # Over a shorter time, a rate would say more about batching than about the jobs.
 MIN_SECONDS_FOR_RATE = 1
@@ -47,9 +46,7 @@ _HAS_FAILURES = ExpressionWrapper(
     BooleanField(),
 )
 
-_IS_BEHIND_FAILURES = OnRow(
-    inspection.IS_BEHIND_FAILURES, "g", "id, path, state, queueing_complete", BooleanField()
-)
+_IS_HELD = OnRow(states.IS_HELD_BY_FAILURES, "top", states.GROUP_COLUMNS, BooleanField())
 
 
 class Status(TextChoices):
@@ -71,7 +68,7 @@ class Snapshot:
     successes: list[tuple[datetime, int]]  # In slices, by their first one's time, newest first.
     read_at: datetime
     has_failures: bool  # Such as its failure policy applies to.
-    is_behind_failures: bool  # Its jobs all wait for ordered keys that failed jobs hold.
+    is_held_by_failures: bool
     doomed_by: JobGroup | None  # An earlier stage that is being cancelled.
 
     @property
@@ -95,12 +92,6 @@ class Snapshot:
         )
 
     @property
-    def is_held_by_failures(self) -> bool:
-        """Whether failures, and the jobs behind them, are all that is left of the group's work."""
-        is_drained = self.group.queueing_complete and not self.progress.pending
-        return self.is_behind_failures or (is_drained and self.has_holding_failures)
-
-    @property
     def rate(self) -> float | None:
         """Successes a second: lately while the group is under way, and overall once it is done."""
         if self.status not in (Status.ACTIVE, Status.COMPLETED):
@@ -119,12 +110,22 @@ class Snapshot:
         return self.progress.pending / self.rate if self.rate and self.progress.pending else None
 
 
+def glance_at(group_id: int) -> tuple[Snapshot, bool] | None:
+    """In one query, a snapshot with no rate and no look at earlier stages, and if a job runs."""
+    is_running = OnRow(states.HAS_RUNNING_JOBS, "top", states.GROUP_COLUMNS, BooleanField())
+    for g in _annotated(JobGroup.objects.filter(pk=group_id).annotate(is_running=is_running)):
+        snapshot = Snapshot(g, g.progress(), [], g.read_at, g.has_failures, g.is_held, None)
+        return snapshot, g.is_running
+    return None
+
+
+def _annotated(groups: Any) -> list[Any]:
+    facts = {"read_at": Now(), "has_failures": _HAS_FAILURES, "is_held": _IS_HELD}
+    return list(groups.with_progress().annotate(**facts))
+
+
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
-    found: list[Any] = list(
-        groups.with_progress().annotate(
-            read_at=Now(), has_failures=_HAS_FAILURES, is_behind=_IS_BEHIND_FAILURES
-        )
-    )
+    found = _annotated(groups)
     entries = LedgerEntry.objects.filter(group__in=[group.pk for group in found], succeeded__gt=0)
     successes = defaultdict[int, list[Any]](list)
     for group_id, *entry in entries.order_by("-first_success_at").values_list(
@@ -139,7 +140,7 @@ def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
             successes[g.pk],
             g.read_at,
             g.has_failures,
-            g.is_behind,
+            g.is_held,
             doomed.get(g.pk),
         )
         for g in found
@@ -168,19 +169,7 @@ def having_status(status: str) -> Q:
     if status == Status.WAITING:
         return active & (Q(waiting=True) | Q(blocked_above=True))
     if status == Status.HELD_BY_FAILURES:
-        totals = LedgerEntry.objects.values("group").annotate(
-            failures=Sum("failed"), unfinished=Sum(F("added") - F("succeeded") - F("cancelled"))
-        )
-        only_failures = totals.filter(failures__gt=0, failures=F("unfinished")).values("group")
-        return Q(_IS_BEHIND_FAILURES) | (
-            active
-            & Q(_HAS_FAILURES)
-            & Q(
-                failure_policy=JobGroup.FailurePolicy.HOLD,
-                queueing_complete=True,
-                pk__in=only_failures,
-            )
-        )
+        return active & Q(_IS_HELD)
     return Q(state=status)
 
 

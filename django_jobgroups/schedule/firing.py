@@ -6,6 +6,8 @@ from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from django.db.models.functions import Now
+
 from django_jobgroups.db import database, encoding, errors
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.db.refusals import updating
@@ -82,7 +84,8 @@ class State(NamedTuple):
 class Scheduler:
     """Fires the entries of the settings and those of the database, in the same way."""
 
-    def __init__(self, contender: Contender | None = None) -> None:
+    def __init__(self, contender: Contender | None = None, ahead: timedelta = timedelta(0)) -> None:
+        self._ahead = ahead  # How much time a test has let pass.
         self._contender = contender or Contender(None, time.monotonic())
         self._in_settings: dict[str, Entry] = {}
         for name, setting in settings_by_name().items():
@@ -117,6 +120,17 @@ class Scheduler:
         # A stored entry that is still due is locked, or cannot be written.
         to_stored = seconds_to_next_stored if seconds_to_next_stored > 0 else FIRE_FOR_SECONDS
         return max(0, min(self._look_at - time.monotonic(), to_stored))
+
+    def fire_all(self) -> datetime | None:
+        """For a test, fire what is due and raise any error. Return the settings' next time."""
+        now, next_times = database.now(), []
+        for name in self._in_settings:
+            with database.own_transaction():
+                next_times.append(self._fire(SETTINGS, name, now))
+        for entry in Schedule.objects.filter(enabled=True, due_at__lte=Now()).order_by("due_at"):
+            with database.own_transaction():
+                self._fire(STORED, entry.name, database.now())
+        return min(filter(None, next_times), default=None)
 
     def _due(self, now: datetime, *, with_stored: bool) -> list[tuple[Source, str]]:
         self._visit_at = {
@@ -157,12 +171,13 @@ class Scheduler:
                 rule, times = state.rule, times_of(state.rule)
                 self._warn_of_overruling(entry, rule)
 
-        latest, job_id = times.latest_between(since, now), None
+        latest, job_id = times.latest_between(since + self._ahead, now + self._ahead), None
+        latest = latest and latest - self._ahead
         is_due = bool(latest and state.enabled)
         if is_due and (entry.overlap or not state.has_unfinished_job):
             job_id = entry.enqueue()
             logger.debug("The schedule entry %r enqueued job %d.", name, job_id)
-        next_time = times.next_after(latest or since)
+        next_time = times.next_after((latest or since) + self._ahead) - self._ahead
         if is_due or source is STORED or (rule, since) != (state.rule, state.fired_until):
             changes = f"""
                 {source.set_due} rule = %(rule)s, fired_until = %(until)s, error = '',

@@ -46,7 +46,8 @@ def configure_logging(verbosity: int) -> None:
             package.setLevel(max(level, logging.INFO))
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+        # Unbuffered, print() would write a text and its line's end apart, with other jobs' between.
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
 
 
 class Summary:

@@ -19,7 +19,7 @@ from django_jobgroups.groups.pruning import prune_groups
 from django_jobgroups.groups.settler import Settler
 from django_jobgroups.history import metrics, recording
 from django_jobgroups.history.pruning import HistoryPruner
-from django_jobgroups.job import progress, receipts, results, waiting
+from django_jobgroups.job import endings, progress, receipts, results, waiting
 from django_jobgroups.limits import pauses, rates
 from django_jobgroups.schedule import firing
 from django_jobgroups.schedule.rules import Contender
@@ -75,6 +75,7 @@ def cleanups() -> list[Periodic]:
     return [
         Periodic(prune_groups, every),
         Periodic(partial(_drop_results, sweeper), every),
+        Periodic(partial(sweeper.sweep_all, endings.DROP_OLD, age=conf().keep_finished), every),
         *(Periodic(partial(sweeper.sweep_all, sweep), every) for sweep in LEFTOVERS),
         Periodic(partial(sweeper.sweep_all, metrics.FOLD), HISTORY_EVERY_SECONDS),
         Periodic(prune_history, HISTORY_EVERY_SECONDS),

@@ -9,7 +9,7 @@ from django.db import connection, connections, transaction
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.admin.pages import history
 from tests.admin.test_safety import everything
-from tests.support.internals import Retry
+from tests.support.internals import Errored
 from tests.support.queue import FAILED, OOPS, finish
 
 CHANGED = "this has changed since you were asked"
@@ -38,7 +38,7 @@ def open_group(*jobs, **options):
 
 def fail(*claims, delay=None):
     for claim in claims:
-        finish([claim], FAILED if delay is None else Retry(OOPS, delay))
+        finish([claim], FAILED if delay is None else Errored(OOPS, delay))
 
 
 def states():

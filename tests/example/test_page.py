@@ -26,7 +26,7 @@ def tab(example, file):
             tab.get_by_label("Username").fill(shown["Username"])
             tab.get_by_label("Password").fill(shown["Password"])
             tab.get_by_role("button", name="Log in").click()
-            expect(tab.get_by_text("0 of 3 jobs, blocked")).to_be_visible()
+            expect(tab.get_by_text("0 of 3 jobs")).to_be_visible()
             yield tab
     assert not errors
 

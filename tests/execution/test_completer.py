@@ -7,7 +7,7 @@ from django.db import OperationalError, connection
 
 from django_jobgroups.db import database
 from django_jobgroups.execution.completer import Completer
-from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Retry, Snoozed
+from django_jobgroups.execution.outcomes import SUCCEEDED, UNSTARTED, Errored, Snoozed
 from django_jobgroups.models import JobRecord
 from tests.support.queue import FAILED, OOPS, claim_members, counts, filled
 from tests.support.servers import query
@@ -17,7 +17,7 @@ from tests.testapp.jobs import Noop
 pytestmark = pytest.mark.django_db(transaction=True)
 
 GATE = "(SELECT pg_advisory_xact_lock(7)) IS NOT NULL"
-OUTCOMES = [SUCCEEDED, FAILED, Retry(OOPS, timedelta(1)), Snoozed(timedelta(1)), UNSTARTED]
+OUTCOMES = [SUCCEEDED, FAILED, Errored(OOPS, timedelta(1)), Snoozed(timedelta(1)), UNSTARTED]
 
 
 def completer_for(claims, outcomes):

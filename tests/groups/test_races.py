@@ -8,7 +8,7 @@ from django.db import OperationalError, connection
 from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.support.internals import Retry, settle, settling
+from tests.support.internals import Errored, settle, settling
 from tests.support.queue import (
     FAILED,
     OOPS,
@@ -176,7 +176,7 @@ def test_a_cancel_as_a_member_goes_to_retry(one, delay):
     group = filled(Note(label="member"))
     [claim] = claim_members(group)
     with one.transaction():
-        one.run(finish, [claim], Retry(OOPS, delay))
+        one.run(finish, [claim], Errored(OOPS, delay))
         group.cancel()
     drain()
     assert (notes(), counts(group)) == (["group cancelled"], (1, 0, 0, 1, 0))

@@ -9,7 +9,7 @@ from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, hooks, 
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain, run
 from tests.limits.shortcuts import ORDERED, Throttled, add, claim_all, labels_of, states
-from tests.support.internals import Retry, lanes, pauses, rates, settle_fully, statements
+from tests.support.internals import Errored, lanes, pauses, rates, settle_fully, statements
 from tests.support.queue import FAILED, OOPS, filled, finish, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
@@ -104,7 +104,7 @@ class TestConcurrency:
         add(Limit("a", concurrency=3), 3, 4, 5, queue="other")
         first = claim_all()
         assert (labels_of(first), claim_all()) == (["1", "2", "3"], [])
-        finish(first[:1], Retry(OOPS, timedelta(hours=1)))
+        finish(first[:1], Errored(OOPS, timedelta(hours=1)))
         finish(first[1:2], FAILED)
         assert labels_of(claim_all()) == ["4", "5"]
 
@@ -186,7 +186,7 @@ class TestOrder:
         add(ORDERED, "behind")
         add(Limit("b", ordered=True), "other")
         claims = [claim for claim in claim_all() if claim.id == first.pk]
-        finish(claims, FAILED if obstacle == "failure" else Retry(OOPS, later))
+        finish(claims, FAILED if obstacle == "failure" else Errored(OOPS, later))
         assert claim_all() == []
         first.delete()
         assert labels_of(claim_all()) == ["behind"]
@@ -196,7 +196,7 @@ class TestOrder:
             for label in range(3):
                 group.enqueue(Note(label=str(label)), limit=ORDERED, priority=label)
         settle_fully([group.pk])
-        finish(claim_all(), Retry(OOPS, timedelta(hours=1)))
+        finish(claim_all(), Errored(OOPS, timedelta(hours=1)))
         settle_fully([group.pk])
         assert states() == ["scheduled", "ready", "ready"]
         drain(include_scheduled=True)

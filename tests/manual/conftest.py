@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from unittest.mock import Mock
 
+import django
 import pytest
 from django.core.management import call_command
 
@@ -29,7 +30,11 @@ class Page(ModuleType):
         }
         self._settings = settings
 
-    def run(self, heading, skip=0, **names):
+    @property  # So that an example may import a `run` of its own.
+    def run(self):
+        return self._run
+
+    def _run(self, heading, skip=0, **names):
         vars(self).update(names)
         for kind, text in self.unread.pop(heading)[skip:]:
             if kind == "python":
@@ -74,6 +79,12 @@ def model(db, monkeypatch):
         return Account.objects.first() or Account.objects.create(name="acme")
 
     return with_attributes
+
+
+@pytest.fixture
+def mail_in_memory(settings):
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
 
 
 def job_class(name, stored_as=None, result=None, **fields):

@@ -9,12 +9,10 @@ from fractions import Fraction
 from pathlib import Path
 from unittest.mock import AsyncMock, MagicMock, Mock
 
-import django
-import pytest
 from django.core import mail
 from django.utils import timezone, translation
 
-from django_jobgroups import current_job, stats
+from django_jobgroups import current_job, stats, status
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Override, Pause, Schedule
 from django_jobgroups.schedule import upcoming
@@ -255,22 +253,23 @@ def test_schedules(page, model):
     assert enqueued(sync) == [sync(feed=feed)]
 
 
-def test_django_tasks(page, model):
+def test_django_tasks(capsys, page, model):
     tasks = page("django-tasks")
     tasks.run("Running `django.tasks` tasks")
     drain()
     tasks.result.refresh()
     assert tasks.result.return_value == 5
     tasks.run("Options")
+    assert JobRecord.objects.values_list("name", "limit_key").get() == (
+        "search.reindex",
+        "tenant:42",
+    )
+    tasks.run("Mixins")
+    tasks.charge.enqueue(7)
+    drain(raise_errors=False)
+    assert "Gave up on [7]: no card" in capsys.readouterr().out
+    tasks.run("Defaults for all tasks")
     assert as_job(tasks.add, 1, 2)._definition.options.max_attempts == 3
-
-    if django.VERSION[:2] == (6, 0):
-        with pytest.raises(TypeError):
-            tasks.run("Limits")
-    else:
-        tasks.run("Limits")
-        assert as_job(tasks.reindex, 42).enqueue().limit_key == "tenant:42"
-        drain()
 
     exec("@task\ndef send_summary(user): pass", vars(tasks))
     exec("@task\ndef resize(photo, width): return photo * width", vars(tasks))
@@ -281,16 +280,14 @@ def test_django_tasks(page, model):
 def test_switching(page, model):
     switching, seen = page("switching"), []
     switching.run("Celery", skip=1, Feed=Account)  # The first is Celery's.
-    record = switching.SyncFeed(feed=model(is_busy=True)).enqueue()
-    drain()
-    model(is_busy=False, sync=lambda self: seen.append(current_job().id) or 7)
-    drain(include_scheduled=True)
-    assert (outcomes(), seen) == (["snoozed", "succeeded"], [record.pk])
+    result = switching.sync_feed.enqueue(str(model(is_busy=True).pk))
+    assert drain(advance=timedelta(minutes=3)) == 4
+    model(is_busy=False, sync=lambda self: seen.append(current_job().attempt) or 7)
+    drain(advance=timedelta(minutes=1))
+    assert (status(result.id).state, seen) == ("succeeded", [5])
 
 
-def test_testing(page, settings):
-    if django.VERSION >= (6, 1):
-        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
+def test_testing(page, mail_in_memory):
     testing, welcome = page("testing"), job_class("SendWelcome", user=Account)
     welcome.ran.side_effect = lambda job: mail.send_mail("Hello", "", None, [job.user.name])
 
@@ -301,6 +298,9 @@ def test_testing(page, settings):
     testing.run("Test helpers", SendWelcome=welcome, sign_up=sign_up)
     testing.SignUpTests().test_a_welcome_mail_goes_out()
     assert mail.outbox[0].to == ["ada@example.com"]
+    testing.run("Letting time pass", user=Account.objects.get())
+    testing.run("Eager mode")
+    assert conf().eager
 
 
 def test_history(page, capsys):

@@ -24,9 +24,9 @@ from tests.support.internals import (
     UNSTARTED,
     Cancelled,
     Committed,
+    Errored,
     Host,
     JobContext,
-    Retry,
     enqueuing_job,
     ledger,
     queries,
@@ -229,7 +229,7 @@ class World:
         self._leave(FAILED, "failed")
 
     def retry_later(self):
-        self._leave(Retry(OOPS, LATER), "later")
+        self._leave(Errored(OOPS, LATER), "later")
 
     def hand_back(self):
         self._leave(RELEASED, "due")

@@ -21,9 +21,9 @@ from django_jobgroups.execution.outcomes import (
     UNSTARTED,
     Cancelled,
     Committed,
+    Errored,
     Postponed,
     Released,
-    Retry,
     Snoozed,
     Succeeded,
 )
@@ -33,9 +33,9 @@ from django_jobgroups.groups.settler import settle, settle_fully
 from django_jobgroups.history import metrics, pruning, search
 from django_jobgroups.job import progress, receipts, registry, waiting
 from django_jobgroups.job.context import JobContext
-from django_jobgroups.job.enqueueing import enqueuing_job
 from django_jobgroups.job.masking import Masker
 from django_jobgroups.job.models import JobRecordQuerySet
+from django_jobgroups.job.rows import enqueuing_job
 from django_jobgroups.limits import pauses, rates
 from django_jobgroups.masking.secrets import MASK, Secrets
 from django_jobgroups.reports import inspection, queue_counts, sentry
@@ -67,6 +67,7 @@ __all__ = [
     "Codec",
     "Committed",
     "Contender",
+    "Errored",
     "Host",
     "JobContext",
     "JobRecordQuerySet",
@@ -75,7 +76,6 @@ __all__ = [
     "Postponed",
     "Prefetch",
     "Released",
-    "Retry",
     "Scheduler",
     "Secrets",
     "Snoozed",

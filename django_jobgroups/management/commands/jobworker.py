@@ -16,6 +16,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from django_jobgroups.compat import checking
 from django_jobgroups.db import database, encoding
+from django_jobgroups.job import eager
 from django_jobgroups.models import JobRecord
 from django_jobgroups.worker import reloading
 from django_jobgroups.worker.config import WorkerConfig, own_launch
@@ -62,6 +63,7 @@ class Command(BaseCommand):
         )
         add("--reload", action="store_true", help="Restart when code changes. For development.")
 
+    @eager.in_a_worker()
     def handle(self, **options: Any) -> None:
         if launch := own_launch():
             run_process(launch)

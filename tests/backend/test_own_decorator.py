@@ -1,0 +1,146 @@
+"""django_jobgroups.backend.task"""
+
+import pickle
+from dataclasses import FrozenInstanceError
+from datetime import timedelta
+from unittest import mock
+
+import django
+import pytest
+
+from django_jobgroups import Job, Limit, current_job, hooks, status
+from django_jobgroups.backend import api, as_job, task
+from django_jobgroups.models import JobRecord
+from django_jobgroups.testing import drain
+from tests.backend.framework import PACKAGE, tasks_setting
+from tests.support.internals import registry
+from tests.testapp.models import note, notes
+
+pytestmark = pytest.mark.django_db
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.fixture(autouse=True)
+def _forget_tasks():
+    known = dict(registry.definitions)
+    yield
+    registry.definitions.clear()
+    registry.definitions.update(known)
+
+
+def send(order_id, error=None):
+    note(f"sent {order_id}")
+    if error:
+        raise {"key": KeyError, "value": ValueError}[error]("No such order.")
+    return order_id
+
+
+@task(max_attempts=2)
+def at_import():
+    pass
+
+
+class Audited:
+    def on_failure(self, error):
+        note(f"audited {self.args}")
+
+
+class Stamped(Job):
+    stamp: str = ""
+
+    class Meta:
+        queue = "mail"
+        max_attempts = 2
+        retry_delay = HOUR
+
+    def on_enqueue(self):
+        self.stamp = "stamped"
+
+    @hooks.around_job_attempt
+    def around(self):
+        note(f"{self.stamp} {current_job().queue}")
+        yield
+
+
+def test_it_gives_a_task_of_djangos_that_another_backend_can_run(settings):
+    settings.TASKS = tasks_setting(f"{PACKAGE}.backends.immediate.ImmediateBackend")
+    ported = task(max_attempts=5, mixins=[Audited], name="mail.send")(send)
+    assert isinstance(ported, api.Task)
+    assert ported.using(unique_key="a", run_after=HOUR).enqueue(7).return_value == 7
+
+
+def test_mixins_bring_their_hooks_callbacks_fields_and_options(heard):
+    result = task(mixins=[Audited, Stamped])(send).enqueue(7, "value")
+    assert drain(raise_errors=False, advance=HOUR) == 2
+    assert notes() == ["stamped mail", "sent 7"] * 2 + ["audited [7, 'value']"]
+    assert (heard[-1], status(result.id).state) == (("finished", "FAILED", ValueError), "failed")
+
+
+def test_a_name_survives_a_move():
+    old = task(send).enqueue(1)
+    JobRecord.objects.update(name="shop.tasks.send")
+    new = task(name="mail.send", aliases=["shop.tasks.send"])(send).enqueue(2)
+    assert JobRecord.objects.latest("pk").name == "mail.send"
+    drain()
+    old.refresh(), new.refresh()
+    assert (old.return_value, new.return_value) == (1, 2)
+
+
+def test_a_discarded_task_has_failed_and_leaves_no_job():
+    result = task(discard_on=(KeyError,), max_attempts=3)(send).enqueue(7, "key")
+    drain()
+    result.refresh()
+    assert (result.status, result.attempts, result.args) == ("FAILED", 1, [7, "key"])
+    assert [error.exception_class for error in result.errors] == [KeyError]
+    assert (status(result.id).error, JobRecord.objects.count()) == ("'No such order.'", 0)
+
+
+@pytest.mark.parametrize(("replace", "sent"), [(False, 1), (True, 2)])
+def test_using_takes_the_options_of_an_enqueue(replace, sent):
+    unique = task(send).using(unique_key="a", replace=replace, run_after=HOUR)
+    first, second = (unique.using(limit=Limit("k"), expires_after=HOUR).enqueue(n) for n in (1, 2))
+    record = JobRecord.objects.get()
+    assert (record.limit_key, record.expires_at - record.run_after) == ("k", HOUR)
+    assert (first.id, second.args) == (second.id, [sent])
+    drain(advance=HOUR)
+    assert status(first.id).result == sent
+    with pytest.raises(api.InvalidTask, match=r"as_job\(\) takes no unique_key"):
+        as_job(unique, 1)
+
+
+def test_its_methods_can_be_patched_and_its_fields_cannot():
+    ported = task(send)
+    with mock.patch.object(ported, "enqueue") as enqueue:
+        ported.enqueue(1), ported.using(run_after=HOUR).enqueue(2)
+    assert (enqueue.call_args_list, JobRecord.objects.count()) == ([mock.call(1), mock.call(2)], 0)
+    assert ported.enqueue(3).args == [3]
+    with pytest.raises(FrozenInstanceError):
+        ported.priority = 1
+
+
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="Tasks can be pickled from Django 6.1 on.")
+def test_it_can_be_pickled():
+    assert pickle.loads(pickle.dumps(at_import)).job_options == {"max_attempts": 2}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: task(bind=True)(send), r"bind is Celery's word: call current_job\(\)"),
+        (lambda: task(base=Audited)(send), "use mixins"),
+        (lambda: task(max_atempts=3)(send), "max_atempts is not an option"),
+        (lambda: task(retry_delay=30)(send), "^retry_delay must be a timedelta"),
+        (lambda: task(mixins=Audited)(send), "mixins must be a list of classes"),
+        (lambda: task(mixins=[type("M", (), {"max_retries": 1})])(send), "use max_attempts"),
+        (
+            lambda: task(mixins=[type("M", (Job,), {"__annotations__": {"a": int}})])(send),
+            "default",
+        ),
+        (lambda: task(send).using(countdown=3), "enqueue it with run_after"),
+        (lambda: task(send).delay(3), r"delay is Celery's word: use enqueue"),
+    ],
+)
+def test_a_mistake_is_named_where_it_is_written(mistake, message):
+    with pytest.raises((TypeError, AttributeError, api.InvalidTask), match=message):
+        mistake()
