@@ -117,13 +117,16 @@ class Claimer:
         return self._advance(portions, claims)
 
     def _may_go(self) -> Callable[[Lane], bool]:
-        """Whether there is a slot for a lane's next job, and it is not another worker's turn."""
+        """Whether a lane's next job has a slot, and its gates' room is not kept for another."""
         with_room, for_job = self._capacity.with_room(), self._capacity.for_job
-        handed_over = self._handover.until.keys()
+        handed_over, reserved = self._handover.until.keys(), self._gatekeeper.reservations or None
 
         def may_go(lane: Lane) -> bool:
-            has_room = for_job(lane.job_name) in with_room
-            return has_room and (not handed_over or handed_over.isdisjoint(lane.gates()))
+            return (
+                for_job(lane.job_name) in with_room
+                and (not handed_over or handed_over.isdisjoint(lane.gates()))
+                and (not reserved or reserved.allows(lane))
+            )
 
         return may_go
 

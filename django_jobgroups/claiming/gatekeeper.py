@@ -1,9 +1,10 @@
 """Moving lanes between a worker's turns and its waiting lines, as their gates close and open."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.lanes import Gate, Lane
+from django_jobgroups.claiming.reservations import Reservations
 from django_jobgroups.claiming.waiting_lines import NEVER, WaitingLines
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.groups.deadlocks import DeadlockBreaker
@@ -19,6 +20,7 @@ MAX_MISSES = 6
 class Gatekeeper:
     def __init__(self, fairness: Fairness, quarantined: bool, clock: Callable[[], float]) -> None:
         self.lines = WaitingLines(clock)
+        self.reservations = Reservations(clock)
         self.deadlocks = DeadlockBreaker(clock)
         self.claimed: dict[int, Claim] = {}  # The process's jobs, which its dispatcher lists.
         self.is_all_open = False  # Whether no lane has lately been kept back.
@@ -30,20 +32,26 @@ class Gatekeeper:
         return bool(self._unchecked)
 
     def next_chance(self) -> float:
-        return 0 if self._unchecked else min(self.lines.next_alarm(), self.deadlocks.next_look())
+        if self._unchecked:
+            return 0
+        alarm = min(self.lines.next_alarm(), self.reservations.next_expiry())
+        return min(alarm, self.deadlocks.next_look())
 
     def check_soon(self, lanes: Iterable[Lane]) -> None:
         self._unchecked += lanes
 
-    def free(self, gates: Iterable[Gate]) -> bool:
+    def free(self, gates: Collection[Gate]) -> bool:
         """Try the first lanes at these gates again, and return whether there are any."""
         called = self.lines.call(gates, lambda lane: not self._fairness.has(lane))
+        called += self.reservations.holders(gates) if self.reservations else ()
         for lane in called:
             self._fairness.add(lane)
         return bool(called)
 
     def served(self, lane: Lane, asked: int, given: int) -> None:
         """Take in what a claim got from a lane with gates."""
+        if given:
+            self.reservations.forget(lane)
         goes_last = bool(given and self.lines) and self.lines.note_start(lane)
         is_short = given < asked
         stays = self._fairness.served(lane, is_empty=is_short or goes_last, gave_jobs=given > 0)
@@ -54,6 +62,7 @@ class Gatekeeper:
 
     def refresh(self) -> None:
         waiting = self.sift(self._unchecked)
+        self.reservations.expire()
         unchecked, self._unchecked = self._unchecked, []
         for lane in unchecked:
             self._fairness.remove(lane) if id(lane) in waiting else self._fairness.add(lane)
@@ -74,8 +83,11 @@ class Gatekeeper:
                 gate, seconds = obstacle
                 lane.misses, closed[gate] = 0, min(seconds, closed.get(gate, NEVER))
                 self.lines.join(lane, gate)
+                if len(head.rooms) > 1:
+                    self.reservations.note_wait(lane, gate, seconds, self.lines.length_at(gate))
             else:
                 self.lines.leave(lane)
+                self.reservations.forget(lane)
         for gate, seconds in closed.items():
             self.lines.set_alarm(gate, seconds)
         waiting.difference_update(id(lane) for lane in startable if self._may_go(lane, closed))

@@ -17,24 +17,33 @@ CALLED_AT_LEAST = 8
 NEVER = float("inf")
 
 
+Part = tuple[int, bool]
+
+
+def _part_of(lane: Lane) -> Part:
+    return lane.priority, lane.key is None
+
+
 class Line:
-    __slots__ = ("by_priority", "due_at", "recent_starts")
+    """At each priority, keys take turns with each other, and together with the other lanes."""
+
+    __slots__ = ("due_at", "parts", "recent_starts")
 
     def __init__(self) -> None:
-        self.by_priority: dict[int, Turns] = {}
+        self.parts: dict[Part, Turns] = {}
         self.due_at = NEVER  # If it waits for a time, and not for a job's end.
         self.recent_starts = 0
 
     def __len__(self) -> int:
-        return sum(map(len, self.by_priority.values()))
+        return sum(map(len, self.parts.values()))
 
     def __iter__(self) -> Iterator[Lane]:
-        return (lane for turns in self.by_priority.values() for lane in turns)
+        return (lane for turns in self.parts.values() for lane in turns)
 
     def first(self, is_uncalled: Callable[[Lane], bool]) -> Iterator[Lane]:
-        """A few lanes of each priority, and more while the gate goes on giving."""
+        """A few lanes of each part, and more while the gate goes on giving."""
         count, self.recent_starts = max(CALLED_AT_LEAST, 2 * self.recent_starts), 0
-        for turns in self.by_priority.values():
+        for turns in self.parts.values():
             leaders = list(islice(turns.upcoming(is_uncalled), count))
             for lane in leaders:
                 yield from turns.oldest_of(lane.turn, count // len(leaders), is_uncalled)
@@ -65,8 +74,8 @@ class WaitingLines:
             self.leave(lane)
         if (line := self._lines.get(gate)) is None:
             line = self._lines[gate] = Line()
-        if (turns := line.by_priority.get(lane.priority)) is None:
-            turns = line.by_priority[lane.priority] = Turns()
+        if (turns := line.parts.get(part := _part_of(lane))) is None:
+            turns = line.parts[part] = Turns()
         places = self._places.setdefault(lane.track, {})
         places[lane.turn, lane.branch] = gate, self._clock(), lane
         for dropped in turns.put(lane):
@@ -83,12 +92,13 @@ class WaitingLines:
         if (line := self._lines.get(gate)) is None:
             return False
         line.recent_starts += 1
-        others = line.by_priority.get(lane.priority)
-        if not others or len(others) == others.has_turn(lane.turn):
+        rivals = [turns for part, turns in line.parts.items() if part[0] == lane.priority]
+        if all(len(turns) == turns.has_turn(lane.turn) for turns in rivals):
             self.leave(lane)
             return False
         self.join(lane, gate)
-        others.move_to_end(lane.turn)
+        line.parts[_part_of(lane)] = turns = line.parts.pop(_part_of(lane))
+        turns.move_to_end(lane.turn)
         self.set_alarm(gate, 0)  # It may have room for more, until a check says no.
         return True
 
@@ -144,10 +154,10 @@ class WaitingLines:
     def _forget(self, lane: Lane) -> Gate | None:
         if not (place := self._places.get(lane.track, {}).pop((lane.turn, lane.branch), None)):
             return None
-        by_priority = self._lines[gate := place[0]].by_priority
-        by_priority[lane.priority].remove(lane)
-        if not by_priority[lane.priority]:
-            del by_priority[lane.priority]
-        if not by_priority:
+        parts, part = self._lines[gate := place[0]].parts, _part_of(lane)
+        parts[part].remove(lane)
+        if not parts[part]:
+            del parts[part]
+        if not parts:
             del self._lines[gate]
         return gate

@@ -23,6 +23,7 @@ INDEXES_ONLY: LocalSettings = {
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
     "enable_sort": "off",
+    "enable_incremental_sort": "off",
     **NO_JIT,
     # With the above and no format, the database would take the statement for an older release's.
     "jobgroups.format": str(FORMAT),

@@ -21,6 +21,13 @@ from tests.testapp.jobs import Noop
 pytestmark = pytest.mark.usefixtures("transactional_db")
 
 
+class Keyed(Noop):
+    key: str
+
+    def limited_by(self):
+        return Limit(self.key)
+
+
 def nodes(plan):
     yield plan
     for child in plan.get("Plans", []):
@@ -130,6 +137,18 @@ class TestOnlyTheRowsThatAreNeededAreRead:
         }
         assert rows < 10
         assert len(claim([(lane, 20) for lane in keyed], None, quarantined=False)) == 11
+
+
+def test_a_page_of_one_keys_many_lanes_reads_a_row_for_each(reads):
+    for number in range(20):
+        enqueue_many([Noop()] * 50, limit=[Limit("large"), Limit(f"further {number}")])
+    with JobGroup.objects.open(max_concurrency=1) as group:
+        group.enqueue_many(Keyed(key=f"key {number}") for number in range(1000))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE jobgroups_job")
+    *_, first = lanes.survey(None, quarantined=False)[:1001]
+    found = reads(lanes.page, first.track, first, "z", 10, quarantined=False)
+    assert found == ({"jobgroups_job_lanes_by_key"}, 10)
 
 
 def test_progress_beside_a_wide_tree_is_not_compiled(db):

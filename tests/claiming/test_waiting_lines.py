@@ -1,6 +1,9 @@
 """How a worker treats very many lanes that wait, with no process and on a clock of our own."""
 
+from collections import Counter
 from datetime import timedelta
+from operator import itemgetter
+from random import Random
 
 import pytest
 
@@ -32,10 +35,10 @@ class Worker:
         self.claimer.surveyor.fairness.page_size = PAGE
         self.keeper = self.claimer.surveyor.gatekeeper
 
-    def claim(self):
+    def claim(self, within=1):
         """All that it would claim with no news and no poll."""
         claims = []
-        while (next_chance := self.claimer.next_chance()) < self.now + 1:
+        while (next_chance := self.claimer.next_chance()) < self.now + within:
             self.now = max(self.now + 0.001, next_chance)
             claims += self.claimer.claim(4)
             self.keeper.claimed |= {claim.id: claim for claim in claims}
@@ -98,3 +101,51 @@ def test_a_lane_that_others_have_emptied_keeps_no_burst_waiting(worker):
     worker.claimer.surveyor.look_again()
     worker.claim()
     assert worker.claimer.surveyor.is_exhausted()
+
+
+def test_members_with_no_key_get_every_other_place_under_max_concurrency(worker):
+    group = JobGroup.objects.create(max_concurrency=1)
+    group.enqueue_many([Noop()] * 15)
+    group.enqueue_many(Keyed(label=f"key {number}") for number in range(15))
+    assert worker.run()[:20].count(None) in {9, 10, 11}
+
+
+def starts_within(seconds, workers, duration_of):
+    """Count the starts of each first key. Jobs end one at a time, and all workers hear of it."""
+    running, starts, now, draw = [], Counter(), 0, Random(1)
+    while now < seconds:
+        for each in draw.sample(workers, len(workers)):
+            each.now = max(each.now, now)
+            for claim in each.claim(within=0.005):
+                running.append((now + duration_of(claim) * draw.uniform(0.9, 1.1), each, claim))
+                starts[claim.limit_key, len(Lane.of_job(claim).gates())] += 1
+        running.sort(key=itemgetter(0))
+        now = min(running[0][0], *(each.claimer.next_chance() for each in workers))
+        if now == running[0][0]:
+            _, owner, claim = running.pop(0)
+            owner.finish([claim])
+            for each in workers:
+                each.claimer.free(Lane.of_job(claim).gates())
+    return starts
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_job_gets_through_two_busy_limits_that_never_have_room_together(worker, others):
+    crm, mail = Limit("crm", concurrency=1), Limit("mail", concurrency=1)
+    for key, further in {"a": [crm], "b": [mail], "both": [crm, mail]}.items():
+        enqueue_many([Noop()] * 60, limit=[Limit(key), *further])
+    workers = [worker, *(Worker() for _ in range(others))]
+    seconds = {"a": 1.1, "b": 0.7, "both": 0.3}
+    starts = starts_within(40, workers, lambda claim: seconds[claim.limit_key])
+    assert starts["both", 3] >= 3
+    assert starts["a", 2] >= 22
+
+
+def test_a_job_that_waits_long_for_its_tenants_place_keeps_no_shared_limit_idle(worker):
+    crm, own = Limit("crm", concurrency=1), Limit("slow", concurrency=1)
+    enqueue_many([Noop()] * 200, limit=[Limit("quick"), crm])
+    enqueue_many([Noop()] * 9, limit=[own, crm])
+    enqueue_many([Noop()] * 9, limit=own)
+    starts = starts_within(30, [worker], lambda claim: 0.2 if claim.further_limits else 4)
+    assert starts["slow", 2] >= 2
+    assert starts["quick", 2] >= 135
