@@ -12,7 +12,8 @@ from django.urls import URLResolver, path
 
 from benchmarks.measure import Figure, Readings, at_most, measure
 from benchmarks.trial import Trial, TrialFailed
-from django_jobgroups import stats
+from django_jobgroups import stats, status
+from django_jobgroups.models import JobRecord
 
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
@@ -125,7 +126,11 @@ SETTINGS = {
 urlpatterns: list[URLResolver] = []
 
 
-@measure(*(Figure(name, "ms", [at_most(300)]) for name in FIGURES), settings=SETTINGS)
+@measure(
+    *(Figure(name, "ms", [at_most(300)]) for name in FIGURES),
+    Figure("status() of a job", "ms", [at_most(10)]),
+    settings=SETTINGS,
+)
 def admin(trial: Trial) -> Readings:
     """The slowest admin page of each kind, with 1,000,000 jobs and attempts, and 10,000 groups."""
     groups = trial.scaled(10_000, minimum=100)
@@ -163,7 +168,7 @@ def time_pages(trial: Trial, groups: int) -> Readings:
     # The harder case, in which the pages' queries have no transactions of their own.
     connection.settings_dict["ATOMIC_REQUESTS"] = True
     pages = pages_by_figure(logged_in_client(), groups)
-    readings = dict.fromkeys(FIGURES, 0.0)
+    readings = dict.fromkeys(pages, 0.0)
     for moment in ("before ANALYZE", "after ANALYZE"):
         if moment == "after ANALYZE":
             trial.database.execute("ANALYZE")
@@ -205,6 +210,8 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         ),
         "group=2&state=failed&error_type=builtins.Error1",
     ]
+    # Waiting, limited, failed, held, and unknown.
+    jobs_to_poll = (1, 350_000, 450_000, 600_000, 999_999_999)
     history_queries = [
         *("", "before=500000", "name=Job7", "name=Rare", "queue=unused", "outcome=failed"),
         *(
@@ -238,6 +245,7 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         "history": get(*(f"{HISTORY}?{query}" for query in history_queries)),
         "limits": get(LIMITS, f"{LIMITS}?key=tenant:1"),
         "stats()": [partial(stats)],
+        "status() of a job": [partial(status, JobRecord(pk=pk).token) for pk in jobs_to_poll],
     }
 
 
@@ -252,9 +260,9 @@ def logged_in_client() -> Client:
 
 
 def fetch(method: Callable[..., object], url: str, data: object = None) -> None:
-    status = getattr(method(url, data), "status_code", None)
-    if status != 200:
-        raise TrialFailed(f"{url} answered {status}.")
+    code = getattr(method(url, data), "status_code", None)
+    if code != 200:
+        raise TrialFailed(f"{url} answered {code}.")
 
 
 def milliseconds(request: Callable[[], object]) -> float:
