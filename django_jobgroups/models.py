@@ -15,7 +15,7 @@ from django_jobgroups.history.models import JobAttempt, Metric, Tally
 from django_jobgroups.job import results
 from django_jobgroups.job.models import JobRecord
 from django_jobgroups.job.tables import Checkpoint, JobProgress, ProgressReport, Receipt, Result
-from django_jobgroups.limits.models import KeyBucket, Override, Pause
+from django_jobgroups.limits.models import KeyBucket, Override, Pause, Reservation
 from django_jobgroups.schedule.models import Schedule, ScheduleSlot
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "Progress",
     "ProgressReport",
     "Receipt",
+    "Reservation",
     "Result",
     "Schedule",
     "ScheduleSlot",

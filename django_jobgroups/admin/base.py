@@ -1,12 +1,15 @@
 """What all the pages share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from django import forms
 from django.contrib import admin
 from django.contrib.admin.helpers import ActionForm
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.options import IncorrectLookupParameters, get_content_type_for_model
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth import get_permission_codename
 from django.core.exceptions import PermissionDenied
@@ -16,9 +19,12 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
-from django_jobgroups.db import encoding
+from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
+from django_jobgroups.admin.consequences import of_all_matching
+from django_jobgroups.db import database, encoding
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
 
 if TYPE_CHECKING:
@@ -27,7 +33,19 @@ else:
     ModelAdmin = admin.ModelAdmin
 
 REFRESH_HEADER = "X-Jobgroups-Refresh"
+# In an action's address, the page that its button was on.
+BACK_VAR = "back"
 MAX_HISTORY_ENTRIES = 100
+
+
+def object_id_in(request: HttpRequest) -> str | None:
+    """The id in the address of an object's page; None on a list."""
+    return request.resolver_match.kwargs.get("object_id") if request.resolver_match else None
+
+
+def is_on_all_matching(request: HttpRequest) -> bool:
+    field = ActionForm.base_fields["select_across"]
+    return not object_id_in(request) and bool(field.clean(request.POST.get("select_across")))
 
 
 class BaseAdmin(ModelAdmin):
@@ -62,6 +80,40 @@ class BaseAdmin(ModelAdmin):
             **context,
         }
         return TemplateResponse(request, f"admin/django_jobgroups/{template}", context)
+
+    def keeping_filters(self, request: HttpRequest, url: str) -> str:
+        """The URL with the list's filters, so that the way back leads to the list as it was."""
+        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
+        return add_preserved_filters(filters, url)
+
+    def page_before(self, request: HttpRequest) -> str:
+        """The page from which an action was posted, with its filters and tabs."""
+        if url_has_allowed_host_and_scheme(back := request.GET.get(BACK_VAR, ""), None):
+            return back
+        if object_id := object_id_in(request):
+            return f"{self.url('change', object_id)}?{request.GET.urlencode()}".removesuffix("?")
+        return request.get_full_path()
+
+    def confirm(
+        self, request: HttpRequest, action: str, chosen: Any, describe: Describe, act: Act
+    ) -> TemplateResponse | None:
+        """Ask, on a page that posts the same action again, and act on the answer."""
+        context = Confirmation(request, action, chosen, describe, act).respond()
+        return None if context is None else self.render_question(request, **context)
+
+    def confirm_if_all(
+        self, request: HttpRequest, action: str, chosen: Any, act: Callable[[Any], None]
+    ) -> TemplateResponse | None:
+        """For an action that destroys nothing, and so asks only when it is on all that match."""
+        if not is_on_all_matching(request):
+            act(chosen)
+            return None
+        describe = partial(of_all_matching, getattr(self, action).short_description)
+        return self.confirm(request, action, chosen, describe, lambda shown, _jobs: act(shown))
+
+    def render_question(self, request: HttpRequest, **context: Any) -> TemplateResponse:
+        back = self.page_before(request)
+        return self.render(request, "confirm.html", original=context["title"], back=back, **context)
 
     def write_history(
         self, request: HttpRequest, entries: Iterable[tuple[object, object, str]], flag: int
@@ -139,6 +191,19 @@ class SteadyList(ChangeList):
         except IncorrectLookupParameters:
             self.page_num = Paginator(self.queryset, self.list_per_page).num_pages
             super().get_results(request)
+
+
+class ShownAtField(forms.DateTimeField):
+    """When a form was shown, so that its order cannot undo or repeat a later one."""
+
+    widget = forms.HiddenInput
+
+    def __init__(self) -> None:
+        super().__init__(label="", required=False, initial=shown_at)
+
+
+def shown_at() -> str:
+    return database.now().isoformat()
 
 
 class SkinnedActionForm(ActionForm):

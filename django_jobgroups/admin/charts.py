@@ -13,8 +13,6 @@ from django_jobgroups.utils import formatting
 # In percent of the plot's width and height, so that it stretches while its text does not.
 FULL = 100
 BAR_SHARE = 0.8
-# One failure beside a million successes must still be seen.
-MIN_BAR_HEIGHT = 1.5
 X_LABELS = 4
 TIME_TICKS = (1e-5, 1e-4, 1e-3, 0.01, 0.1, 1, 10, 60, 600, 3600, 86_400, 864_000, 8_640_000)
 
@@ -57,7 +55,7 @@ def stacked_bars(title: str, starts: Sequence[datetime], series: Sequence[Series
         base = 0.0
         for each, value in zip(series, stack, strict=True):
             if value:
-                base += (height := max(MIN_BAR_HEIGHT, FULL * value / top))
+                base += (height := FULL * value / top)
                 x = width * (number + (1 - BAR_SHARE) / 2)
                 chart.bars.append(
                     (each.kind, *_percents(x, FULL - base, width * BAR_SHARE, height))
@@ -101,7 +99,7 @@ def _frame(
     summaries: Sequence[str],
 ) -> Chart:
     local = [timezone.localtime(start) for start in starts]
-    axis_format = "MONTH_DAY_FORMAT" if (starts[-1] - starts[0]).days else "H:i"
+    axis_format = "M j" if (starts[-1] - starts[0]).days else "H:i"
     width, every = FULL / len(starts), len(starts) // X_LABELS
     strips = []
     for number, start in enumerate(local):

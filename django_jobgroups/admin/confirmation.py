@@ -1,4 +1,4 @@
-"""Asking before an action destroys something, and holding the answer to what was shown."""
+"""Asking before a destructive or wide action, and holding the answer to what was shown."""
 
 import json
 from collections.abc import Callable
@@ -20,9 +20,9 @@ from django_jobgroups.admin.evidence import (
     written_since,
 )
 from django_jobgroups.db import database
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup
 
-SELECTION_FIELDS = (ACTION_CHECKBOX_NAME, "select_across", "error_type")
+SELECTION_FIELDS = (ACTION_CHECKBOX_NAME, "select_across", "error_type", "shown_at")
 
 Describe = Callable[[Any], Question]
 # Gets the chosen objects, and a filter for the jobs that are still as they were shown.
@@ -57,7 +57,7 @@ class Confirmation:
             extent=question.extent,
             newest_id=newest_id or 0,
             unseen_transactions=unseen,
-            offers_waiver=bool(question.waiver and (notice or question.extent.running_jobs)),
+            offers_waiver=bool(question.waiver and (notice or question.is_changing)),
         )
         return {
             "title": question.title,
@@ -80,12 +80,12 @@ class Confirmation:
         if chosen.model is JobGroup:
             # By id from here on, so that no group can enter the filter after the check.
             ids = set(chosen.values_list("pk", flat=True))
-            shown_ids = ids & shown.extent.chosen_groups
+            shown_ids = ids & shown.extent.chosen_ids
             chosen = JobGroup.objects.filter(pk__in=shown_ids if is_waived else ids)
 
         changed = Q(RawSQL(*written_since(shown.unseen_transactions), BooleanField()))
         now = self.describe(chosen)
-        lock_jobs(now.deleted_jobs.exclude(changed).as_id_query())
+        lock_jobs(now.affected_jobs.exclude(changed).as_id_query())
         if now.refusals or (not is_waived and _has_grown(shown, now, changed)):
             return _("Nothing was done: this has changed since you were asked. Check it again.")
         self.act(chosen, ~changed)
@@ -103,10 +103,4 @@ class Confirmation:
 
 
 def _has_grown(shown: Evidence, now: Question, changed: Q) -> bool:
-    returned = JobRecord.objects.filter(pk__in=shown.extent.running_jobs).exclude(
-        state__in=[JobRecord.State.RUNNING, JobRecord.State.FAILED]
-    )
-    return (
-        not shown.extent.covers(now.extent, returned.count())
-        or now.deleted_jobs.filter(changed).exists()
-    )
+    return not shown.extent.covers(now.extent) or now.affected_jobs.filter(changed).exists()

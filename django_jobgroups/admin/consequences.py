@@ -1,4 +1,4 @@
-"""The questions that come before anything is discarded. They count jobs and never load them."""
+"""The questions that come before an action. They count jobs and never load them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import NestedObjects
-from django.db.models import DO_NOTHING, Count, ManyToOneRel, ProtectedError, Q
+from django.db.models import DO_NOTHING, Count, ManyToOneRel, Max, ProtectedError, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
@@ -16,7 +16,8 @@ from django_jobgroups.admin.evidence import Extent
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Result
-from django_jobgroups.reports.relatives import loss_by_cancelling
+from django_jobgroups.reports.orders import named
+from django_jobgroups.reports.relatives import descendants_of, loss_by_cancelling
 from django_jobgroups.utils import formatting
 
 RELATED_ROWS_LISTED = 200
@@ -30,10 +31,11 @@ class Question:
     # Why there is nothing to confirm, though nothing forbids the action.
     futility: str = ""
     extent: Extent = field(default_factory=Extent)
-    # The jobs that the action deletes by a filter. Each must still be as it was shown.
-    deleted_jobs: JobRecordQuerySet = field(default_factory=JobRecord.objects.none)
+    # The jobs that the action reaches by a filter. Each must still be as it was shown.
+    affected_jobs: JobRecordQuerySet = field(default_factory=JobRecord.objects.none)
     # The label of a box that lets the action go ahead when things never stop changing.
     waiver: str = ""
+    is_changing: bool = False  # Then the first question has the box too.
     asks_for_reason: bool = False
     offers_interrupt: bool = False
 
@@ -54,18 +56,37 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
         )
         jobs = formatting.jobs(later.waiting)
         consequences.append(template % {"stages": formatting.number(stages), "jobs": jobs})
-    consequences.append(_("Running jobs finish but are not retried, and failed ones stay."))
+    ending = {*chosen.group_ids, *later.group_ids}
+    inside = descendants_of(ending).aggregate(
+        live=Count("pk", filter=Q(finished_at=None)), newest=Max("pk", default=0)
+    )
+    if inside["live"]:
+        template = _("%s inside will be cancelled too. Their jobs are counted here.")
+        consequences.append(template % formatting.groups(inside["live"]))
+    if running := chosen.running + later.running:
+        template = ngettext("%s job is running.", "%s jobs are running.", running)
+        consequences.append(template % formatting.number(running))
+    consequences += [
+        _(
+            "A running job may finish, but is not retried. It is discarded if it calls "
+            "raise_if_stopping(), or if you interrupt it."
+        ),
+        _("Failed jobs stay."),
+    ]
     return Question(
         title=_("Cancel %s?") % _names(ids),
         consequences=consequences,
         extent=Extent(
-            chosen_groups=ids,
-            ending_groups={*chosen.group_ids, *later.group_ids},
-            waiting_jobs=chosen.waiting,
-            counts={"jobs of later stages": later.waiting},
-            running_jobs={*chosen.running_ids, *later.running_ids},
+            chosen_ids=ids,
+            ending_groups=ending,
+            counts={
+                "added": chosen.ever_added + later.ever_added,
+                "added or retried": chosen.pending_or_succeeded + later.pending_or_succeeded,
+                "newest group inside": inside["newest"],
+            },
         ),
-        waiver=_("Also discard any jobs and later stages that are added meanwhile"),
+        waiver=_("Also discard any jobs and later stages, and groups inside, added meanwhile"),
+        is_changing=running > 0,
         asks_for_reason=True,
         offers_interrupt=True,
     )
@@ -83,8 +104,8 @@ def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
     return Question(
         title=_("Discard the failed jobs of %s?") % _names(ids),
         consequences=consequences,
-        extent=Extent(chosen_groups=ids, counts={"failed": count}),
-        deleted_jobs=failures,
+        extent=Extent(chosen_ids=ids, counts={"failed": count}),
+        affected_jobs=failures,
         waiver=_("If more jobs fail meanwhile, keep those and discard the rest"),
     )
 
@@ -123,7 +144,7 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
         consequences=consequences,
         refusals=list(_refusals(dependants, request, site)),
         extent=Extent(
-            chosen_groups=ids,
+            chosen_ids=ids,
             ending_groups=ids,
             related_rows=_digests(related),
             counts={"failed": failed, "results": results},
@@ -134,7 +155,9 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
 def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
     counts = dict(jobs.order_by().values_list("state").annotate(jobs=Count("*")))
     running = counts.pop(JobRecord.State.RUNNING, 0)
-    title = _("Delete %s?") % formatting.jobs(sum(counts.values()))
+    title = _("Delete %s?") % named(
+        jobs.exclude(state=JobRecord.State.RUNNING), sum(counts.values())
+    )
     spared = ngettext(
         "%s job is running and cannot be deleted.",
         "%s jobs are running and cannot be deleted.",
@@ -142,11 +165,9 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
     ) % formatting.number(running)
     if not counts:
         return Question(title=title, futility=spared if running else _("No such job is left."))
-    by_state = ", ".join(
-        f"{formatting.number(counts[state])} {state.label}"
-        for state in JobRecord.State
-        if state in counts
-    )
+    failed = counts.get(JobRecord.State.FAILED, 0)
+    kinds = [(sum(counts.values()) - failed, _("%s waiting")), (failed, _("%s failed"))]
+    by_state = ", ".join(text % formatting.number(count) for count, text in kinds if count)
     consequences = [
         _("These will be discarded: %s.") % by_state,
         _("Their groups count them as cancelled, and can complete without them."),
@@ -155,20 +176,21 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
         title=title,
         consequences=[*consequences, spared] if running else consequences,
         extent=Extent(counts=counts),
-        deleted_jobs=jobs.exclude(state=JobRecord.State.RUNNING),
+        affected_jobs=jobs.exclude(state=JobRecord.State.RUNNING),
         waiver=_("If more jobs change meanwhile, keep those and delete the rest"),
     )
 
 
 def of_cancelling_jobs(jobs: JobRecordQuerySet) -> Question:
     counts = dict(jobs.order_by().values_list("state").annotate(jobs=Count("*")))
+    unfinished = jobs.exclude(state=JobRecord.State.FAILED)
     running, failed = counts.pop(JobRecord.State.RUNNING, 0), counts.pop(JobRecord.State.FAILED, 0)
     waiting = sum(counts.values())
-    title = _("Cancel %s?") % formatting.jobs(running + waiting)
+    title = _("Cancel %s?") % named(unfinished, running + waiting)
     if not running + waiting:
         return Question(title=title, futility=_("None of those jobs is waiting or running."))
     sentences = [
-        (running, _("Running, to be stopped and not retried: %s.")),
+        (running, _("Running, to be asked to stop and not retried: %s.")),
         (waiting, _("Waiting, to be discarded: %s.")),
         (failed, _("Failed, and left as they are: %s.")),
     ]
@@ -177,6 +199,34 @@ def of_cancelling_jobs(jobs: JobRecordQuerySet) -> Question:
         consequences=[text % formatting.jobs(count) for count, text in sentences if count],
         extent=Extent(counts={"jobs": running + waiting}),
     )
+
+
+def of_all_matching_jobs(title: str, jobs: JobRecordQuerySet) -> Question:
+    """For an action that destroys nothing. The title has a place for the count."""
+    if not (count := jobs.count()):
+        return Question(title=title % formatting.jobs(0), futility=_("No such job matches."))
+    return Question(
+        title=title % named(jobs, count),
+        consequences=[_reach_of_all(formatting.jobs(count))],
+        extent=Extent(counts={"jobs": count}),
+        affected_jobs=jobs,
+        waiver=_("If more jobs change meanwhile, leave those out"),
+    )
+
+
+def of_all_matching(action: str, chosen: QuerySet[Any]) -> Question:
+    ids = set(chosen.order_by().values_list("pk", flat=True))
+    opts = chosen.model._meta
+    name = opts.verbose_name if len(ids) == 1 else opts.verbose_name_plural
+    return Question(
+        title=_("%(action)s: all %(count)s?") % {"action": action, "count": len(ids)},
+        consequences=[_reach_of_all(f"{formatting.number(len(ids))} {name}")],
+        extent=Extent(chosen_ids=ids),
+    )
+
+
+def _reach_of_all(count: str) -> str:
+    return _("This reaches all that match, on every page and whatever is ticked: %s.") % count
 
 
 def _ids(groups: JobGroupQuerySet) -> set[int]:

@@ -1,10 +1,11 @@
 """Small pieces of HTML, and the tables, that lists and pages share."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F, QuerySet, TextChoices
 from django.db.models.functions import Now
 from django.utils import timezone
 from django.utils.formats import localize
@@ -13,6 +14,7 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
 from django_jobgroups.models import JobProgress, JobRecord, Progress
+from django_jobgroups.reports.job_states import JobStates
 from django_jobgroups.reports.members import progress_of
 from django_jobgroups.reports.status import Snapshot
 from django_jobgroups.utils import formatting
@@ -20,14 +22,27 @@ from django_jobgroups.utils import formatting
 # In percent. One failure in a million must still be seen.
 MIN_WIDTH = 1.5
 
+LONGEST_UNBROKEN = 28
+LONG_NAMES_WORD = re.compile(r".[^A-Z_]{0,20}_?", re.DOTALL)
+
 
 def badge(value: str, label: object) -> SafeString:
     return format_html('<span class="jg-badge jg-{}">{}</span>', value, label)
 
 
+def state_badge(state: TextChoices) -> SafeString:
+    return badge(state.value, state.label)
+
+
 def breakable(name: str) -> SafeString:
-    """A dotted name that wraps at its dots."""
-    return format_html_join(mark_safe(".<wbr>"), "{}", ((part,) for part in name.split(".")))
+    """A dotted name that wraps at its dots and, only in a long part, between words."""
+    pieces = [
+        piece
+        for part in re.split(r"(?<=\.)", name)
+        for piece in (LONG_NAMES_WORD.findall(part) if len(part) > LONGEST_UNBROKEN else [part])
+    ]
+    joined = format_html_join(mark_safe("<wbr>"), "{}", ((piece,) for piece in pieces))
+    return format_html('<span class="jg-name">{}</span>', joined)
 
 
 def relative(moment: datetime, now: datetime) -> SafeString:
@@ -98,7 +113,7 @@ class GroupDisplay:
 
     @property
     def badge(self) -> SafeString:
-        return badge(self.snapshot.status.value, self.snapshot.status.label)
+        return state_badge(self.snapshot.status)
 
     @property
     def bar(self) -> SafeString:
@@ -116,7 +131,7 @@ class GroupDisplay:
 
 def running_jobs(among: QuerySet[JobRecord], limit: int) -> dict[str, Any]:
     """Template context: the jobs that have run longest, and how many more there are."""
-    running = among.filter(state=JobRecord.State.RUNNING)
+    running = among.filter(JobStates().having(JobRecord.State.RUNNING))
     columns = ("pk", "name", "queue", "attempts", "worker_id", "group_id", "is_cancelled")
     jobs = list(
         running.order_by("started_at").values(*columns, age=Now() - F("started_at"))[:limit]

@@ -17,7 +17,7 @@ from django_jobgroups.db import database
 from django_jobgroups.db.sql import Query, array, bind
 from django_jobgroups.groups import changes
 
-ID_FIELDS = ("chosen_groups", "ending_groups", "related_rows", "running_jobs")
+ID_FIELDS = ("chosen_ids", "ending_groups", "related_rows")
 
 MAX_UNSEEN = 200
 TRANSACTIONS_LOOKED_AT = 20_000
@@ -27,25 +27,21 @@ LOCKS_PER_MILLISECOND = 20
 
 
 class Extent(msgspec.Struct, kw_only=True):
-    """What an action would destroy. Jobs are only counted, since there may be millions."""
+    """What an action would reach. Jobs are only counted, since there may be millions."""
 
-    chosen_groups: set[int] = set()
+    chosen_ids: set[int] = set()
     # Those that are cancelled or deleted, later stages included.
     ending_groups: set[int] = set()
     related_rows: set[int] = set()
     counts: dict[str, int] = {}
-    # Of cancelling, which also discards a running job if it comes back for a retry.
-    waiting_jobs: int = 0
-    running_jobs: set[int] = set()
 
-    def covers(self, now: "Extent", returned_jobs: int) -> bool:
-        """Whether nothing has grown. ``returned_jobs`` of those that were running now wait."""
+    def covers(self, now: "Extent") -> bool:
+        """Whether nothing has grown."""
         return (
-            now.chosen_groups <= self.chosen_groups
+            now.chosen_ids <= self.chosen_ids
             and now.ending_groups <= self.ending_groups
             and now.related_rows <= self.related_rows
             and all(count <= self.counts.get(name, 0) for name, count in now.counts.items())
-            and now.waiting_jobs <= self.waiting_jobs + returned_jobs
         )
 
 

@@ -1,7 +1,7 @@
 """The lists' filters. None of them reads a whole table to find its choices."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
@@ -12,33 +12,29 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.db import encoding
 from django_jobgroups.models import JobGroup, JobRecord
-from django_jobgroups.reports import limits, queue_counts, relatives
+from django_jobgroups.reports import job_states, limits, queue_counts, relatives
+from django_jobgroups.reports.job_states import JobStates
 from django_jobgroups.reports.status import Status, having_failures, having_status
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.formatting import is_id
 
+T = TypeVar("T")
 Choices = Iterable[tuple[str, Any]]
 
 MAX_CHOICES = 50
 GROUP_CHOICES = 8
 NO_GROUP = "none"
 ANY_LEVEL = "any"
+NOT_ENDED = "live"
 WITH_FAILURES = "failures"
 
 
-def queues_and_names(request: HttpRequest) -> list[tuple[str, str]]:
-    """Looked up once for each request, whose filters and search all need them."""
-    known = vars(request)
-    if "_jobgroups_in_use" not in known:
-        known["_jobgroups_in_use"] = queue_counts.queues_and_names()
-    return list(known["_jobgroups_in_use"])
-
-
-def error_types(request: HttpRequest) -> list[str]:
-    known = vars(request)
-    if "_jobgroups_errors" not in known:
-        known["_jobgroups_errors"] = queue_counts.error_types()
-    return list(known["_jobgroups_errors"])
+def once(request: HttpRequest, look_up: Callable[[], T]) -> T:
+    """Look something up once for each request, whose filters and list may all need it."""
+    known = vars(request).setdefault("_jobgroups_looked_up", {})
+    if look_up not in known:
+        known[look_up] = look_up()
+    return cast("T", known[look_up])
 
 
 class StatusFilter(admin.SimpleListFilter):
@@ -46,13 +42,19 @@ class StatusFilter(admin.SimpleListFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
-        choices = [*Status.choices, (WITH_FAILURES, _("with failed jobs"))]
+        choices = [
+            (NOT_ENDED, _("not ended")),
+            *Status.choices,
+            (WITH_FAILURES, _("with failed jobs")),
+        ]
         return [(value, capfirst(label)) for value, label in choices]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         value = self.value()
         if value is None:
             return queryset
+        if value == NOT_ENDED:
+            return queryset.filter(finished_at=None)
         if value == WITH_FAILURES:
             return queryset.filter(having_failures())
         if value not in Status.values:
@@ -109,15 +111,12 @@ class StateFilter(ColumnFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
-        labels = {**dict(JobRecord.State.choices), JobRecord.State.HELD.value: _("held back")}
-        return [(value, capfirst(label)) for value, label in labels.items()]
+        return [(value, capfirst(label)) for value, label in job_states.FILTERS.items()]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if self.value() == JobRecord.State.HELD:
-            return queryset.filter(limits.being_held())
-        if self.value() == JobRecord.State.READY:  # With no worker, due jobs are not promoted.
-            return queryset.filter(limits.being_due())
-        return super().queryset(request, queryset)
+        if (state := self.value()) is None:
+            return queryset
+        return queryset.filter(once(request, JobStates).having(encoding.escaped(state)))
 
 
 class QueueFilter(ColumnFilter):
@@ -125,7 +124,7 @@ class QueueFilter(ColumnFilter):
     parameter_name = "queue"
 
     def offered(self, request: HttpRequest) -> Iterable[str]:
-        return (queue for queue, _name in queues_and_names(request))
+        return (queue for queue, _name in once(request, queue_counts.queues_and_names))
 
 
 class NameFilter(ColumnFilter):
@@ -133,7 +132,7 @@ class NameFilter(ColumnFilter):
     parameter_name = "name"
 
     def offered(self, request: HttpRequest) -> Iterable[str]:
-        return (name for _queue, name in queues_and_names(request))
+        return (name for _queue, name in once(request, queue_counts.queues_and_names))
 
 
 class ErrorFilter(ColumnFilter):
@@ -141,7 +140,7 @@ class ErrorFilter(ColumnFilter):
     parameter_name = "error_type"
 
     def offered(self, request: HttpRequest) -> Iterable[str]:
-        return error_types(request)
+        return queue_counts.error_types()
 
 
 class AgeFilter(ColumnFilter):

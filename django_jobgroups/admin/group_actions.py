@@ -14,7 +14,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
-from django_jobgroups.admin.operating import OperatorAdmin, object_id_in
+from django_jobgroups.admin.base import is_on_all_matching, object_id_in
+from django_jobgroups.admin.operating import OperatorAdmin
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup
 from django_jobgroups.reports import orders
@@ -23,6 +24,8 @@ from django_jobgroups.utils import formatting
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
+
+Order = Callable[[JobGroup], ActionResult]
 
 
 class GroupActions(OperatorAdmin):
@@ -52,12 +55,12 @@ class GroupActions(OperatorAdmin):
         return self.may(request, "discard_failed")
 
     @admin.action(permissions=["block"], description=gettext_lazy("Block selected groups"))
-    def block(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), orders.block)
+    def block(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self._give(request, "block", queryset, orders.block)
 
     @admin.action(permissions=["unblock"], description=gettext_lazy("Unblock selected groups"))
-    def unblock(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), orders.unblock)
+    def unblock(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self._give(request, "unblock", queryset, orders.unblock)
 
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected groups"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
@@ -83,16 +86,16 @@ class GroupActions(OperatorAdmin):
     @admin.action(
         permissions=["cancel"], description=gettext_lazy("Interrupt selected cancelling groups")
     )
-    def interrupt(self, request: HttpRequest, queryset: Any) -> None:
-        self._apply(request, self._chosen(request, queryset), orders.interrupt)
+    def interrupt(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self._give(request, "interrupt", queryset, orders.interrupt)
 
     @admin.action(
         permissions=["retry_failed"],
         description=gettext_lazy("Retry failed jobs of selected groups"),
     )
-    def retry_failed(self, request: HttpRequest, queryset: Any) -> None:
+    def retry_failed(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         retry = partial(orders.retry_failed, error_type=_error_type(request))
-        self._apply(request, self._chosen(request, queryset), retry)
+        return self._give(request, "retry_failed", queryset, retry)
 
     @admin.action(
         permissions=["discard_failed"],
@@ -132,18 +135,24 @@ class GroupActions(OperatorAdmin):
     def _chosen(self, request: HttpRequest, queryset: Any) -> JobGroupQuerySet:
         """The groups to act on. A ticked one counts even if it has left the list's filter since."""
         ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
-        if not object_id_in(request) and request.POST.get("select_across", "0") == "0":
+        if not object_id_in(request) and not is_on_all_matching(request):
             queryset = self.get_queryset(request).filter(pk__in=ticked)
             if queryset.count() < len(set(ticked)):
                 self.message_user(request, self.missing_message(), messages.WARNING)
         chosen: JobGroupQuerySet = queryset
         return chosen
 
+    def _give(
+        self, request: HttpRequest, action: str, queryset: Any, order: Order
+    ) -> HttpResponse | None:
+        apply = partial(self._apply, request, order=order)
+        return self.confirm_if_all(request, action, self._chosen(request, queryset), apply)
+
     def _apply(
         self,
         request: HttpRequest,
         groups: JobGroupQuerySet,
-        order: Callable[[JobGroup], ActionResult],
+        order: Order,
         note: str = "",
     ) -> None:
         done: list[ActionResult] = []

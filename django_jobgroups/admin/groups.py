@@ -6,22 +6,23 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import ProtectedError, QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.admin.base import SteadyList
-from django_jobgroups.admin.display import GroupDisplay, badge, live, relative, running_jobs
-from django_jobgroups.admin.filters import LevelFilter, StatusFilter
+from django_jobgroups.admin.display import GroupDisplay, live, relative, running_jobs, state_badge
+from django_jobgroups.admin.filters import WITH_FAILURES, LevelFilter, StatusFilter
 from django_jobgroups.admin.group_actions import GroupActions
 from django_jobgroups.groups.searching import search_groups
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, Progress
 from django_jobgroups.reports import relatives
 from django_jobgroups.reports.explanation import explain
-from django_jobgroups.reports.members import failures_by_kind, retries_by_kind
+from django_jobgroups.reports.job_states import JobStates
+from django_jobgroups.reports.members import Failures, failures_by_kind, retries_by_kind
 from django_jobgroups.reports.relatives import pipeline_of
-from django_jobgroups.reports.status import Snapshot, snapshots
+from django_jobgroups.reports.status import Snapshot, having_failures, snapshots
 from django_jobgroups.utils import formatting
 
 RUNNING_SHOWN = 20
@@ -107,14 +108,14 @@ class JobGroupAdmin(GroupActions):
                 [(step, GroupDisplay(step.snapshot), _labelled(step.after)) for step in column]
                 for column in pipeline.columns
             ],
-            "failures": [(kind, formatting.number(kind.jobs)) for kind in failures],
+            "failures": _with_groups(failures, obj),
             "unlisted_failures": formatting.failed_jobs(unlisted) if unlisted > 0 else "",
-            "retries": [(kind, formatting.number(kind.jobs)) for kind in retries_by_kind(obj)],
+            "retries": _with_groups(retries_by_kind(obj), obj),
             "predecessors": _labelled(JobGroup.objects.filter(pk=obj.predecessor_id or 0)),
-            "successors": _labelled(JobGroup.objects.filter(predecessor=obj).order_by("pk")[:20]),
+            "successors": _labelled(JobGroup.objects.filter(predecessor=obj).order_by("-pk")[:20]),
             "ancestors": _labelled(relatives.ancestors_of(obj)),
             **self.job_permissions(request),
-            **children_of(request, obj),
+            **children_of(request, obj, progress=snapshot.progress),
             **running_jobs(relatives.jobs_inside(obj, JobRecord.objects.all()), RUNNING_SHOWN),
             **_callbacks(obj),
         }
@@ -130,7 +131,11 @@ class JobGroupAdmin(GroupActions):
             ("discard_failed", _("Discard failed jobs"), has_failures),
             ("cancel", _("Cancel group"), is_active),
             ("interrupt", _("Interrupt running jobs"), is_cancelling and not group.interrupts),
-            ("delete_selected", _("Delete group"), group.finished_at is not None),
+            (
+                "delete_selected",
+                _("Delete group"),
+                group.finished_at is not None and _may_go(group),
+            ),
         ]
         return self.applicable(request, buttons)
 
@@ -139,34 +144,64 @@ def _labelled(groups: Iterable[JobGroup]) -> list[tuple[JobGroup, str]]:
     return [(group, formatting.label(group)) for group in groups]
 
 
+def _may_go(group: JobGroup) -> bool:
+    try:
+        JobGroup.objects.filter(pk=group.pk).refuse_if_needed()
+    except ProtectedError:
+        return False
+    return True
+
+
+def _with_groups(kinds: list[Failures], top: JobGroup) -> list[dict[str, Any]]:
+    """Template context: each kind with a few of its groups, unless all are in the top one."""
+    groups = JobGroup.objects.in_bulk({pk for kind in kinds for pk in kind.group_ids})
+    return [
+        {
+            "kind": kind,
+            "count": formatting.number(kind.jobs),
+            "groups": []
+            if kind.group_ids == [top.pk]
+            else _labelled(groups[pk] for pk in kind.group_ids if pk in groups),
+            "more_groups": kind.groups - len(kind.group_ids),
+        }
+        for kind in kinds
+    ]
+
+
 def _callbacks(group: JobGroup) -> dict[str, Any]:
     """Template context: the group's stored callbacks or, once it has ended, the job of one."""
     enqueued = JobRecord.objects.filter(ended_group=group).only("name", "queue", "state")
+    standings = JobStates().of(enqueued)
     return {
         "callbacks": list(group.callbacks.order_by("-event").values("event", "name", "queue")),
-        "callback_jobs": [(job, badge(job.state, job.get_state_display())) for job in enqueued],
+        "callback_jobs": [
+            (job, state_badge(standings[job.pk])) for job in enqueued.filter(pk__in=standings)
+        ],
     }
 
 
-def children_of(request: HttpRequest, group: JobGroup) -> dict[str, Any]:
-    """Template context: a page of the group's children. The address chooses state and page."""
-    if not (counts := relatives.children_by_state(group)):
+def children_of(request: HttpRequest, group: JobGroup, progress: Progress) -> dict[str, Any]:
+    """Template context: a page of the group's children. The address chooses tab and page."""
+    if not (by_state := relatives.children_by_state(group)):
         return {}
-    chosen = request.GET.get("children", "")
-    chosen = chosen if chosen in JobGroup.State.values else ""
-    children = group.children().filter(state=chosen) if chosen else group.children()
-    pages = Paginator(children.values_list("pk", flat=True), CHILDREN_A_PAGE)
-    vars(pages)["count"] = counts.get(chosen, 0) if chosen else sum(counts.values())
+    tabs = {"": group.children(), WITH_FAILURES: group.children().filter(having_failures())}
+    tabs |= {state: group.children().filter(state=state) for state in JobGroup.State.values}
+    with_failures = tabs[WITH_FAILURES].count() if progress.failed else 0
+    counts = {"": sum(by_state.values()), WITH_FAILURES: with_failures, **by_state}
+    chosen = chosen if (chosen := request.GET.get("children", "")) in tabs else ""
+    pages = Paginator(tabs[chosen].values_list("pk", flat=True), CHILDREN_A_PAGE)
+    vars(pages)["count"] = counts.get(chosen, 0)
     page = pages.get_page(request.GET.get("page"))
     shown = snapshots(JobGroup.objects.filter(pk__in=list(page)).order_by("pk"))
-    labels = {"": _("all"), **dict(JobGroup.State.choices)}
+    labels = {**dict(JobGroup.State.choices), JobGroup.State.ACTIVE.value: _("not ended")}
+    labels |= {"": _("all"), WITH_FAILURES: _("with failed jobs")}
     return {
-        "child_states": [
-            (state, labels[state], formatting.number(count))
-            for state, count in {"": sum(counts.values()), **counts}.items()
+        "child_tabs": [
+            (tab, labels[tab], formatting.number(counts.get(tab, 0)))
+            for tab in tabs
+            if counts.get(tab) or tab == chosen
         ],
-        "child_state": chosen,
+        "child_tab": chosen,
         "child_page": page,
         "children": [(snapshot.group, GroupDisplay(snapshot)) for snapshot in shown],
-        "refresh_query": f"?children={chosen}&page={page.number}",
     }

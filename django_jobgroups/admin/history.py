@@ -20,6 +20,7 @@ from django_jobgroups.models import JobAttempt, JobGroup
 from django_jobgroups.utils import formatting
 
 PAGE_SIZE = 50
+BY_ID_SHOWN = 3
 PREVIEW_LENGTH = 120
 TIMELINE_LENGTH = 50
 
@@ -29,7 +30,7 @@ class MomentField(forms.DateTimeField):
 
 
 class HistoryForm(forms.Form):
-    q = forms.CharField(label=_("Job id, or a word in its arguments"), max_length=300)
+    q = forms.CharField(label=_("Id, name, exception or arguments"), max_length=300)
     name = forms.CharField(label=_("Name"), widget=forms.TextInput({"list": "jg-names"}))
     queue = forms.CharField(label=_("Queue"))
     group = forms.CharField(label=_("Group id"))
@@ -49,7 +50,7 @@ class HistoryForm(forms.Form):
     def clean_group(self) -> int | None:
         if not (term := searching.cleaned(self.cleaned_data["group"])):
             return None
-        if (group_id := searching.id_in(term.removeprefix("Group "))) is None:
+        if (group_id := searching.id_in(term.casefold().removeprefix("group "))) is None:
             raise forms.ValidationError(_("Give a group's id, such as 12."))
         return group_id
 
@@ -95,30 +96,44 @@ class HistoryAdmin(PageAdmin):
     def show(self, request: HttpRequest, **context: Any) -> HttpResponse:
         form = HistoryForm(request.GET)
         page = search.find(form.search(), PAGE_SIZE) if form.is_valid() else search.Found([], None)
-        groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in page.attempts})
-        older = request.GET.copy()
-        older["before"] = str(page.next_before or "")
+        by_id = page.by_id.attempts if page.by_id else []
+        is_searched = form.is_valid() and form.cleaned_data["q"]
         return self.render(
             request,
             "history.html",
             title=capfirst(self.opts.verbose_name_plural),
             form=form,
-            names=sorted(
-                {d.options.name for d in registry.definitions.values() if not d.is_abstract}
-            ),
-            rows=[
-                (
-                    AttemptDisplay(each),
-                    (group := groups.get(each.attempt.group_id)) and formatting.label(group),
-                )
-                for each in page.attempts
-            ],
-            older_query=older.urlencode() if older["before"] else "",
+            names=registry.names(),
+            rows=_rows(page.attempts),
+            rows_by_id=_rows(by_id[:BY_ID_SHOWN]),
+            has_more_by_id=len(by_id) > BY_ID_SHOWN,
+            reach=_reach(page) if is_searched else "",
+            next_before=str(page.next_before or ""),
+            arguments_stop_at=str(page.arguments_stop_at or ""),
             zone=timezone.get_current_timezone_name(),
             is_off=not conf().keep_history,
             may_view_groups=self.may(request, "view", JobGroup),
             **context,
         )
+
+
+def _rows(attempts: list[search.Shown]) -> list[tuple[AttemptDisplay, str | None]]:
+    groups = JobGroup.objects.in_bulk({each.attempt.group_id or 0 for each in attempts})
+    labels = {pk: formatting.label(group) for pk, group in groups.items()}
+    return [(AttemptDisplay(each), labels.get(each.attempt.group_id)) for each in attempts]
+
+
+def _reach(page: search.Found) -> str:
+    """How far back a search has gone."""
+    stopped_at = page.arguments_stop_at or page.next_before
+    if not (since := search.time_of(stopped_at)):
+        return ""
+    text = _("Searched back to %s, where the history begins.")
+    if page.arguments_stop_at:
+        text = _("Arguments were searched back to %s, and names and exceptions further.")
+    elif stopped_at:
+        text = _("Searched back to %s. There are older attempts.")
+    return text % formatting.moment(since)
 
 
 def timeline_of(job_id: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What can be done to jobs, from their list and from a job's page."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
+from django_jobgroups.admin.base import is_on_all_matching
 from django_jobgroups.admin.operating import OperatorAdmin
 from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.reports import orders
 from django_jobgroups.utils import formatting
 
 
@@ -29,8 +32,51 @@ class JobActions(OperatorAdmin):
         return self.may(request, "cancel")
 
     @admin.action(permissions=["retry"], description=gettext_lazy("Retry selected jobs"))
-    def retry(self, request: HttpRequest, queryset: Any) -> None:
+    def retry(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         failed = queryset.filter(state=JobRecord.State.FAILED)
+        return self._ask_if_all(request, "retry", failed, _("Retry %s?"), self._retry)
+
+    @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
+    def run_now(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        scheduled = queryset.filter(state=JobRecord.State.SCHEDULED)
+        return self._ask_if_all(request, "run_now", scheduled, _("Run %s now?"), self._run_now)
+
+    @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
+    def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        def cancel(jobs: Any, _as_shown: Q) -> None:
+            wanted = jobs.exclude(state=JobRecord.State.FAILED).filter(is_cancelled=False)
+            sample, label = self.history_sample(wanted), formatting.jobs(wanted.count())
+            changed, message, _successor = orders.cancel_jobs(jobs)
+            if changed:
+                self.write_bulk_history(request, sample, label, _("Cancelled."), CHANGE)
+            self.message_user(request, message, messages.SUCCESS if changed else messages.WARNING)
+
+        return self.confirm(request, "cancel", queryset, consequences.of_cancelling_jobs, cancel)
+
+    @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
+    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        delete = partial(self._delete, request)
+        return self.confirm(
+            request, "delete_selected", queryset, consequences.of_deleting_jobs, delete
+        )
+
+    def _ask_if_all(
+        self,
+        request: HttpRequest,
+        action: str,
+        jobs: Any,
+        title: str,
+        act: Callable[[HttpRequest, Any], None],
+    ) -> HttpResponse | None:
+        if not is_on_all_matching(request):
+            act(request, jobs)
+            return None
+        describe = partial(consequences.of_all_matching_jobs, title)
+        return self.confirm(
+            request, action, jobs, describe, lambda shown, same: act(request, shown.filter(same))
+        )
+
+    def _retry(self, request: HttpRequest, failed: Any) -> None:
         sample, count = self.history_sample(failed), failed.count()
         if not count:
             self.message_user(request, _("None of those jobs has failed."), messages.WARNING)
@@ -43,39 +89,13 @@ class JobActions(OperatorAdmin):
         self.write_bulk_history(request, sample, formatting.jobs(count), _("Retried."), CHANGE)
         self.message_user(request, _("Retried %s.") % formatting.jobs(count), messages.SUCCESS)
 
-    @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
-    def run_now(self, request: HttpRequest, queryset: Any) -> None:
-        scheduled = queryset.filter(state=JobRecord.State.SCHEDULED)
+    def _run_now(self, request: HttpRequest, scheduled: Any) -> None:
         sample, count = self.history_sample(scheduled), scheduled.run_now()
         if not count:
             self.message_user(request, _("None of those jobs is scheduled."), messages.WARNING)
             return
         self.write_bulk_history(request, sample, formatting.jobs(count), _("Made due."), CHANGE)
         self.message_user(request, _("Made %s due now.") % formatting.jobs(count), messages.SUCCESS)
-
-    @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
-    def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        def cancel(jobs: Any, _as_shown: Q) -> None:
-            sample = self.history_sample(jobs.exclude(state=JobRecord.State.FAILED))
-            if not (count := jobs.cancel()):
-                note = _("Nothing was cancelled: those jobs have ended.")
-                self.message_user(request, note, messages.WARNING)
-                return
-            self.write_bulk_history(
-                request, sample, formatting.jobs(count), _("Cancelled."), CHANGE
-            )
-            self.message_user(
-                request, _("Cancelled %s.") % formatting.jobs(count), messages.SUCCESS
-            )
-
-        return self.confirm(request, "cancel", queryset, consequences.of_cancelling_jobs, cancel)
-
-    @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected jobs"))
-    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        delete = partial(self._delete, request)
-        return self.confirm(
-            request, "delete_selected", queryset, consequences.of_deleting_jobs, delete
-        )
 
     def _delete(self, request: HttpRequest, jobs: Any, as_shown: Q) -> None:
         idle = jobs.filter(as_shown).exclude(state=JobRecord.State.RUNNING)

@@ -5,27 +5,20 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.views.main import ERROR_FLAG
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.base import (
+    BACK_VAR,
     REFRESH_HEADER,
     ReadOnlyAdmin,
     SkinnedActionForm,
     keep_messages_from_refresh,
 )
-from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
 from django_jobgroups.utils.formatting import is_id
-
-
-def object_id_in(request: HttpRequest) -> str | None:
-    """The id in the address of an object's page; None on a list."""
-    return request.resolver_match.kwargs.get("object_id") if request.resolver_match else None
 
 
 class OperatorAdmin(ReadOnlyAdmin):
@@ -103,30 +96,6 @@ class OperatorAdmin(ReadOnlyAdmin):
         allowed = self.get_actions(request)
         return [(name, label) for name, label, applies in buttons if applies and name in allowed]
 
-    def keeping_filters(self, request: HttpRequest, url: str) -> str:
-        """The URL with the list's filters, so that the way back leads to the list as it was."""
-        filters: Any = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
-        return add_preserved_filters(filters, url)
-
-    def page_after_action(self, request: HttpRequest, obj: Any) -> str:
-        """The object's page if it is still there, else the list."""
-        if self.get_queryset(request).filter(pk=obj.pk).exists():
-            return self.url("change", obj.pk)
-        return self.url("changelist")
-
-    def confirm(
-        self, request: HttpRequest, action: str, chosen: Any, describe: Describe, act: Act
-    ) -> TemplateResponse | None:
-        """Ask, on a page that posts the same action again, and act on the answer."""
-        context = Confirmation(request, action, chosen, describe, act).respond()
-        if context is None:
-            return None
-        object_id = object_id_in(request)
-        back = request.get_full_path()
-        if object_id:
-            back = self.keeping_filters(request, self.url("change", object_id))
-        return self.render(request, "confirm.html", original=context["title"], back=back, **context)
-
     def _find(self, request: HttpRequest, object_id: str) -> Any:
         obj = self.get_object(request, object_id)
         if not self.has_view_permission(request, obj):
@@ -137,6 +106,8 @@ class OperatorAdmin(ReadOnlyAdmin):
         if REFRESH_HEADER in request.headers:
             raise Http404
         self.message_user(request, self.missing_message(), messages.WARNING)
+        if BACK_VAR in request.GET:
+            return HttpResponseRedirect(self.page_before(request))
         return HttpResponseRedirect(self.keeping_filters(request, self.url("changelist")))
 
     def _require_action(self, request: HttpRequest, name: str) -> None:
@@ -147,6 +118,8 @@ class OperatorAdmin(ReadOnlyAdmin):
         self._require_action(request, action)
         chosen = self.get_queryset(request).filter(pk=obj.pk)
         response: HttpResponse | None = getattr(self, action)(request, chosen)
-        return response or HttpResponseRedirect(
-            self.keeping_filters(request, self.page_after_action(request, obj))
-        )
+        if response:
+            return response
+        if action == "delete_selected" and not chosen.exists():
+            return HttpResponseRedirect(self.keeping_filters(request, self.url("changelist")))
+        return HttpResponseRedirect(self.page_before(request))

@@ -12,15 +12,17 @@ from django.utils.translation import gettext as _
 from django_jobgroups.admin import charts
 from django_jobgroups.admin.base import PageAdmin
 from django_jobgroups.admin.charts import Series
-from django_jobgroups.admin.display import breakable, running_jobs
+from django_jobgroups.admin.display import running_jobs
+from django_jobgroups.admin.schedule_display import next_scheduled_runs
+from django_jobgroups.db import encoding
 from django_jobgroups.history import metrics
 from django_jobgroups.history.metrics import Figures
-from django_jobgroups.history.outcomes import CHARTED, TABULATED
+from django_jobgroups.history.outcomes import CHARTED, ERRORS, TABULATED, AttemptOutcome
 from django_jobgroups.limits.limit import Scope
-from django_jobgroups.models import JobRecord
+from django_jobgroups.models import JobRecord, Schedule
 from django_jobgroups.reports import limits
+from django_jobgroups.reports.job_states import FILTERS
 from django_jobgroups.reports.queues import QueueStats, figures_as_text, stats, unserved
-from django_jobgroups.schedule import upcoming
 from django_jobgroups.utils import formatting
 
 CLASSES_SHOWN = 50
@@ -35,7 +37,8 @@ def dashboard(request: HttpRequest) -> dict[str, Any]:
     """Template context: the charts and the table of job classes, for the address's period."""
     period = request.GET.get("period", "")
     period = period if period in metrics.PERIODS else "hour"
-    found = metrics.trends_of(metrics.PERIODS[period])
+    name = encoding.escaped(request.GET.get("name", ""))
+    found = metrics.trends_of(metrics.PERIODS[period], name)
     starts, steps = list(found.steps), list(found.steps.values())
     overall = Figures()
     for figures in steps:
@@ -57,50 +60,59 @@ def dashboard(request: HttpRequest) -> dict[str, Any]:
         "day": _("Attempts each half hour"),
         "month": _("Attempts each 12 hours"),
     }
-    counts = [
-        Series(kind.value, str(kind.label), [s[kind.value] for s in steps]) for kind in CHARTED
-    ]
-    busiest = sorted(
-        found.by_name.items(), key=lambda item: (-metrics.attempts_in(item[1]), item[0])
+    counts = {
+        kind: Series(kind.value, str(kind.label), [s[kind.value] for s in steps])
+        for kind in CHARTED
+    }
+    classes = sorted(
+        found.by_name.items(), key=lambda item: (*_need_for_a_person(item[1]), item[0])
     )
+    shown = classes if request.GET.get("classes") == "all" else classes[:CLASSES_SHOWN]
     return {
         "period": period,
         "periods": labels.items(),
         "zone": timezone.get_current_timezone_name(),
         "charts": [
-            charts.stacked_bars(titles[period], starts, counts),
+            charts.stacked_bars(titles[period], starts, list(counts.values())),
+            # On a scale of their own, on which a few are seen beside thousands of successes.
+            charts.stacked_bars(_("Errors alone"), starts, [counts[kind] for kind in ERRORS]),
             times(_("Waiting time"), "wait"),
             times(_("Run time"), "run"),
         ],
         "outcomes": [capfirst(outcome.label) for outcome in TABULATED],
-        "classes": [
-            _class_row(name, figures, starts[0]) for name, figures in busiest[:CLASSES_SHOWN]
-        ],
-        "more_classes": len(busiest[CLASSES_SHOWN:]),
-        "refresh_query": f"?period={period}",
+        "classes": [_class_row(name, figures, starts[0]) for name, figures in shown],
+        "more_classes": len(classes) - len(shown),
+        "only_class": name,
     }
+
+
+def _need_for_a_person(figures: Figures) -> tuple[bool, float, int]:
+    """Sorts first the classes with failures, then by their error rate, then the busiest."""
+    error_rate = metrics.error_rate(figures) or 0
+    return not figures[AttemptOutcome.FAILED], -round(error_rate, 1), -metrics.attempts_in(figures)
 
 
 def _class_row(name: str, figures: Figures, since: datetime) -> dict[str, Any]:
     query = {"name": name, "since": timezone.localtime(since).strftime("%Y-%m-%dT%H:%M")}
     return {
         "name": name,
-        "label": breakable(name),
         "query": urlencode(query),
+        "error_rate": formatting.percent(metrics.error_rate(figures)),
         "counts": [
             (
+                capfirst(kind.label),
                 formatting.number(round(figures[kind.value])),
                 urlencode({**query, "outcome": kind.value}),
             )
             for kind in TABULATED
         ],
-        "figures": [
-            formatting.percent(metrics.error_rate(figures)),
-            *(
-                formatting.brief(figures.quantile(time, share))
-                for time in ("wait", "run")
-                for share in (MEDIAN, SLOW)
-            ),
+        "times": [
+            (
+                label if share == MEDIAN else _("95%"),
+                formatting.brief(figures.quantile(time, share)),
+            )
+            for time, label in (("wait", _("Wait")), ("run", _("Run")))
+            for share in (MEDIAN, SLOW)
         ],
     }
 
@@ -124,9 +136,10 @@ class OverviewAdmin(PageAdmin):
             unserved=unserved(queues),
             workers=workers,
             more_running=running["more_running"],
-            schedules=[(e, formatting.moment(e.next_run)) for e in upcoming(SCHEDULES_SHOWN)],
+            **next_scheduled_runs(SCHEDULES_SHOWN),
+            may_view_schedules=self.may(request, "view", Schedule),
             **dashboard(request),
-            pauses=[capfirst(limits.describe_pause(pause)) for pause in pauses[:PAUSES_SHOWN]],
+            pauses=limits.described(pauses[:PAUSES_SHOWN]),
             more_pauses=pauses[PAUSES_SHOWN:].count(),
             **self.job_permissions(request),
             **context,
@@ -135,12 +148,13 @@ class OverviewAdmin(PageAdmin):
 
 def _queue_row(name: str, queue: QueueStats) -> dict[str, Any]:
     age = queue["oldest_runnable_age"]
-    states = {"runnable": JobRecord.State.READY.value}
     return {
         "name": name,
         "figures": [
-            (text, urlencode({"queue": name, "state": states.get(figure, figure)}))
-            for figure, text in figures_as_text(queue).items()
+            (capfirst(label), text, urlencode({"queue": name, "state": state}))
+            for (state, label), text in zip(
+                FILTERS.items(), figures_as_text(queue).values(), strict=True
+            )
         ],
         "oldest": "" if age is None else formatting.duration(age),
         "workers": queue["workers"],

@@ -1,33 +1,37 @@
-"""Editing the schedule entries in the database, and switching or running any entry."""
+"""The list of schedule entries, and the page of one in the database."""
 
 import json
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 from urllib.parse import unquote
 
 from django.contrib import admin, messages
-from django.contrib.admin.models import CHANGE
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import PermissionDenied
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.utils.html import format_html, format_html_join
+from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_jobgroups.admin.base import BaseAdmin, SkinnedActionForm, SteadyList
-from django_jobgroups.admin.display import badge, breakable
+from django_jobgroups.admin.base import (
+    SteadyList,
+    shown_at,
+)
+from django_jobgroups.admin.display import breakable
+from django_jobgroups.admin.schedule_actions import ScheduleActions
+from django_jobgroups.admin.schedule_display import ScheduleDisplay, outcomes_of
+from django_jobgroups.admin.schedule_form import ScheduleForm, offered_jobs, offered_zones
 from django_jobgroups.db import encoding
-from django_jobgroups.db.transactions import SavepointGuard
-from django_jobgroups.exceptions import PermanentError
+from django_jobgroups.job import registry
 from django_jobgroups.job.masking import Masker
-from django_jobgroups.models import Schedule
+from django_jobgroups.models import JobRecord, Schedule
 from django_jobgroups.schedule import operating
-from django_jobgroups.schedule.entries import Entry
-from django_jobgroups.schedule.models import EDITABLE, Firing
+from django_jobgroups.schedule.models import EDITABLE
 from django_jobgroups.utils import formatting
 
 RUNS_SHOWN = 5
-MAX_RUN_AT_ONCE = 1000
+CHECKED_BY_THE_FILTER = 500
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -35,31 +39,47 @@ class StateFilter(admin.SimpleListFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("on", _("On")), ("off", _("Off")), ("broken", _("Broken at its last run"))]
+        return [("on", _("Switched on")), ("off", _("Switched off")), ("broken", _("Broken"))]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        conditions = {"on": Q(enabled=True), "off": Q(enabled=False), "broken": ~Q(error="")}
-        return queryset.filter(conditions.get(self.value() or "", Q()))
+        if self.value() != "broken":
+            conditions = {"on": Q(enabled=True), "off": Q(enabled=False)}
+            return queryset.filter(conditions.get(self.value() or "", Q()))
+        names = queryset.order_by().values_list("job", flat=True).distinct()
+        known_to_be = ~Q(error="") | Q(job__in=[name for name in names if not registry.find(name)])
+        others = list(queryset.exclude(known_to_be).order_by("due_at")[:CHECKED_BY_THE_FILTER])
+        if len(others) == CHECKED_BY_THE_FILTER:
+            note = _(
+                "The arguments of the %d that fire next were checked. Others are as they fire."
+            )
+            messages.warning(request, note % CHECKED_BY_THE_FILTER)
+        found = [each.pk for each in others if ScheduleDisplay(each).problem]
+        return queryset.filter(known_to_be | Q(pk__in=found))
 
 
-class ScheduleAdmin(BaseAdmin):
-    list_display = ("name", "job_name", "when", "status", "next_run")
+class ScheduleList(SteadyList):
+    model_admin: "ScheduleAdmin"
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.model_admin.prepare(request, self.result_list)
+
+
+class ScheduleAdmin(ScheduleActions):
+    form = ScheduleForm
+    list_display = ("name", "job_name", "when", "status", "next_run", "last_run")
     list_filter = (StateFilter,)
     list_per_page = 50
     search_fields = ("name", "job")
+    show_facets = admin.ShowFacets.NEVER
     ordering = ("name",)
-    actions = ("switch_on", "switch_off", "run_now")
-    action_form = SkinnedActionForm
-    readonly_fields = ("status", "next_runs", "masked_arguments", "masked_metadata")
+    readonly_fields = ("status", "next_runs", "last_run", "masked_arguments", "masked_metadata")
 
     class Media:
         css = {"all": ["django_jobgroups/admin.css"]}
 
-    def has_run_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "run")
-
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
-        return SteadyList
+        return ScheduleList
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # ?arguments__contains= would give a masked secret away, a character at a time.
@@ -67,6 +87,26 @@ class ScheduleAdmin(BaseAdmin):
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         return super().get_search_results(request, queryset, encoding.escaped(search_term))
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if schedule := super().get_object(request, object_id, from_field):
+            self.prepare(request, [schedule])
+        return schedule
+
+    def prepare(self, request: HttpRequest, rows: Iterable[Any]) -> None:
+        """Give each row what is shown of it as it is stored, whatever a form does to it later."""
+        outcomes = outcomes_of([row.last_job_id for row in rows if row.last_job_id])
+        may_view = self.may(request, "view", JobRecord) and self.admin_site.is_registered(JobRecord)
+        for row in rows:
+            row.display, row.last_run_html = ScheduleDisplay(copy(row)), ""
+            if job_id := row.last_job_id:
+                label = _("Job #%d") % job_id
+                if may_view and job_id in outcomes:
+                    link = self.url("change", job_id, model=JobRecord)
+                    label = format_html('<a href="{}">{}</a>', link, label)
+                row.last_run_html = format_html(
+                    "{} {}", label, outcomes.get(job_id, _("has ended"))
+                )
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj is None:
@@ -77,20 +117,21 @@ class ScheduleAdmin(BaseAdmin):
         ]
         if obj.metadata:
             shown.append("masked_metadata")
-        return ["status", "next_runs", *shown]
+        return ["status", "next_runs", "last_run", *shown]
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        entries = {entry.name: (entry, row) for entry, row in operating.in_settings()}
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        entries = {e.name: ScheduleDisplay(row, e) for e, row in operating.in_settings()}
         if request.method == "POST" and (name := unquote(request.POST.get("entry", ""))) in entries:
-            self._act_on_setting(request, entries[name][0], request.POST.get("order", ""))
+            self.act_on_setting(request, entries[name], request.POST.get("order", ""))
             return HttpResponseRedirect(request.get_full_path())
+        self.prepare(request, [each.row for each in entries.values()])
         context = {
-            "in_settings": [
-                (entry, row.enabled, describe_times(entry), _status(row), _runs(entry, row, 1))
-                for entry, row in entries.values()
-            ],
+            "in_settings": entries.values(),
+            "shown_at": shown_at(),
             "may_switch": self.has_change_permission(request),
             "may_run": self.has_run_permission(request),
         }
@@ -99,136 +140,69 @@ class ScheduleAdmin(BaseAdmin):
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        context = {"may_run": self.has_run_permission(request), **(extra_context or {})}
-        return super().change_view(request, object_id, form_url, context)
+        if "_run" in request.POST and not self.has_run_permission(request):
+            raise PermissionDenied
+        if "_run" in request.POST and not self.has_change_permission(request):
+            found = self.get_object(request, object_id)
+            self.run_entries(request, [found.display] if found else [])
+            return HttpResponseRedirect(request.get_full_path())
+        return super().change_view(request, object_id, form_url, extra_context)
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        context |= {"may_run": self.has_run_permission(request), "shown_at": shown_at()}
+        context |= {"offered_jobs": offered_jobs(), "offered_zones": offered_zones()}
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
+        obj.save(**({"update_fields": form.edited} if change else {}))
         obj.refresh_from_db()
         if obj.enabled:
-            runs = operating.next_runs(obj.entry(), obj, 3)
-            self.message_user(
-                request, _("It runs next at %s.") % ", ".join(map(formatting.moment, runs))
-            )
+            runs = operating.next_runs(entry := obj.entry(), obj, 3)
+            times = ", ".join(formatting.moment(run, entry.zone) for run in runs)
+            self.message_user(request, _("It runs next at %s.") % times)
+
+    def construct_change_message(
+        self, request: HttpRequest, form: Any, formsets: Any, add: bool = False
+    ) -> Any:
+        vars(form)["changed_data"] = form.edited
+        return super().construct_change_message(request, form, formsets, add)
+
+    def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
+        if "_run" not in request.POST:
+            return super().response_change(request, obj)
+        self.run_entries(request, [ScheduleDisplay(obj)])
+        return HttpResponseRedirect(request.get_full_path())
 
     @admin.display(description=gettext_lazy("job"), ordering="job")
     def job_name(self, schedule: Schedule) -> str:
         return breakable(schedule.job)
 
     @admin.display(description=gettext_lazy("when"))
-    def when(self, schedule: Schedule) -> str:
-        entry = _entry_of(schedule)
-        return describe_times(entry) if entry else schedule.cron
+    def when(self, schedule: Any) -> str:
+        return str(schedule.display.when)
 
     @admin.display(description=gettext_lazy("state"))
-    def status(self, schedule: Schedule) -> str:
-        try:
-            with SavepointGuard():
-                schedule.entry().check()
-        except Exception as error:  # Loading its arguments runs the project's code.
-            masker = Masker(schedule.job, _json_of(schedule))
-            return _status(schedule, masker.error(str(error)))
-        return _status(schedule)
+    def status(self, schedule: Any) -> Any:
+        return schedule.display.status
 
     @admin.display(description=gettext_lazy("next run"))
-    def next_run(self, schedule: Schedule) -> str:
-        return _runs(_entry_of(schedule), schedule, 1)
+    def next_run(self, schedule: Any) -> Any:
+        return schedule.display.next_runs()
 
     @admin.display(description=gettext_lazy("next runs"))
-    def next_runs(self, schedule: Schedule) -> str:
-        return _runs(_entry_of(schedule), schedule, RUNS_SHOWN)
+    def next_runs(self, schedule: Any) -> Any:
+        return schedule.display.next_runs(RUNS_SHOWN)
+
+    @admin.display(description=gettext_lazy("last run"))
+    def last_run(self, schedule: Any) -> Any:
+        return schedule.last_run_html
 
     @admin.display(description=gettext_lazy("arguments"))
     def masked_arguments(self, schedule: Schedule) -> str:
-        return _masked(schedule, _json_of(schedule))
+        return Masker(schedule.job).preview(json.dumps(schedule.arguments))
 
     @admin.display(description=gettext_lazy("metadata"))
     def masked_metadata(self, schedule: Schedule) -> str:
-        return _masked(schedule, schedule.metadata)
-
-    @admin.action(permissions=["change"], description=gettext_lazy("Switch on selected schedules"))
-    def switch_on(self, request: HttpRequest, queryset: Any) -> None:
-        self._switch(request, queryset.filter(enabled=False), True, _("Switched on."))
-
-    @admin.action(permissions=["change"], description=gettext_lazy("Switch off selected schedules"))
-    def switch_off(self, request: HttpRequest, queryset: Any) -> None:
-        self._switch(request, queryset.filter(enabled=True), False, _("Switched off."))
-
-    @admin.action(permissions=["run"], description=gettext_lazy("Run selected schedules now"))
-    def run_now(self, request: HttpRequest, queryset: Any) -> None:
-        if len(chosen := list(queryset[: MAX_RUN_AT_ONCE + 1])) > MAX_RUN_AT_ONCE:
-            self.message_user(request, _("Choose 1,000 schedules at most."), messages.ERROR)
-            return
-        self._run(request, ((each.pk, each.name, each.entry) for each in chosen))
-
-    def _switch(self, request: HttpRequest, chosen: Any, enabled: bool, message: str) -> None:
-        sample = self.history_sample(chosen)
-        try:
-            count = formatting.number(chosen.update(enabled=enabled))
-        except ValidationError as error:  # One of them is another tenant's.
-            self.message_user(request, error.messages[0], messages.ERROR)
-            return
-        self.write_bulk_history(request, sample, _("%s schedules") % count, message, CHANGE)
-        self.message_user(request, f"{message} {_('Schedules changed: %s.') % count}")
-
-    def _run(self, request: HttpRequest, entries: Iterable[tuple[int | None, str, Any]]) -> None:
-        count = 0
-        for pk, name, entry in entries:
-            try:
-                job_id = operating.run_now(entry())
-            except (TypeError, ValueError, PermanentError) as error:
-                words = {"name": name, "error": Masker("").error(str(error))}
-                self.message_user(
-                    request, _("“%(name)s” cannot run: %(error)s") % words, messages.ERROR
-                )
-            else:
-                count += 1
-                self.write_history(request, [(pk, name, _("Ran it, as job %d.") % job_id)], CHANGE)
-        if count:
-            self.message_user(request, _("Enqueued %s.") % formatting.jobs(count), messages.SUCCESS)
-
-    def _act_on_setting(self, request: HttpRequest, entry: Entry, order: str) -> None:
-        if order == "run" and self.has_run_permission(request):
-            self._run(request, [(None, entry.name, lambda: entry)])
-        elif order in ("on", "off") and self.has_change_permission(request):
-            message = (
-                _("Switched on “%s”.") if order == "on" else _("Switched off “%s”.")
-            ) % entry.name
-            if operating.switch(entry, order == "on"):
-                self.write_history(request, [(None, entry.name, message)], CHANGE)
-            self.message_user(request, message, messages.SUCCESS)
-        else:
-            raise PermissionDenied
-
-
-def describe_times(entry: Entry) -> str:
-    return _("every %s") % entry.every if entry.every else f"{entry.expression} ({entry.zone.key})"
-
-
-def _entry_of(schedule: Schedule) -> Entry | None:
-    try:
-        return schedule.entry()
-    except (TypeError, ValueError):
-        return None
-
-
-def _json_of(schedule: Schedule) -> str:
-    return json.dumps(schedule.arguments)
-
-
-def _masked(schedule: Schedule, document: str) -> str:
-    fields = Masker(schedule.job).fields(document, indent=None)
-    return ", ".join(f"{name}={value}" for name, value in fields.items())
-
-
-def _status(state: Firing, problem: str = "") -> str:
-    problem = problem or state.error
-    kind, label = ("failed", _("broken")) if problem else ("active", _("on"))
-    shown = badge(kind, label) if state.enabled else badge("cancelled", _("off"))
-    return format_html('{}<div class="jg-preview">{}</div>', shown, problem)
-
-
-def _runs(entry: Entry | None, state: Firing, count: int) -> str:
-    is_live = state.enabled and not state.error
-    runs = operating.next_runs(entry, state, count) if entry and is_live else []
-    return format_html_join("", "<div>{}</div>", ((formatting.moment(run),) for run in runs))
+        return Masker(schedule.job).preview(schedule.metadata)

@@ -12,7 +12,7 @@ from django.utils.crypto import constant_time_compare
 from django_jobgroups.backend import api, results
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.finding import find_task
-from django_jobgroups.backend.jobs import TaskJob, job_class_for, running_result
+from django_jobgroups.backend.jobs import TaskJob, check_call, job_class_for, running_result
 from django_jobgroups.backend.results import altered, result_from
 from django_jobgroups.backend.tasks import META_OPTIONS, JobGroupsTask, task
 from django_jobgroups.conf import conf
@@ -126,6 +126,8 @@ class JobGroupsBackend(api.BaseTaskBackend):
     def _job(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> TaskJob:
         if task.func.__module__ == "__main__":
             raise api.InvalidTask(f"No worker could find {task.module_path}: move it to a module.")
+        if getattr(task, "checks_calls", False):
+            check_call(task, args, kwargs)
         return self.job_class(task)._calling(*args, **kwargs)
 
 

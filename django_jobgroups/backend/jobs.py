@@ -2,10 +2,11 @@
 
 import inspect
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sized
 from contextvars import ContextVar
 from dataclasses import MISSING, field, fields
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -17,14 +18,18 @@ from django_jobgroups.backend import api, results
 from django_jobgroups.backend.api import AnyResult, AnyTask
 from django_jobgroups.backend.results import altered, first_result, overwrite, result_from
 from django_jobgroups.backend.tasks import META_OPTIONS, options_in
+from django_jobgroups.compat import TASK_PACKAGES
 from django_jobgroups.db import database
 from django_jobgroups.exceptions import InvalidArguments, InvalidResult
 from django_jobgroups.execution.outcomes import ErrorReport
+from django_jobgroups.execution.retry_policy import is_expected
 from django_jobgroups.job import registry
 from django_jobgroups.job.base import Job
-from django_jobgroups.job.context import current_job
+from django_jobgroups.job.context import current_job, running_job
+from django_jobgroups.job.habits import instead_of
 from django_jobgroups.limits.limit import Limits
 from django_jobgroups.masking.contents import RenamesFields
+from django_jobgroups.masking.errors import original_of
 from django_jobgroups.utils.annotations import signature
 
 # Each attempt has its own context, so this never outlives it.
@@ -47,21 +52,28 @@ class TaskJob(Job, RenamesFields):
         if SCALARS.issuperset(map(type, chain(args, kwargs.values()))):
             return cls(args=list(args), kwargs=kwargs)
         cls._definition.arguments.refuse_if_too_large([args, kwargs])
-        return cls(args=through_json(args), kwargs=through_json(kwargs))
+        try:
+            return cls(args=through_json(args), kwargs=through_json(kwargs))
+        except TypeError as error:
+            error.add_note("A task's arguments are plain JSON: pass this as text, or write a Job.")
+            raise
 
     @classmethod
     def _from_entry(cls, arguments: Mapping[str, Any], *, are_json: bool) -> Self:
         """The job of a schedule entry, whose arguments are those of the task's function."""
-        context = [None] if cls.task.takes_context else []
-        signature(cls.task.func).bind(*context, **arguments)
+        check_call(cls.task, (), arguments)
         return cls._calling(**arguments)
+
+    @classmethod
+    def _parameters(cls) -> list[inspect.Parameter]:
+        return list(signature(cls.task.func).parameters.values())[cls.task.takes_context :]
 
     @classmethod
     def _fields_to_show(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments alone, with names for the positional ones."""
         if not hasattr(cls, "task") or type(fields.get("args")) is not list:
             return fields
-        parameters = list(signature(cls.task.func).parameters.values())[cls.task.takes_context :]
+        parameters = cls._parameters()
         positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         names = [p.name for p in parameters if p.kind in positional]
         named = dict(zip(names, fields["args"], strict=False))
@@ -139,15 +151,44 @@ class TaskJob(Job, RenamesFields):
         for signal in api.signals_named(name):
             (signal.send_robust if is_robust else signal.send)(sender, task_result=result)
 
-
-class SyncTaskJob(TaskJob):
-    def perform(self) -> Any:
+    def _perform(self) -> Any:
         return self._keep(self._call())
 
-
-class AsyncTaskJob(TaskJob):
-    async def perform(self) -> Any:
+    async def _perform_async(self) -> Any:
         return self._keep(await self._call())
+
+
+def _lower_expected_failure(record: logging.LogRecord) -> bool:
+    """Django logs each failed task as an error, and by default mails that to the admins."""
+    error, job = record.exc_info and record.exc_info[1], running_job.get()
+    definition = job and registry.definitions.get(job.name)
+    if error and definition and is_expected(original_of(error), definition.options):
+        record.levelno, record.levelname, record.exc_info = logging.INFO, "INFO", None
+        return logging.getLogger(record.name).isEnabledFor(logging.INFO)
+    return True
+
+
+for _package in TASK_PACKAGES:
+    logging.getLogger(_package).addFilter(_lower_expected_failure)
+
+
+def check_call(task: AnyTask, args: Sized, kwargs: Mapping[str, Any]) -> None:
+    _check_shape(task.func, task.takes_context + len(args), tuple(kwargs))
+
+
+@lru_cache(maxsize=1024)
+def _check_shape(function: Any, positional: int, keywords: tuple[str, ...]) -> None:
+    # A decorator may supply arguments, so its wrapper is what counts.
+    takes = signature(function, follow_wrapped=False)
+    try:
+        takes.bind(*[None] * positional, **dict.fromkeys(keywords))
+    except TypeError as error:
+        advice = [instead_of(name) for name in keywords if name not in takes.parameters]
+        advice += [instead_of("bind")] if "self" in takes.parameters else []
+        message = (
+            f"{function.__name__}({', '.join(takes.parameters)}) cannot be called so: {error}."
+        )
+        raise TypeError(" ".join([message, *filter(None, advice)])) from None
 
 
 def job_class_for(
@@ -169,10 +210,12 @@ def job_class_for(
     meta = {**defaults, **options_in(mixins), **{n: own[n] for n in META_OPTIONS if n in own}}
     meta |= {"name": name, "aliases": [alias + suffix for alias in own.get("aliases", ())]}
     meta |= {"queue": task.queue_name, "priority": int(task.priority)}
+    is_async = inspect.iscoroutinefunction(task.func)
     job_class: type[TaskJob] = type(
         task.name,
-        (AsyncTaskJob if inspect.iscoroutinefunction(task.func) else SyncTaskJob, *mixins, Job),
+        (TaskJob, *mixins, Job),
         {
+            "perform": TaskJob._perform_async if is_async else TaskJob._perform,
             "__module__": task.func.__module__,
             "__qualname__": task.func.__qualname__,
             "Meta": type("Meta", (), meta),

@@ -64,6 +64,8 @@ else:
 class JobGroupsTask(_Task[P, R]):
     job_options: Mapping[str, Any] = field(compare=False)
     enqueue_options: Mapping[str, Any] = field(compare=False)  # From using().
+    # Under Django's own decorator, a call that cannot work fails only when it runs.
+    checks_calls: bool = field(default=False, compare=False)
 
     def __init__(self, **given: Any) -> None:
         """Any keyword beside the fields is a job's option, as Django's decorator passes those."""
@@ -90,7 +92,7 @@ class JobGroupsTask(_Task[P, R]):
         for name in unknown:
             advice = "Say queue_name." if name == "queue" else instead_of(name)
             raise TypeError(advice or f"using() has no option {name!r}.")
-        delay, moment = (run_after, None) if isinstance(run_after, timedelta) else (None, run_after)
+        delay, moment = (None, run_after) if isinstance(run_after, datetime) else (run_after, None)
         enqueueing.resolve_options(
             {"run_after": delay, "limit": limit, "expires_after": expires_after}
         )
@@ -154,6 +156,8 @@ def task(function: Any = None, /, **options: Any) -> Any:
     """Django's ``@task``, with a job's options. Under another backend, those are ignored."""
     for name in options.keys() & {"run_after", "func", "job_options", "enqueue_options"}:
         raise TypeError(f"{name} is no option of the decorator's: give run_after to using().")
+    if options.get("max_attempts", 1) is None:
+        raise TypeError("max_attempts cannot be None: give a large number, or raise Snooze.")
     if "queue" in options:
         options.setdefault("queue_name", options.pop("queue"))
 
@@ -161,7 +165,7 @@ def task(function: Any = None, /, **options: Any) -> Any:
         mixins = options.get("mixins")
         inherited = options_in(mixins) if isinstance(mixins, list | tuple) else {}
         place = _without_none(queue_name=inherited.get("queue"), priority=inherited.get("priority"))
-        return JobGroupsTask(func=function, **{**place, **options})
+        return JobGroupsTask(func=function, checks_calls=True, **{**place, **options})
 
     return decorate if function is None else decorate(function)
 

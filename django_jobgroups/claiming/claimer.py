@@ -117,16 +117,13 @@ class Claimer:
         return self._advance(portions, claims)
 
     def _may_go(self) -> Callable[[Lane], bool]:
-        """Whether a lane's next job has a slot, and its gates' room is not kept for another."""
+        """Whether there is a slot for a lane's next job, and it is not another worker's turn."""
         with_room, for_job = self._capacity.with_room(), self._capacity.for_job
-        handed_over, reserved = self._handover.until.keys(), self._gatekeeper.reservations or None
+        handed_over = self._handover.until.keys()
 
         def may_go(lane: Lane) -> bool:
-            return (
-                for_job(lane.job_name) in with_room
-                and (not handed_over or handed_over.isdisjoint(lane.gates()))
-                and (not reserved or reserved.allows(lane))
-            )
+            has_room = for_job(lane.job_name) in with_room
+            return has_room and (not handed_over or handed_over.isdisjoint(lane.gates()))
 
         return may_go
 

@@ -34,7 +34,7 @@ class Gatekeeper:
     def next_chance(self) -> float:
         if self._unchecked:
             return 0
-        alarm = min(self.lines.next_alarm(), self.reservations.next_expiry())
+        alarm = min(self.lines.next_alarm(), self.reservations.next_look())
         return min(alarm, self.deadlocks.next_look())
 
     def check_soon(self, lanes: Iterable[Lane]) -> None:
@@ -43,7 +43,7 @@ class Gatekeeper:
     def free(self, gates: Collection[Gate]) -> bool:
         """Try the first lanes at these gates again, and return whether there are any."""
         called = self.lines.call(gates, lambda lane: not self._fairness.has(lane))
-        called += self.reservations.holders(gates) if self.reservations else ()
+        called += self.reservations.holders(gates)
         for lane in called:
             self._fairness.add(lane)
         return bool(called)
@@ -61,11 +61,14 @@ class Gatekeeper:
             self._unchecked.append(lane)  # The check will say why.
 
     def refresh(self) -> None:
-        waiting = self.sift(self._unchecked)
-        self.reservations.expire()
-        unchecked, self._unchecked = self._unchecked, []
+        watched = self.reservations.lanes_to_check()
+        waiting = self.sift(unchecked := [*self._unchecked, *watched])
+        self._unchecked = []
         for lane in unchecked:
             self._fairness.remove(lane) if id(lane) in waiting else self._fairness.add(lane)
+        self.reservations.update(watched)
+        for lane in self.reservations.startable(watched):
+            self._fairness.add(lane)
         self.free(self.lines.due_gates())
 
     def sift(self, lanes: Sequence[Lane]) -> set[int]:
@@ -75,6 +78,7 @@ class Gatekeeper:
         waiting, startable = set(map(id, lanes)), []
         closed: dict[Gate, float] = {}
         for lane, head in zip(lanes, found, strict=True):
+            self.reservations.note_check(lane, head)
             if head:
                 lane.next_id, lane.job_name = head.id, head.name
             if head and head.may_start():
@@ -83,11 +87,8 @@ class Gatekeeper:
                 gate, seconds = obstacle
                 lane.misses, closed[gate] = 0, min(seconds, closed.get(gate, NEVER))
                 self.lines.join(lane, gate)
-                if len(head.rooms) > 1:
-                    self.reservations.note_wait(lane, gate, seconds, self.lines.length_at(gate))
             else:
                 self.lines.leave(lane)
-                self.reservations.forget(lane)
         for gate, seconds in closed.items():
             self.lines.set_alarm(gate, seconds)
         waiting.difference_update(id(lane) for lane in startable if self._may_go(lane, closed))

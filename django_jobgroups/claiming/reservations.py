@@ -1,89 +1,143 @@
 """Getting a job through several busy gates, which would never have room at the same moment.
 
-A lane that has come to the front at each of them reserves the slower ones while it waits for the
-fastest. That costs them about one start. Other workers may still take the room, so each further try
-lasts longer, until their reservations overlap.
+A job that others have passed at two gates reserves a place at the slowest. Once that is free, it
+reserves at the faster ones too. So a place stands idle for about as long as one start takes there.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import islice
 
 from django_jobgroups.claiming.lanes import Branch, Gate, Lane, Turn
 from django_jobgroups.claiming.waiting_lines import MAX_LANES, NEVER
+from django_jobgroups.limits import reserving
+from django_jobgroups.limits.heads import Head
 
-LONGEST_SECONDS = 60
+# A job has waited this long before it reserves. Reservations are renewed as often.
+PATIENCE_SECONDS = 1.0
+SHORTEST_LOOK_SECONDS = 0.03
+MAX_WATCHED = 16
+
+LaneKey = tuple[Turn, Branch]
 
 
 @dataclass(slots=True)
 class Wait:
-    """How a lane's next job has fared in the lines."""
+    """What a lane's next job has met with."""
 
     lane: Lane
-    job_id: int
-    gate: Gate
+    head: Head
     since: float
-    place: int
-    moves: int = 0
-    seconds_per_start: dict[Gate, float] = field(default_factory=dict)
-    reserves_until: float = 0
+    closed_once: set[Gate] = field(default_factory=set)
+    # For each gate at which it was passed, the longest time between two starts there.
+    paces: dict[Gate, float] = field(default_factory=dict)
+    wanted: set[Gate] = field(default_factory=set)
+    look_at: float = 0
+
+    def reconsider(self, quiet_for: dict[Gate, float | None], now: float) -> bool:
+        """Choose the gates to reserve. Return False if it only waits, and is not being passed."""
+        expected = {}
+        for room in self.head.rooms:
+            gate, quiet, seconds = room.gate, quiet_for.get(room.gate), room.seconds_to_wait()
+            is_passed = gate in self.paces or (quiet is not None and quiet < now - self.since)
+            if is_passed and gate in self.closed_once:
+                pace = (quiet or 0) if room.is_full else 1 / room.per_second if room.rate else 0
+                self.paces[gate] = max(self.paces.get(gate, 0), pace)
+            if seconds:
+                expected[gate] = self.paces.get(gate, NEVER) if room.is_full else seconds
+        if not expected:  # It can start, so it renews nothing.
+            self.look_at = now + PATIENCE_SECONDS
+            return True
+        longest = max(expected.values())
+        self.look_at = now + min(max(longest / 10, SHORTEST_LOOK_SECONDS), PATIENCE_SECONDS)
+        far_off = {room.gate for room in self.head.rooms if _is_far_off(room.seconds_to_wait())}
+        self.wanted = {gate for gate, pace in self.paces.items() if 2 * pace >= longest} - far_off
+        return len(self.paces) > 1 and expected.keys() <= self.paces.keys()
+
+
+def _is_far_off(seconds_to_token: float) -> bool:
+    return reserving.LEASE_SECONDS < seconds_to_token < NEVER
 
 
 class Reservations:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._waits: dict[tuple[Turn, Branch], Wait] = {}
-        self._reserved: dict[Gate, Wait] = {}
+        self._waits: dict[LaneKey, Wait] = {}
+        self._suspects: dict[LaneKey, Wait] = {}  # Those that have found two gates closed.
+        self._watched: dict[LaneKey, Wait] = {}
+        self._next_choice_at = 0.0
+        self._stored: dict[Gate, int] = {}
+        self._renew_at = 0.0
 
-    def __bool__(self) -> bool:
-        return bool(self._reserved)
-
-    def note_wait(self, lane: Lane, gate: Gate, seconds: float, place: int) -> None:
-        """Take in that a lane stands in a gate's line, which opens in so many seconds or NEVER."""
-        now, wait = self._clock(), self._waits.get((lane.turn, lane.branch))
-        if not wait or wait.job_id != lane.next_id:
+    def note_check(self, lane: Lane, head: Head | None) -> None:
+        key = lane.turn, lane.branch
+        if not head or len(head.rooms) < 2 or head.holder_state:
             self.forget(lane)
+            return
+        if (wait := self._waits.get(key)) and head.id != wait.head.id:
+            self.forget(lane)
+            wait = None
+        if closed := {room.gate for room in head.rooms if room.seconds_to_wait()}:
             if len(self._waits) > MAX_LANES:
-                del self._waits[next(iter(self._waits))]
-            self._waits[lane.turn, lane.branch] = Wait(lane, lane.next_id, gate, now, place)
-        elif gate != wait.gate:
-            paces = wait.seconds_per_start
-            paces[wait.gate] = max(paces.get(wait.gate, 0), (now - wait.since) / wait.place)
-            wait.lane, wait.moves = lane, wait.moves + 1
-            if gate in paces:  # It has had room there before, and another job took that.
-                self._reserve(wait, gate, paces[gate] if seconds == NEVER else seconds)
-            wait.gate, wait.since, wait.place = gate, now, place
+                self.forget(next(iter(self._waits.values())).lane)
+            wait = self._waits[key] = wait or Wait(lane, head, self._clock())
+        if wait:
+            wait.lane, wait.head = lane, head
+            wait.closed_once |= closed
+            if len(wait.closed_once) > 1:
+                self._suspects.setdefault(key, wait)
 
     def forget(self, lane: Lane) -> None:
         """Its next job has started, or is gone."""
-        if self._waits and (wait := self._waits.pop((lane.turn, lane.branch), None)):
-            wait.reserves_until = 0
+        if self._waits:
+            for known in (self._waits, self._suspects, self._watched):
+                known.pop((lane.turn, lane.branch), None)
 
-    def allows(self, lane: Lane) -> bool:
-        return all(
-            holder.priority < lane.priority
-            or (holder.turn, holder.branch) == (lane.turn, lane.branch)
-            for holder in self.holders(lane.gates())
+    def holders(self, gates: Collection[Gate]) -> list[Lane]:
+        return [wait.lane for wait in self._watched.values() if not wait.wanted.isdisjoint(gates)]
+
+    def startable(self, checked: list[Lane]) -> list[Lane]:
+        """Those that need not wait for their turns in a line."""
+        waits = filter(None, (self._watched.get((lane.turn, lane.branch)) for lane in checked))
+        return [wait.lane for wait in waits if wait.wanted and wait.head.may_start()]
+
+    def next_look(self) -> float:
+        times = [wait.look_at for wait in self._watched.values()]
+        if self._stored and not self._watched:
+            times.append(0)
+        if len(self._suspects) > len(self._watched):
+            times.append(self._next_choice_at)
+        return min(times, default=NEVER)
+
+    def lanes_to_check(self) -> list[Lane]:
+        """Those whose heads ``update()`` needs anew."""
+        if (now := self._clock()) >= self._next_choice_at:
+            self._next_choice_at = now + PATIENCE_SECONDS
+            self._watch_more(now)
+        return [wait.lane for wait in self._watched.values() if wait.look_at <= now]
+
+    def update(self, checked: list[Lane]) -> None:
+        keys = {(lane.turn, lane.branch) for lane in checked} & self._watched.keys()
+        gates = {gate for key in keys for gate in self._watched[key].closed_once}
+        quiet_for, now = reserving.seconds_since_last_start(gates) if keys else {}, self._clock()
+        for key in keys:
+            if not self._watched[key].reconsider(quiet_for, now):
+                self._suspects[key] = self._suspects.pop(key)  # Others have their turn first.
+                self._watched.pop(key).wanted = set()
+        oldest_last = sorted(self._watched.values(), key=lambda wait: -wait.head.id)
+        wanted = {gate: wait.head.id for wait in oldest_last for gate in wait.wanted}
+        needs_renewal = now >= self._renew_at and any(
+            wait.wanted and not wait.head.may_start() for wait in oldest_last
         )
+        if wanted != self._stored or needs_renewal:
+            reserving.store(wanted, set(self._stored.values()))
+            self._stored, self._renew_at = wanted, now + PATIENCE_SECONDS
 
-    def holders(self, gates: Iterable[Gate]) -> list[Lane]:
-        waits = filter(None, map(self._reserved.get, gates))
-        return [wait.lane for wait in waits if wait.reserves_until]
-
-    def next_expiry(self) -> float:
-        return min((wait.reserves_until for wait in self._reserved.values()), default=NEVER)
-
-    def expire(self) -> None:
-        now = self._clock()
-        self._reserved = {g: w for g, w in self._reserved.items() if w.reserves_until > now}
-
-    def _reserve(self, wait: Wait, closed: Gate, expected_seconds: float) -> None:
-        # A member that waits for a key keeps no other member from starting.
-        slower = [
-            gate
-            for gate, pace in wait.seconds_per_start.items()
-            if pace >= expected_seconds and not gate.startswith("group:")
-        ]
-        if wait.gate in slower and expected_seconds < LONGEST_SECONDS and self.allows(wait.lane):
-            pace = max(expected_seconds, wait.seconds_per_start[closed])
-            wait.reserves_until = self._clock() + min(wait.moves * pace, LONGEST_SECONDS)
-            self._reserved |= dict.fromkeys([closed, *slower], wait)
+    def _watch_more(self, now: float) -> None:
+        """The longest waits come first, and one is enough for each set of gates."""
+        covered = {frozenset(wait.closed_once) for wait in self._watched.values()}
+        for key, wait in islice(self._suspects.items(), 100 * MAX_WATCHED):
+            is_new = (gates := frozenset(wait.closed_once)) not in covered
+            if is_new and len(self._watched) < MAX_WATCHED and now - wait.since >= PATIENCE_SECONDS:
+                covered.add(gates)
+                self._watched[key], wait.look_at = wait, 0

@@ -159,8 +159,8 @@ APPLY_TRANSITIONS = f"""
         RETURNING id, group_id, root_id, state, run_after, interruption
     ),
     paused AS (
-        INSERT INTO jobgroups_pause (scope, target, until)
-        SELECT '{Scope.SNOOZE}', key, run_after
+        INSERT INTO jobgroups_pause (scope, target, until, set_by)
+        SELECT '{Scope.SNOOZE}', key, run_after, changed.id
         FROM changed, jsonb_array_elements_text({GIVEN} -> 'paused_keys') AS key
         WHERE state = 'scheduled'
     ),

@@ -7,6 +7,7 @@ from django.db.models import Q
 from django_jobgroups.db import encoding
 from django_jobgroups.groups.models import JobGroup
 from django_jobgroups.groups.queryset import JobGroupQuerySet
+from django_jobgroups.job import registry
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.validation import storable
 
@@ -24,9 +25,23 @@ def id_in(term: str) -> int | None:
 
 
 def labelled_group(term: str) -> JobGroup | None:
-    match = re.search(r"(?:^Group | #)([0-9]{1,18})$", term)
+    match = re.search(r"(?:^Group | #)([0-9]{1,18})$", term, re.IGNORECASE)
     group = JobGroup.objects.filter(pk=match[1]).first() if match else None
-    return group if group and formatting.label(group).split() == term.split() else None
+    return group if group and _folded(formatting.label(group)) == _folded(term) else None
+
+
+def labelled_job_id(term: str) -> int | None:
+    """The id in ``#12`` or ``Name #12``."""
+    return id_in(term) if re.fullmatch(r"(\S+ )?#[0-9]+", term) and _names_a_job(term) else None
+
+
+def _names_a_job(term: str) -> bool:
+    name = term.rpartition("#")[0].strip()
+    return not name or "." in name or bool(formatting.similar(name, registry.definitions))
+
+
+def _folded(label: str) -> list[str]:
+    return label.casefold().split()
 
 
 def search_groups(groups: JobGroupQuerySet, given: str) -> JobGroupQuerySet:

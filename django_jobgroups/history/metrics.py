@@ -138,18 +138,24 @@ def read(span: int, since: float = 0) -> list[Row]:
     return [Row(start, name, queue, _decode(figures)) for start, name, queue, figures in rows]
 
 
+def names() -> list[str]:
+    """The names of the jobs that have had attempts in the last month."""
+    sql = f"SELECT DISTINCT name FROM jobgroups_metric WHERE span = {ALL_TIME}"
+    return [name for (name,) in database.execute(sql, INDEXES_ONLY)]
+
+
 @dataclass(frozen=True)
 class Trends:
     steps: dict[datetime, Figures]  # By their starts. The last is under way.
     by_name: dict[str, Figures]
 
 
-def trends_of(period: Period) -> Trends:
+def trends_of(period: Period, only_name: str = "") -> Trends:
     first = (database.now().timestamp() // period.span - period.steps + 1) * period.span
     steps = {first + number * period.span: Figures() for number in range(period.steps)}
     by_name = defaultdict[str, Figures](Figures)
     for start, name, _, figures in read(period.span, since=first):
-        if start in steps:
+        if start in steps and name == (only_name or name):
             steps[start].update(figures)
             by_name[name].update(figures)
     return Trends({datetime.fromtimestamp(s, UTC): each for s, each in steps.items()}, by_name)

@@ -1,7 +1,6 @@
 """Finding attempts in the history, newest first and a page at a time."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -11,13 +10,18 @@ from django.db.models import F, Q, QuerySet
 from django_jobgroups.db import encoding, listing
 from django_jobgroups.groups import searching
 from django_jobgroups.groups.models import JobGroup
+from django_jobgroups.history import metrics
 from django_jobgroups.history.models import JobAttempt
 from django_jobgroups.job import registry
 from django_jobgroups.job.masking import Masker, message_in
+from django_jobgroups.job.searching import Words, having_error_type
+from django_jobgroups.utils.formatting import is_id
 
 # A word is sought in this many attempts at a time, so that a page stays quick.
 SEARCHED_AT_ONCE = 150_000
 LOADED_AT_ONCE = 500
+
+_IS_TROUBLE = ~Q(outcome=JobAttempt.Outcome.SUCCEEDED)  # These have an index.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +34,7 @@ class Search:
     since: datetime | None = None
     until: datetime | None = None
     job_id: int | None = None
-    word: str = ""  # Or an id, a job's name, or a label of a job or a group.
+    word: str = ""  # Several words, an id, or a label of a job or a group.
     before: int | None = None  # Where the page before has stopped.
 
 
@@ -71,49 +75,72 @@ class Shown:
 class Found:
     attempts: list[Shown]
     next_before: int | None  # None on the last page.
+    # If the term is a bare number, the attempts of the job that has it as its id.
+    by_id: "Found | None" = None
+    # Whether the arguments were searched less far back than the names and exceptions.
+    arguments_stop_at: int | None = None
 
 
 def find(search: Search, size: int) -> Found:
-    """Find a page of attempts. A bare number may be a job's id, whose attempts then come first."""
     term = searching.cleaned(search.word)
     search = replace(search, word="")
     if group := searching.labelled_group(term):
         return _page(replace(search, group_id=group.pk), size)
-    if term in registry.definitions:
-        return _page(replace(search, name=term), size)
-    job_id = None if search.job_id else searching.id_in(term)
-    name, mark, _ = term.rpartition("#")
-    if job_id and mark and name.strip() in ("", *registry.definitions):
+    if job_id := searching.labelled_job_id(term):
         return _page(replace(search, job_id=job_id), size)
-    by_word = _page(replace(search, word=term), size)
-    if not job_id:
-        return by_word
-    of_job = [] if search.before else _page(replace(search, job_id=job_id), size).attempts
-    others = [each for each in by_word.attempts if each.attempt.job_id != job_id]
-    return Found(of_job + others, by_word.next_before)
+    if not term or term in registry.definitions:
+        return _page(replace(search, name=term or search.name), size)
+    found = _page_with_words(search, Words(term, metrics.names()), size)
+    if is_id(term) and int(term) and not (search.job_id or search.before):
+        return replace(found, by_id=_page(replace(search, job_id=int(term)), size))
+    return found
 
 
-def _page(search: Search, size: int) -> Found:
-    attempts, stopped_at = _matching(search), None
-    if search.word:
-        attempts, stopped_at = _with_word(attempts, search)
-        shown = list(islice(_showing(search.word, attempts, size + 1), size + 1))
-    elif search.job_id:
-        shown = _load(list(_ids_in_small_range(attempts)[: size + 1]))
-    else:
-        shown = _load(listing.newest(attempts, size + 1, search.before))
+def time_of(attempt_id: int | None) -> datetime | None:
+    """When the first attempt from this id on ended. With None, the first that is kept."""
+    attempts = JobAttempt.objects.filter(pk__gte=attempt_id or 0).order_by("pk")
+    return attempts.values_list("finished_at", flat=True).first()
+
+
+def _page(search: Search, size: int, condition: Q | None = None) -> Found:
+    attempts = _matching(search).filter(condition or Q())
+    if search.job_id:
+        return _cut(_load(list(_ids_in_small_range(attempts)[: size + 1])), size)
+    return _cut(_load(listing.newest(attempts, size + 1, search.before)), size)
+
+
+def _cut(shown: list[Shown], size: int, stopped_at: int | None = None) -> Found:
     return Found(shown[:size], shown[size - 1].attempt.pk if len(shown) > size else stopped_at)
 
 
-def _showing(word: str, attempts: QuerySet[JobAttempt], wanted: int) -> Iterator[Shown]:
-    """The attempts that show the word once masked, or a search would confirm a guessed secret."""
-    pattern, ids = re.compile(_whole(word), re.IGNORECASE), _ids_in_small_range(attempts)
-    first = list(ids[:wanted])
-    yield from (each for each in _load(first) if pattern.search(each.preview))
+def _page_with_words(search: Search, words: Words, size: int) -> Found:
+    attempts, stopped_at = _matching(search).filter(words.may_match()), None
+    if not search.job_id:
+        in_time = _matching(Search(since=search.since, until=search.until, before=search.before))
+        first, last = listing.id_range(in_time)
+        start = last - SEARCHED_AT_ONCE + 1
+        attempts = attempts.filter(pk__range=(start, last))
+        stopped_at = start if start > first else None
+    shown = list(islice(_showing(words, attempts, size + 1), size + 1))
+    if stopped_at and not shown:  # A rare class or exception is quick to find further back.
+        older = replace(search, before=stopped_at)
+        labels = words.in_labels() & (Q() if words.name_a_class else _IS_TROUBLE)
+        if words.may_be_labels and (found := _page(older, size, labels)).attempts:
+            return replace(found, arguments_stop_at=stopped_at)
+    return _cut(shown, size, stopped_at)
+
+
+def _showing(words: Words, attempts: QuerySet[JobAttempt], wanted: int) -> Iterator[Shown]:
+    def matching(ids: list[int]) -> Iterator[Shown]:
+        for each in _load(ids):
+            if words.match(each.attempt.name, each.attempt.error_type, each.preview):
+                yield each
+
+    ids = _ids_in_small_range(attempts)
+    yield from matching(first := list(ids[:wanted]))
     rest = list(ids.filter(pk__lt=first[-1])) if len(first) == wanted else []
     for start in range(0, len(rest), LOADED_AT_ONCE):
-        chunk = _load(rest[start : start + LOADED_AT_ONCE])
-        yield from (each for each in chunk if pattern.search(each.preview))
+        yield from matching(rest[start : start + LOADED_AT_ONCE])
 
 
 def _ids_in_small_range(attempts: QuerySet[JobAttempt]) -> QuerySet[JobAttempt, int]:
@@ -136,9 +163,8 @@ def _matching(search: Search) -> QuerySet[JobAttempt]:
         "pk__lt": search.before,
     }
     attempts = JobAttempt.objects.filter(**{key: value for key, value in lookups.items() if value})
-    if kind := encoding.escaped(search.error_type):
-        attempts = attempts.exclude(outcome=JobAttempt.Outcome.SUCCEEDED)  # For their index.
-        attempts = attempts.filter(Q(error_type=kind) | Q(error_type__endswith=f".{kind}"))
+    if search.error_type:
+        attempts = attempts.filter(_IS_TROUBLE, having_error_type(search.error_type))
     if search.group_id:
         tree = JobGroup.objects.filter(pk=search.group_id).with_descendants()
         has_children = JobGroup.objects.filter(parent=search.group_id).exists()
@@ -146,27 +172,3 @@ def _matching(search: Search) -> QuerySet[JobAttempt]:
             Q(group_id__in=tree) if has_children else Q(group_id=search.group_id)
         )
     return attempts
-
-
-def _with_word(
-    attempts: QuerySet[JobAttempt], search: Search
-) -> tuple[QuerySet[JobAttempt], int | None]:
-    """The next attempts that have the word, and the id to go on from if there are more."""
-    attempts = attempts.filter(arguments__iregex=_whole(search.word, encoding.escaped_json))
-    if search.job_id:
-        return attempts, None
-    in_time = _matching(Search(since=search.since, until=search.until, before=search.before))
-    first, last = listing.id_range(in_time)
-    start = last - SEARCHED_AT_ONCE + 1
-    return attempts.filter(pk__range=(start, last)), start if start > first else None
-
-
-def _whole(word: str, as_stored: Callable[[str], str] = str) -> str:
-    """A pattern that Python and PostgreSQL read alike, whose locale may know only ASCII's cases."""
-
-    def in_any_case(letter: str) -> str:
-        cases = (as_stored(case) for case in (letter, letter.lower(), letter.upper()))
-        return "(" + "|".join(case.replace("\\", "\\\\") for case in cases) + ")"
-
-    letters = (re.escape(letter) if letter.isascii() else in_any_case(letter) for letter in word)
-    return rf"(^|\W|\\[nrt]){''.join(letters)}(\W|$)"

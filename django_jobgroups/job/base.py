@@ -1,5 +1,6 @@
 """The base class of all jobs."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
@@ -128,6 +129,11 @@ class Job(NestableJob):
             return cls(**arguments)
         job: Job = cls._definition.load(as_json(arguments), takes_bare_keys=True)
         return job
+
+    @classmethod
+    def _parameters(cls) -> list[inspect.Parameter]:
+        """The arguments, as people know them."""
+        return list(inspect.signature(cls).parameters.values())
 
     def _name_to_store(self) -> str:
         self._definition.check_storable(self)

@@ -12,6 +12,8 @@ from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.masking.walking import Walker
 
 MAX_MESSAGE_LENGTH = 200
+# Where many jobs are shown at once, larger arguments are not searched for secrets.
+MAX_SEARCHED_BYTES = 200_000
 MEMBER = re.compile(r"    \| ([\w.<>]+(?:: .*)?)")
 
 
@@ -39,6 +41,10 @@ class Masker(Walker):
             else str(value)
             for name, value in self.shown_items(fields, depth=0, are_fields=True)
         }
+
+    def preview(self, stored: str) -> str:
+        """The fields in one line."""
+        return ", ".join(f"{name}={value}" for name, value in self.fields(stored, None).items())
 
     def error(self, text: str) -> str:
         return self.secrets.mask_traceback(text)

@@ -95,6 +95,11 @@ def find(name: str) -> Definition | None:
     return definitions.get(name) or next(filter(None, (finder(name) for finder in finders)), None)
 
 
+def names() -> list[str]:
+    """The names under which this process's jobs are stored."""
+    return sorted({known.options.name for known in definitions.values() if not known.is_abstract})
+
+
 def register(definition: Definition) -> None:
     names = definition.options.names
     for name in names:

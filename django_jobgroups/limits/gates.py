@@ -6,6 +6,7 @@ is looked up, under a lock that lasts for one statement.
 
 from django_jobgroups.claiming.lanes import GIVEN_LANES, LOOK_PAST, LaneKind, jobs_in
 from django_jobgroups.db.prepared import Prepared
+from django_jobgroups.db.sql import NOW
 from django_jobgroups.job.eligibility import (
     DECIDING_COLUMNS,
     FURTHER_KEYS,
@@ -54,18 +55,33 @@ def gates_of(job: str, queue_rate: str) -> str:
     ) AS gate (scope, target, gate_group_id, own_concurrency, own_rate, is_ordered)"""
 
 
-def _running(column: str, value: str, condition: str = "", order: str = "") -> str:
-    """SQL for a number of running jobs. The range and the order only steer the planner."""
-    return f"""(SELECT count(*) FROM (
-        SELECT FROM jobgroups_job
+def _running(summary: str, column: str, value: str, condition: str = "", order: str = "") -> str:
+    """SQL for an aggregate over running jobs. The range and the order only steer the planner."""
+    return f"""(SELECT {summary} FROM (
+        SELECT started_at FROM jobgroups_job
         WHERE state = 'running' AND {column} BETWEEN {value} AND {value} {condition}
         ORDER BY {column} {order}
     ) AS running)"""
 
 
-def running_with(key: str) -> str:
-    further = (_running(each, key, "AND further_limits IS NOT NULL") for each in FURTHER_KEYS)
-    return " + ".join([_running("limit_key", key, order=", worker_id"), *further])
+def running_with(key: str, summary: str = "count(*)") -> list[str]:
+    """The aggregate for each place that the key can have among a job's limits."""
+    has_more = "AND further_limits IS NOT NULL"
+    further = (_running(summary, each, key, has_more) for each in FURTHER_KEYS)
+    return [_running(summary, "limit_key", key, order=", worker_id"), *further]
+
+
+def running_in(group_id: str, summary: str = "count(*)") -> str:
+    return _running(summary, "group_id", group_id, order=", priority DESC")
+
+
+# The id and the priority of the job that a place is kept for, if the gate has one.
+_RESERVED = f"""((
+    SELECT jsonb_object_agg(gate, ARRAY [job_id, priority]) FROM jobgroups_reservation, LATERAL (
+        SELECT priority FROM jobgroups_job WHERE id = job_id AND (state = 'ready') IS TRUE OFFSET 0
+    ) AS job
+    WHERE gate > '' AND until > {NOW}
+) -> {NAME})"""
 
 
 # The numbers that win over a job's own.
@@ -85,14 +101,15 @@ def room_for(columns: str) -> str:
     """
     return f"""
         passage AS MATERIALIZED (
-            SELECT {columns}, gate.*
+            SELECT {columns}, gate.*, id AS own_id, lane_priority
             FROM candidate AS job, LATERAL {gates_of("job", "job.queue_rate")}
         ),
         gate AS MATERIALIZED (
-            SELECT scope, target, stored.*, bucket.*, clock_timestamp() AS read_at, CASE
+            SELECT scope, target, stored.*, bucket.*, clock_timestamp() AS read_at,
+                   {_RESERVED} AS reserved, CASE
                 WHEN NOT has_concurrency AND set_concurrency IS NULL THEN NULL
-                WHEN gate_group_id IS NULL THEN {running_with("target")}
-                ELSE {_running("group_id", "gate_group_id", order=", priority DESC")}
+                WHEN gate_group_id IS NULL THEN {" + ".join(running_with("target"))}
+                ELSE {running_in("gate_group_id")}
             END AS running
             FROM (
                 SELECT scope, target, gate_group_id, bool_or(own_rate IS NOT NULL) AS has_rate,
@@ -107,7 +124,11 @@ def room_for(columns: str) -> str:
             ) AS bucket ON true
         ),
         room AS MATERIALIZED (
-            SELECT {columns}, scope, target, running, concurrency, rate, read_at, bucket.* FROM (
+            SELECT {columns}, scope, target, running, concurrency, rate, read_at, bucket.*,
+                   ((reserved -> 0)::bigint = own_id) IS TRUE AS has_reserved,
+                   (((reserved -> 0)::bigint <> own_id AND (reserved -> 1)::int >= lane_priority)
+                    IS TRUE)::int AS kept
+            FROM (
                 SELECT *, CASE WHEN %(heeds_rates)s THEN coalesce(set_rate, own_rate) END AS rate,
                        CASE WHEN is_ordered THEN 1 ELSE coalesce(set_concurrency, own_concurrency)
                        END AS concurrency
@@ -123,14 +144,15 @@ def passing(columns: str, is_locked: str = "true") -> str:
 
     The lanes go in rounds. At each gate, no job overtakes one that has to wait.
     """
-    in_line = "PARTITION BY scope, target ORDER BY round, position ROWS UNBOUNDED PRECEDING"
+    order = "has_reserved DESC, round, position"
+    in_line = f"PARTITION BY scope, target ORDER BY {order} ROWS UNBOUNDED PRECEDING"
     return f"""
         SELECT {columns}, bool_or(concurrency IS NOT NULL OR rate IS NOT NULL) AS has_numbers
         FROM (
             SELECT *, bool_and(
                 {is_locked} AND (running + place > concurrency OR place > tokens) IS NOT TRUE
             ) OVER ({in_line}) AS passes
-            FROM (SELECT *, row_number() OVER ({in_line}) AS place FROM room) AS placed
+            FROM (SELECT *, kept + row_number() OVER ({in_line}) AS place FROM room) AS placed
         ) AS judged
         GROUP BY {columns} HAVING bool_and(passes)
     """
@@ -158,7 +180,7 @@ def candidates(jobs: str, lanes: str = GIVEN_LANES) -> str:
     """The first query of a WITH. A turn's lanes share its rounds, the oldest job first."""
     return f"""
         candidate AS MATERIALIZED (
-            SELECT position, queue_rate, job.*, row_number() OVER (
+            SELECT position, queue_rate, lane.priority AS lane_priority, job.*, row_number() OVER (
                 PARTITION BY lane.key COLLATE "C", lane.group_id ORDER BY job.id
             ) AS round
             FROM {lanes}, LATERAL ({jobs}) AS job

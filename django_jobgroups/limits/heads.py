@@ -12,9 +12,12 @@ from django_jobgroups.db.sql import NOW, loadable
 from django_jobgroups.job.eligibility import oldest_of_key
 from django_jobgroups.limits import gates, rates
 
+# Nothing announces that a reservation has lapsed.
+RESERVED_RECHECK_SECONDS = 0.1
+
 HEADS = Prepared(f"""
     WITH candidate AS MATERIALIZED (
-        SELECT position, queue_rate, job.*, holder.*
+        SELECT position, queue_rate, lane.priority AS lane_priority, job.*, holder.*
         FROM {GIVEN_LANES}, LATERAL ({gates.next_jobs("1")}) AS job LEFT JOIN LATERAL (
             SELECT state AS holder_state, group_id AS holder_group_id FROM jobgroups_job
             WHERE NOT is_in_order AND id = {oldest_of_key("lane.key")} LIMIT 1
@@ -22,7 +25,7 @@ HEADS = Prepared(f"""
     ),
     {gates.room_for("position, id, name, holder_state, holder_group_id")}
     SELECT position, id, name, holder_state, holder_group_id,
-           {gates.NAME}, running, concurrency, rate, tokens, capacity, per_second
+           {gates.NAME}, running, concurrency, rate, tokens, capacity, per_second, kept
     FROM room
 """)
 
@@ -32,12 +35,13 @@ STARTABLE = f"""
     WITH {gates.candidates(_IN_ORDER)},
     {gates.room_for(f"round, {_COUNTED}")}
     SELECT queue, is_limited, sum(jobs)::bigint,
-           date_part('epoch', {NOW} - {loadable("min(oldest)")}), max(jobs) >= %(size)s
+           date_part('epoch', {NOW} - {loadable("min(oldest)")}), max(jobs) >= %(size)s,
+           string_agg(ids, ',') FILTER (WHERE is_limited)
     FROM (
         SELECT queue, has_numbers OR further_limits IS NOT NULL OR group_has_limit, count(*),
-               min(run_after)
+               min(run_after), string_agg(id::text, ',')
         FROM ({gates.passing(_COUNTED)}) AS job GROUP BY position, 1, 2
-    ) AS lane (queue, is_limited, jobs, oldest)
+    ) AS lane (queue, is_limited, jobs, oldest, ids)
     GROUP BY 1, 2
 """
 
@@ -52,6 +56,7 @@ class Room(NamedTuple):
     tokens: float
     capacity: float
     per_second: float
+    kept: int  # 1 if a place is reserved for another job.
 
     @property
     def is_full(self) -> bool:
@@ -61,7 +66,11 @@ class Room(NamedTuple):
         """Infinity if a job has to end first."""
         if self.is_full:
             return float("inf")
-        return rates.Bucket(*self[4:]).seconds_to_wait() if self.rate else 0
+        if self.rate and (seconds := rates.Bucket(*self[4:7]).seconds_to_wait()):
+            return seconds
+        places = self.concurrency - (self.running or 0) if self.concurrency else float("inf")
+        is_kept = self.kept and (places < 2 or (self.rate and self.tokens < 2))
+        return RESERVED_RECHECK_SECONDS if is_kept else 0
 
 
 class Head(NamedTuple):
@@ -84,6 +93,7 @@ class Startable(NamedTuple):
     jobs: int
     oldest_age: float
     is_cut_short: bool
+    limited_ids: str | None = None  # With commas between them.
 
 
 def of_lanes(
@@ -102,7 +112,7 @@ def of_lanes(
 
 def count_startable(lanes: Sequence[Lane], at_most: int) -> list[Startable]:
     # A job that waits at one gate must not count against another, which other lanes share.
-    sharing = [lane for lane in lanes if lane.further_limits or lane.limited_group_id]
+    sharing = [lane for lane in lanes if len(lane.gates()) > 1]
     heads = zip(sharing, of_lanes(sharing, INDEXES_ONLY, quarantined=False), strict=True)
     closed = {id(lane) for lane, head in heads if not (head and head.may_start())}
     given = as_json([(lane, at_most) for lane in lanes if id(lane) not in closed])

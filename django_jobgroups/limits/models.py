@@ -82,3 +82,14 @@ class KeyBucket(Table):
     class Meta(Table.Meta):
         db_table = "jobgroups_key_bucket"
         indexes = [models.Index(name="jobgroups_key_bucket_expiry", fields=["until"])]
+
+
+class Reservation(Table):
+    """One place at a gate that is kept for a job, which needs other busy gates too."""
+
+    gate = models.TextField(primary_key=True)
+    job_id = models.BigIntegerField()
+    until = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        db_table = "jobgroups_reservation"

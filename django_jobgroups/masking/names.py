@@ -10,9 +10,10 @@ MAX_NAME_LENGTH = 100
 # These match a name in snake case. Short words must be whole, so that "author" stays readable.
 SECRET = re.compile(
     r"pass_?(w|phrase|code)|secret(?!ar)|token(?!i[sz])|credential|signature|cookie"
-    r"|authori[sz]ation|session_?id|card_?number"
+    r"|authori[sz]ation|session_?id|card_?number|(recovery|backup)_?code"
     r"|(api|access|private|auth|signing|cryption|licen[cs]e|master|session|ssh|hmac|stripe)_?key"
-    r"|(?<![a-z])(auth|pass|pwd|creds?|pin|otp|dsn|jwt|bearer|sig$|cv[cv]|ssn)(?![a-z])"
+    r"|(db|sql|admin|root|user|login|mail|smtp|ftp|ssh|key|store)(pass|pw)(?![a-z])|pwd(?![a-z])"
+    r"|(?<![a-z])(auth|pass|pw|psk|creds?|pin|[ht]?otp|dsn|jwt|bearer|sig$|cv[cv]|ssn)(?![a-z])"
 )
 DESCRIPTION = re.compile(
     r"(^|_)(type|kind|name|count|rate|length|limit|at|expiry|ttl|method|scheme|mode|backends?"
@@ -24,7 +25,7 @@ KEY = re.compile(r"(^|_)keys?(?![a-z])")
 # A name that stands apart from its value: a command's option, or the first of a pair.
 LABEL = re.compile(r"[\w.-]+")
 WORD = re.compile(r"[A-Za-z][a-z_]{0,14}")
-CHOSEN_BY_A_PERSON = re.compile(r"pass|pwd|secret", re.I)
+CHOSEN_BY_A_PERSON = re.compile(r"pass|pw|secret", re.I)
 
 # curl's "user:password", but not a URL or Docker's "1000:1000".
 LOGIN_OPTIONS = ("-u", "--user", "--proxy-user")

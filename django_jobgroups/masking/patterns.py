@@ -20,6 +20,7 @@ UNNAMED = re.compile(
     | \b(?i:password|identified\ by)\ \\{0,7}' ((?:[^']|'')+) '     # SQL
     | \b[Bb]earer\ (?![a-z]{1,15}\b(?![-.]\w)) ([\w.~+/=-]*[\w=])   # But not "bearer token"
     | \b( (?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abp]-) [\w-]{8,} )
+    | \b( whsec_ [\w+/=-]{8,} )
     | PRIVATE\ KEY----- ([^-]{16,})
     """,
     re.VERBOSE,

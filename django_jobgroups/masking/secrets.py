@@ -69,6 +69,10 @@ class Secrets:
         spans = [*find_secrets(searched, is_code), *self._find_repeats(searched, is_code)]
         return _replace(text[:limit], spans) + ("…" if len(text) > limit else "")
 
+    def mask_key(self, key: str) -> str:
+        """A limit's or a unique key, in which "auth:42" is no secret's name and value."""
+        return _replace(key, [*find_secrets(key, is_code=True), *self._find_repeats(key, False)])
+
     def mask_traceback(self, text: str) -> str:
         parts, position = [], 0
         for frame in FRAME.finditer(text):

@@ -20,6 +20,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Reservation",
+            fields=[
+                ("gate", models.TextField(primary_key=True, serialize=False)),
+                ("job_id", models.BigIntegerField()),
+                ("until", models.DateTimeField()),
+            ],
+            options={
+                "db_table": "jobgroups_reservation",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Ending",
             fields=[
                 ("job_id", models.BigIntegerField(primary_key=True, serialize=False)),

@@ -60,6 +60,8 @@ class Migration(migrations.Migration):
         AddField("jobrecord", "group_has_limit", models.BooleanField(db_default=False)),
         AddField("schedule", "earlier_job_ids", models.JSONField(editable=False, null=True)),
         AddField("scheduleslot", "earlier_job_ids", models.JSONField(editable=False, null=True)),
+        AddField("schedule", "run_by_hand_at", models.DateTimeField(editable=False, null=True)),
+        AddField("scheduleslot", "run_by_hand_at", models.DateTimeField(editable=False, null=True)),
         AddField("scheduleslot", "rule_set_at", models.DateTimeField(null=True)),
         AddField("scheduleslot", "rule_set_by", models.TextField(null=True)),
         AddIndex(

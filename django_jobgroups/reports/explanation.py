@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, Progress
 from django_jobgroups.reports import inspection, relatives
 from django_jobgroups.reports.limits import obstacles_of
 from django_jobgroups.reports.status import Snapshot, Status, snapshots
@@ -13,37 +13,53 @@ from django_jobgroups.utils import formatting
 
 
 def explain(snapshot: Snapshot) -> str:
-    group, failed = snapshot.group, snapshot.progress.failed
+    group = snapshot.group
     if snapshot.status == Status.COMPLETED:
-        return (
-            _("Completed with %s.") % formatting.failed_jobs(failed) if failed else _("Completed.")
-        )
+        return _completion(snapshot.progress)
     if snapshot.status == Status.CANCELLED:
         return _("Cancelled: %s") % group.cancel_reason if group.cancel_reason else _("Cancelled.")
-    return _("Not finished: %s.") % "; ".join([*_ancestors(group), *_reasons(snapshot)])
+    reasons = [*_closed(relatives.ancestors_of(group)), *_reasons(snapshot)]
+    return _("Not finished: %s.") % "; ".join(reasons)
 
 
 def innermost_awaited(snapshot: Snapshot) -> Snapshot:
     """The descendant that explains the group's wait best, or else the group itself."""
     while snapshot.status not in (Status.BLOCKED, Status.WAITING):
-        child = relatives.most_awaited_child(snapshot.group)
+        child = relatives.most_awaited_descendant(snapshot)
         if not (found := child and snapshots(JobGroup.objects.filter(pk=child.pk))):
             break
         [snapshot] = found
     return snapshot
 
 
-def _ancestors(group: JobGroup) -> Iterator[str]:
-    for ancestor in relatives.ancestors_of(group):
+def keeping_back_members(group: JobGroup) -> Iterator[str]:
+    """What of a group or its ancestors lets none of its jobs start, as said of one of them."""
+    yield from _closed([*relatives.ancestors_of(group), group])
+
+
+def _completion(progress: Progress) -> str:
+    text = _("Completed.")
+    if progress.failed:
+        text = _("Completed with %s.") % formatting.failed_jobs(progress.failed)
+    if not progress.cancelled:
+        return text
+    return _("%(text)s Of its %(all)s, %(lost)s expired or were cancelled.") % {
+        "text": text,
+        "all": formatting.jobs(progress.total),
+        "lost": formatting.number(progress.cancelled),
+    }
+
+
+def _closed(ancestors: list[JobGroup]) -> Iterator[str]:
+    for ancestor in ancestors:
         if ancestor.state != JobGroup.State.ACTIVE:
             yield _("it is inside %s, which is being cancelled") % formatting.label(ancestor)
             return
         if ancestor.blocked:
             yield _("it is inside %s, which is blocked") % formatting.label(ancestor)
         elif ancestor.waiting:
-            yield _("it is inside %s, which waits for an earlier stage") % formatting.label(
-                ancestor
-            )
+            template = _("it is inside %s, which waits for an earlier stage")
+            yield template % formatting.label(ancestor)
 
 
 def _reasons(snapshot: Snapshot) -> list[str]:
@@ -94,20 +110,26 @@ def _obstacles(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _gates(snapshot: Snapshot) -> Iterator[str]:
-    group, failed = snapshot.group, snapshot.progress.failed
+    group = snapshot.group
     if group.blocked:
         yield _("it is blocked")
     if group.waiting:
         awaited = group.earlier_stages().exclude(state=JobGroup.State.COMPLETED).order_by("pk")
-        if first := list(awaited[: formatting.NAMES_SHOWN]):
-            yield _("it waits for %s") % formatting.some_of(
-                [*map(formatting.label, first)], awaited.count()
-            )
+        if first := snapshots(awaited[: formatting.NAMES_SHOWN]):
+            names = [*map(_with_any_hold, first)]
+            yield _("it waits for %s") % formatting.some_of(names, awaited.count())
     if snapshot.has_holding_failures:
+        has_children = group.children().order_by().exists()
+        failed = inspection.holding_failures(group.pk) if has_children else snapshot.progress.failed
         template = ngettext("%s failed job holds it", "%s failed jobs hold it", failed)
         yield template % formatting.number(failed)
     if not group.queueing_complete:
         yield _("queueing is not complete")
+
+
+def _with_any_hold(stage: Snapshot) -> str:
+    label = formatting.label(stage.group)
+    return f"{label} ({stage.status.label})" if stage.status == Status.HELD_BY_FAILURES else label
 
 
 def _work_left(snapshot: Snapshot, activity: inspection.Activity) -> str | None:

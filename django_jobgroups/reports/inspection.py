@@ -11,12 +11,13 @@ from django_jobgroups.db.sql import NOW, array, loadable
 from django_jobgroups.groups import members
 from django_jobgroups.groups.conditions import ancestors_of, is_below, with_descendants
 from django_jobgroups.groups.ledger import totals_of
+from django_jobgroups.groups.nesting import FAILING_CHILD
 from django_jobgroups.job.eligibility import WAITING_STATES, is_paused
+from django_jobgroups.limits.reports import queue_rates
 from django_jobgroups.reports.queue_counts import HAS_NO_KEY, READY_QUEUES
 
 MEMBERS_LOOKED_AT = 1000
 FAILURES_LOOKED_AT = 20_000
-RUNNING_LISTED = 2000
 
 GATES = "id, queue, name, limit_key, further_limits"
 
@@ -61,13 +62,17 @@ ACTIVITY = f"""
 
 LIMITED_MEMBERS = f"""
     SELECT min(id) FROM ({_first(GATES, "ready")} UNION ALL {_first(GATES, "held")}) AS member
-    WHERE limit_key IS NOT NULL OR {is_paused("member")}
+    WHERE limit_key IS NOT NULL OR queue = ANY (%(rated)s::text[]) OR {is_paused("member")}
     GROUP BY queue, name, limit_key, further_limits ORDER BY 1 LIMIT %(kinds)s
 """
 
+_KIND = """
+    error_type, count(*), max(id), (array_agg(DISTINCT group_id))[:3], count(DISTINCT group_id)
+"""
+
 FAILURE_KINDS = f"""
-    SELECT error_type, count(*), max(id) FROM (
-        SELECT member.* FROM ({with_descendants("%(id)s")}) AS g, LATERAL (
+    SELECT {_KIND} FROM (
+        SELECT g.id AS group_id, member.* FROM ({with_descendants("%(id)s")}) AS g, LATERAL (
             SELECT id, error_type {members.in_state("failed", "g.id", members.FIRST_TO_RUN)}
             LIMIT %(limit)s
         ) AS member LIMIT %(limit)s
@@ -76,8 +81,17 @@ FAILURE_KINDS = f"""
 """
 
 RETRY_KINDS = f"""
-    SELECT error_type, count(*), max(id) FROM {_first("id, error_type", "scheduled")} AS member
+    SELECT {_KIND} FROM {_first("id, error_type, group_id", "scheduled")} AS member
     WHERE error_type <> '' GROUP BY error_type ORDER BY count(*) DESC, error_type
+"""
+
+# A failure holds a group if each group between the two passes it on.
+HOLDING_FAILURES = f"""
+    WITH RECURSIVE g (id) AS (
+        SELECT %(id)s::bigint
+        UNION ALL SELECT child.id FROM g, LATERAL (SELECT id {FAILING_CHILD} OFFSET 0) AS child
+    )
+    SELECT count(*) FROM g, LATERAL (SELECT {members.in_state("failed", "g.id")} OFFSET 0) AS job
 """
 
 # One statement, so that a member which ends meanwhile is not taken for a waiting one.
@@ -97,7 +111,8 @@ BACKLOG = f"""
     )
     SELECT ARRAY (SELECT id FROM active),
            greatest(0, sum(n[1] - n[2] - n[3] - n[4])::bigint - (SELECT count(*) FROM running)),
-           ARRAY (SELECT id FROM running LIMIT %(limit)s)
+           (SELECT count(*) FROM running),
+           coalesce(sum(n[1]), 0)::bigint, coalesce(sum(n[1] - n[3] - n[4]), 0)::bigint
     FROM (SELECT {totals_of("top")} FROM top OFFSET 0) AS totals (n)
 """
 
@@ -138,13 +153,18 @@ class Activity(NamedTuple):
 class Backlog(NamedTuple):
     group_ids: list[int]
     waiting: int
-    running_ids: list[int]
+    running: int
+    # These two grow only when a job is added or retried.
+    ever_added: int
+    pending_or_succeeded: int
 
 
 class FailureKind(NamedTuple):
     error_type: str
     jobs: int
     example_id: int
+    group_ids: list[int]  # A few.
+    groups: int
 
 
 def unserved_queues(group_id: int) -> list[str]:
@@ -160,17 +180,16 @@ def activity(group_id: int) -> Activity:
 
 
 def limited_members(group_id: int, kinds: int) -> list[int]:
-    """The ids of a few waiting members that have a key or are paused, no two alike."""
-    rows = database.execute(
-        LIMITED_MEMBERS, INDEXES_ONLY, id=group_id, limit=MEMBERS_LOOKED_AT, kinds=kinds
-    )
+    """The ids of a few waiting members that are limited or paused, no two alike."""
+    values = {"limit": MEMBERS_LOOKED_AT, "kinds": kinds, "rated": list(queue_rates())}
+    rows = database.execute(LIMITED_MEMBERS, INDEXES_ONLY, id=group_id, **values)
     return [job_id for (job_id,) in rows]
 
 
 def backlog(group_ids: Collection[int], but_for: Collection[int] = ()) -> Backlog:
     """The active ones among the groups, and the jobs inside them that wait or run."""
     ids, counted = array(group_ids), array([*group_ids, *but_for])
-    [row] = database.execute(BACKLOG, INDEXES_ONLY, ids=ids, counted=counted, limit=RUNNING_LISTED)
+    [row] = database.execute(BACKLOG, INDEXES_ONLY, ids=ids, counted=counted)
     return Backlog(*row)
 
 
@@ -182,6 +201,10 @@ def stages_after_descendants(group_ids: Collection[int]) -> set[int]:
 def failure_kinds(group_id: int) -> list[FailureKind]:
     rows = database.execute(FAILURE_KINDS, INDEXES_ONLY, id=group_id, limit=FAILURES_LOOKED_AT)
     return list(starmap(FailureKind, rows))
+
+
+def holding_failures(group_id: int) -> int:
+    return int(database.execute(HOLDING_FAILURES, INDEXES_ONLY, id=group_id)[0][0])
 
 
 def retry_kinds(group_id: int) -> list[FailureKind]:

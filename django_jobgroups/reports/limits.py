@@ -1,36 +1,47 @@
 """Pauses, overrides and keys in words, and what of them keeps a job waiting."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from django.db.models import BooleanField, F, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.claiming.lanes import Lane
-from django_jobgroups.db import encoding
+from django_jobgroups.db import database, encoding
 from django_jobgroups.db.local_settings import INDEXES_ONLY
-from django_jobgroups.db.models import OnRow
+from django_jobgroups.db.sql import as_json
 from django_jobgroups.job.eligibility import (
-    DECIDING_COLUMNS,
     WAITING_STATES,
     JobState,
-    groups_let_start,
-    is_paused,
+    oldest_of_key,
 )
+from django_jobgroups.job.masking import MAX_SEARCHED_BYTES, Masker
 from django_jobgroups.limits import heads, reports
 from django_jobgroups.limits.limit import Limit, Scope, as_further_key, read_further
+from django_jobgroups.limits.models import Control
 from django_jobgroups.models import JobRecord, Override, Pause
 from django_jobgroups.reports import queue_counts
 from django_jobgroups.utils import formatting
 
 KEYS_SHOWN = 20
 
+EXAMPLES = f"""
+    SELECT key, coalesce(name, ''), coalesce(arguments, ''), coalesce(metadata, '')
+    FROM json_to_recordset(%(given)s) AS given (key text, example_id bigint) LEFT JOIN LATERAL (
+        SELECT name, metadata,
+               CASE WHEN octet_length(arguments) <= {MAX_SEARCHED_BYTES} THEN arguments END
+        FROM jobgroups_job WHERE id = coalesce(example_id, {oldest_of_key("given.key")}) LIMIT 1
+    ) AS example (name, metadata, arguments) ON true
+"""
+
 
 class Keys(NamedTuple):
     loads: list[reports.KeyLoad]
     are_estimated: bool
+    is_cut_short: bool
 
 
 def pauses() -> QuerySet[Any]:
@@ -39,27 +50,31 @@ def pauses() -> QuerySet[Any]:
     return in_force.annotate(time_left=F("until") - Now()).order_by("set_at", "pk")
 
 
-def being_due() -> Q:
-    return Q(state=JobState.READY) | Q(state=JobState.SCHEDULED, run_after__lte=Now())
-
-
-def being_held() -> Q:
-    """A filter for the jobs that a group keeps back, or a pause or a key's limit may."""
-    is_limited = Q(limit_concurrency__gt=0) | Q(limit_rate__gt="") | Q(limit_ordered=True)
-    is_limited |= Q(further_limits__isnull=False) | Q(group_has_limit=True)
-    is_limited |= Q(limit_key__in=Override.objects.filter(scope=Scope.KEY).values("target"))
-    # A ready job's state answers for its groups, which spares a look at them for each.
-    paused = OnRow(is_paused("job"), "job", DECIDING_COLUMNS, BooleanField())
-    closed = OnRow(f"NOT {groups_let_start('job')}", "job", DECIDING_COLUMNS, BooleanField())
-    unpromoted = Q(state=JobState.SCHEDULED, run_after__lte=Now()) & Q(closed)
-    return Q(state=JobState.HELD) | (being_due() & (is_limited | Q(paused))) | unpromoted
-
-
-def busiest_keys(only: str = "") -> Keys:
+def busiest_keys(only: str = "", count: int = KEYS_SHOWN) -> Keys:
     share = queue_counts.share_of_table(queue_counts.SAMPLE_PAGES)
-    loads = reports.busiest(KEYS_SHOWN, share, encoding.escaped(only) or None)
+    loads = reports.busiest(count + 1, share, encoding.escaped(only) or None)
     is_counted = bool(only) and all(load.holder_name for load in loads)  # As a first key.
-    return Keys(loads, are_estimated=share < 1 and not is_counted)
+    return Keys(loads[:count], share < 1 and not is_counted, is_cut_short=len(loads) > count)
+
+
+def masked_keys(examples: Mapping[str, int | None]) -> dict[str, str]:
+    """Each key without the secrets of one of its jobs: the given one, or else the oldest."""
+    given = as_json([{"key": key, "example_id": pk} for key, pk in examples.items()])
+    rows = database.execute(EXAMPLES, INDEXES_ONLY, given=given) if examples else []
+    return {key: Masker(*job).secrets.mask_key(key) for key, *job in rows}
+
+
+def shown_names(controls: Collection[Control]) -> dict[str, str]:
+    """What is shown of each target. A snooze's pause was set by the job with that id."""
+    on_keys = [each for each in controls if each.scope in (Scope.KEY, Scope.SNOOZE)]
+    snoozers = {c.target: int(c.set_by) for c in on_keys if c.scope == Scope.SNOOZE and c.set_by}
+    masked = masked_keys({each.target: snoozers.get(each.target) for each in on_keys})
+    return {each.target: masked.get(each.target, each.target) for each in controls}
+
+
+def described(some_pauses: Iterable[Pause]) -> list[tuple[Pause, str]]:
+    names = shown_names(found := list(some_pauses))
+    return [(pause, capfirst(_describe_pause(pause, names[pause.target]))) for pause in found]
 
 
 def having_key(key: str) -> Q:
@@ -80,8 +95,8 @@ def subject(scope: str, target: str) -> str:
     return templates.get(scope, _("the key “%s”")) % target
 
 
-def describe_pause(pause: Pause) -> str:
-    text = _("%s is paused") % subject(pause.scope, pause.target)
+def _describe_pause(pause: Pause, name: str) -> str:
+    text = _("%s is paused") % subject(pause.scope, name)
     if time_left := getattr(pause, "time_left", None):
         text += _(" for another %s") % formatting.duration(time_left.total_seconds())
     if pause.scope == Scope.SNOOZE:
@@ -96,26 +111,45 @@ def describe_numbers(concurrency: int | None, rate: str | None, ordered: bool | 
     return ", ".join(part for part in parts if part)
 
 
-def obstacles_of(job: JobRecord) -> Iterator[str]:
-    """The pauses and limits that a waiting job is behind."""
+def describe_limits(job: JobRecord) -> list[tuple[str, str]]:
+    """Each of the job's keys, with the numbers that hold for it."""
+    own = limits_of(job)
+    overrides = Override.objects.filter(scope=Scope.KEY, target__in=[limit.key for limit in own])
+    by_key, found = {override.target: override for override in overrides}, []
+    for limit in own:
+        text = describe_numbers(limit.concurrency, limit.rate, limit.ordered)
+        if override := by_key.get(limit.key):
+            numbers = override.concurrency or limit.concurrency, override.rate or limit.rate
+            words = {"new": describe_numbers(*numbers, limit.ordered), "own": text or _("none")}
+            text = _("%(new)s, by an override (its own: %(own)s)") % words
+        found.append((limit.key, text))
+    return found
+
+
+def obstacles_of(job: JobRecord, *, at_limits: bool = False) -> Iterator[str]:
+    """The pauses and limits that a waiting job is behind. ``at_limits``: one is known to be."""
     if job.state not in WAITING_STATES:
         return
-    covering = Q(scope=Scope.QUEUE, target=job.queue) | Q(scope=Scope.JOB, target=job.name)
     keys = [limit.key for limit in limits_of(job)]
+    names = masked_keys(dict.fromkeys(keys, job.pk))
+    covering = Q(scope=Scope.QUEUE, target=job.queue) | Q(scope=Scope.JOB, target=job.name)
     covering |= Q(scope__in=[Scope.KEY, Scope.SNOOZE], target__in=keys)
-    longest_last = pauses().filter(covering).order_by("until")
-    yield from {
-        (pause.scope, pause.target): describe_pause(pause) for pause in longest_last
-    }.values()
+    longest = {(p.scope, p.target): p for p in pauses().filter(covering).order_by("until")}
+    yield from (_describe_pause(p, names.get(p.target, p.target)) for p in longest.values())
     if holder := _holder_before(job):
         yield _("%(key)s waits for %(job)s, which is %(state)s") % {
-            "key": subject(Scope.KEY, keys[0]),
+            "key": subject(Scope.KEY, names[keys[0]]),
             "job": holder,
-            "state": holder.get_state_display(),
+            "state": _("waiting") if holder.state == JobState.READY else holder.get_state_display(),
         }
-    elif job.state == JobState.READY and (lane := Lane.of_job(job)).has_gates:
-        [head] = heads.of_lanes([lane], INDEXES_ONLY, quarantined=job.quarantined)
-        yield from filter(None, map(_describe_room, head.rooms if head else ()))
+    elif job.state == JobState.READY:
+        lane = Lane.of_job(job)
+        lane.queue_rate = reports.queue_rates().get(job.queue)
+        gated = [lane] if lane.has_gates else []
+        for head in filter(None, heads.of_lanes(gated, INDEXES_ONLY, quarantined=job.quarantined)):
+            closed = [room for room in head.rooms if room.seconds_to_wait()]
+            limited = [room for room in head.rooms if room.rate or (at_limits and room.concurrency)]
+            yield from (_describe_room(room, names) for room in closed or limited)
 
 
 def _holder_before(job: JobRecord) -> JobRecord | None:
@@ -125,10 +159,10 @@ def _holder_before(job: JobRecord) -> JobRecord | None:
     return holders.only("name", "state").first()
 
 
-def _describe_room(room: heads.Room) -> str | None:
+def _describe_room(room: heads.Room, names: Mapping[str, str]) -> str:
     scope, _colon, target = room.gate.partition(":")
-    gate = _("its group") if scope == Scope.GROUP else subject(scope, target)
-    words = {"gate": gate, "running": room.running, "rate": room.rate}
+    gate = _("its group") if scope == Scope.GROUP else subject(scope, names.get(target, target))
+    words = {"gate": gate, "running": room.running}
     if room.is_full:
         template = ngettext(
             "%(gate)s is at its limit, with %(running)d job running",
@@ -136,4 +170,5 @@ def _describe_room(room: heads.Room) -> str | None:
             room.running or 0,
         )
         return template % words
-    return _("%(gate)s is limited to %(rate)s") % words if room.rate else None
+    numbers = describe_numbers(room.concurrency, room.rate)
+    return _("%(gate)s is limited to %(numbers)s") % {**words, "numbers": numbers}

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from django.db.models import Case, F, Func, IntegerField, When
 from django.db.models.lookups import LessThanOrEqual
 
-from django_jobgroups.job.masking import Masker, message_in
+from django_jobgroups.job.masking import MAX_SEARCHED_BYTES, Masker, message_in
 from django_jobgroups.models import JobGroup, JobProgress, JobRecord, ProgressReport
 from django_jobgroups.reports import inspection, relatives
 
 MAX_KINDS = 20
-MAX_EXAMPLE_BYTES = 200_000
 
 RUNNING_LISTED = 20
 
@@ -21,6 +20,8 @@ class Failures:
     error_type: str
     jobs: int
     example_id: int
+    group_ids: list[int]  # A few.
+    groups: int
     message: str
 
 
@@ -39,8 +40,8 @@ def _with_messages(kinds: list[inspection.FailureKind]) -> list[Failures]:
         "name",
         "error_type",
         "last_error",
-        if_small("arguments", MAX_EXAMPLE_BYTES),
-        if_small("metadata", MAX_EXAMPLE_BYTES),
+        if_small("arguments", MAX_SEARCHED_BYTES),
+        if_small("metadata", MAX_SEARCHED_BYTES),
     )
     messages = {pk: _message(*details) for pk, *details in examples}
     return [Failures(*kind, messages.get(kind.example_id, "")) for kind in kinds]
@@ -64,7 +65,9 @@ def progress_of(job_ids: Collection[int]) -> dict[int, JobProgress]:
     reports = ProgressReport.objects.in_bulk(job_ids)
     with_message = [pk for pk, report in reports.items() if report.message]
     jobs = JobRecord.objects.filter(pk__in=with_message).values_list(
-        "pk", "name", *(if_small(column, MAX_EXAMPLE_BYTES) for column in ("arguments", "metadata"))
+        "pk",
+        "name",
+        *(if_small(column, MAX_SEARCHED_BYTES) for column in ("arguments", "metadata")),
     )
     messages = {
         pk: Masker(name, *documents).error(reports[pk].message)

@@ -9,13 +9,12 @@ from django.utils.translation import gettext as _
 
 from django_jobgroups import controls
 from django_jobgroups.db import encoding
-from django_jobgroups.job import registry
+from django_jobgroups.job.eligibility import JobState
 from django_jobgroups.job.models import JobRecordQuerySet
-from django_jobgroups.limits.limit import Scope
-from django_jobgroups.limits.reports import oldest_of
-from django_jobgroups.models import JobGroup
-from django_jobgroups.reports.limits import busiest_keys, describe_numbers, subject
-from django_jobgroups.reports.queues import stats
+from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.reports import targets
+from django_jobgroups.reports.limits import describe_numbers, subject
+from django_jobgroups.reports.relatives import jobs_inside
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.formatting import label
 
@@ -44,14 +43,17 @@ def unblock(group: JobGroup) -> ActionResult:
 
 
 def cancel(group: JobGroup, reason: str, interrupt: bool = False) -> ActionResult:
-    if group.cancel(reason, interrupt=interrupt):
-        return ActionResult(True, _("Cancelled “%s”.") % label(group))
-    return _unchanged(group, _("“%s” no longer exists."))
+    if not group.cancel(reason, interrupt=interrupt):
+        return _unchanged(group, _("“%s” no longer exists."))
+    message = _("Cancelled “%s”.") % label(group)
+    if running := jobs_inside(group, JobRecord.objects.filter(state=JobState.RUNNING)).count():
+        message += " " + _("Still running in it: %s.") % formatting.jobs(running)
+    return ActionResult(True, message)
 
 
 def interrupt(group: JobGroup) -> ActionResult:
     if group.state == JobGroup.State.CANCELLING and group.cancel(interrupt=True):
-        return ActionResult(True, _("Interrupted the running jobs of “%s”.") % label(group))
+        return ActionResult(True, _("Asked the running jobs of “%s” to stop.") % label(group))
     return _unchanged(group, _("“%s” is not being cancelled."))
 
 
@@ -73,6 +75,27 @@ def discard_failed(group: JobGroup, error_type: str | None, only: Q) -> ActionRe
         return _no_failures(group)
     words = {"jobs": formatting.failed_jobs(count), "group": label(group)}
     return ActionResult(True, _("Discarded %(jobs)s of “%(group)s”.") % words)
+
+
+def named(jobs: JobRecordQuerySet, count: int) -> str:
+    """The job's name if there is one job, and else their number."""
+    found = jobs.order_by().only("name")[:1] if count == 1 else ()
+    return next((f"“{job}”" for job in found), formatting.jobs(count))
+
+
+def cancel_jobs(jobs: JobRecordQuerySet) -> ActionResult:
+    unfinished = jobs.exclude(state=JobState.FAILED)
+    only_one = named(unfinished, 1) if unfinished.order_by()[:2].count() == 1 else ""
+    stopping = unfinished.filter(state=JobState.RUNNING, is_cancelled=True)
+    earlier, cancelled = stopping.count(), jobs.cancel()
+    asked = max(0, stopping.count() - earlier)
+    sentences = [
+        (cancelled - asked, _("Cancelled %s.")),
+        (asked, _("Asked %s to stop. A running job goes on until it notices, and may succeed.")),
+        (earlier, _("Asked to stop before, and still running: %s.")),
+    ]
+    message = " ".join(text % (only_one or formatting.jobs(n)) for n, text in sentences if n)
+    return ActionResult(cancelled > 0, message or _("Nothing was cancelled: no such job is left."))
 
 
 def failures_of(group: JobGroup, error_type: str | None) -> JobRecordQuerySet:
@@ -106,19 +129,13 @@ def pause(
     controls.pause(**_choice(scope, target), duration=duration, reason=reason, by=by)
     message = _("Paused %s") % subject(scope, target)
     message += _(" for %s.") % formatting.duration(duration.total_seconds()) if duration else "."
-    if scope == Scope.JOB and not registry.find(target):
-        message += _(" No job class or task of that name is known here.")
-    elif scope == Scope.KEY and not (oldest_of(target) or busiest_keys(target).loads):
-        message += _(" No job has that key just now.")
-    elif scope == Scope.QUEUE and target not in stats()["queues"]:
-        message += _(" No job, class or worker names that queue.")
-    return ActionResult(True, message)
+    return ActionResult(True, " ".join([message, *targets.doubts_about(scope, target)]))
 
 
-def resume(scope: str, target: str) -> ActionResult:
+def resume(scope: str, target: str, name: str = "") -> ActionResult:
     if controls.resume(**_choice(scope, target)):
-        return ActionResult(True, _("Resumed %s.") % subject(scope, target))
-    return ActionResult(False, capfirst(_("%s is not paused.") % subject(scope, target)))
+        return ActionResult(True, _("Resumed %s.") % subject(scope, name or target))
+    return ActionResult(False, capfirst(_("%s is not paused.") % subject(scope, name or target)))
 
 
 def set_limit(
@@ -127,13 +144,14 @@ def set_limit(
     choice = _choice(scope, target)
     controls.set_limit(**choice, concurrency=concurrency, rate=rate, reason=reason, by=by)
     words = {"subject": subject(scope, target), "numbers": describe_numbers(concurrency, rate)}
-    return ActionResult(True, _("Limited %(subject)s to %(numbers)s.") % words)
+    message = _("Limited %(subject)s to %(numbers)s.") % words
+    return ActionResult(True, " ".join([message, *targets.doubts_about(scope, target)]))
 
 
-def clear_limit(scope: str, target: str) -> ActionResult:
+def clear_limit(scope: str, target: str, name: str = "") -> ActionResult:
     if controls.clear_limit(**_choice(scope, target)):
-        return ActionResult(True, _("Cleared the override of %s.") % subject(scope, target))
-    return ActionResult(False, capfirst(_("%s has no override.") % subject(scope, target)))
+        return ActionResult(True, _("Cleared the override of %s.") % subject(scope, name or target))
+    return ActionResult(False, capfirst(_("%s has no override.") % subject(scope, name or target)))
 
 
 def _choice(scope: str, target: str) -> dict[str, Any]:

@@ -16,12 +16,9 @@ from django_jobgroups.exceptions import InvalidArguments, PermanentError
 from django_jobgroups.job import origin, tokens
 from django_jobgroups.job.eligibility import HAS_EXPIRED
 from django_jobgroups.job.endings import MESSAGE, TASK_TOKEN
-from django_jobgroups.job.masking import Masker
+from django_jobgroups.job.masking import MAX_SEARCHED_BYTES, Masker
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "expired", "unknown"]
-
-# Larger arguments are not searched for secrets, and so no message of progress is shown.
-MAX_MASKED_BYTES = 200_000
 
 # One statement, so that a job which ends meanwhile is seen in one table or another. Of the history,
 # only a row counts that says for certain how the job has ended.
@@ -32,7 +29,7 @@ TRACES = Prepared(f"""
         SELECT 1, CASE WHEN state IN ('running', 'failed') THEN state
                        WHEN {HAS_EXPIRED} THEN 'expired' ELSE 'waiting' END,
                enqueued_at, {TASK_TOKEN}, CASE WHEN state = 'failed' THEN {MESSAGE} END, name,
-               CASE WHEN octet_length(arguments) <= {MAX_MASKED_BYTES} THEN arguments END,
+               CASE WHEN octet_length(arguments) <= {MAX_SEARCHED_BYTES} THEN arguments END,
                metadata, NULL
         FROM jobgroups_job WHERE id = %(id)s
         UNION ALL
@@ -83,6 +80,8 @@ class Trace(NamedTuple):
 
 def status(token: str) -> Status:
     """The status for a job's or a group's ``token``, or for the id of a task's result."""
+    if hasattr(token, "token") or hasattr(token, "task"):
+        raise TypeError("status() takes a job's or a group's .token, or a task result's .id.")
     if not (reference := tokens.read(token)):
         return UNKNOWN
     return _of_group(reference) if reference.kind == tokens.GROUP else _of_job(reference)

@@ -7,7 +7,7 @@ table is counted up to a limit, and a part that is larger is estimated from a sa
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
@@ -82,6 +82,7 @@ TALLY = f"""
     SELECT part, queue, CASE
         WHEN is_orphan THEN 'runnable'
         WHEN part NOT IN ('ready', 'keyed', 'parked', 'due') THEN part
+        WHEN part IN ('ready', 'keyed') AND queue = ANY (%(rated)s::text[]) THEN 'held'
         WHEN part IN ('ready', 'keyed') AND (has_numbers OR (
             SELECT true FROM jobgroups_override WHERE scope = '{Scope.KEY}' AND target = limit_key
         )) THEN 'held'
@@ -164,7 +165,7 @@ def take(*, exact: bool, has_workers: bool) -> QueueCounts:
 def _add_startable(counts: QueueCounts, startable: Iterable[Startable]) -> None:
     tallies, nothing = counts.tallies, Tally(0, 0)
     unlimited = Counter[str]()
-    for queue, is_limited, jobs, age, is_cut_short in startable:
+    for queue, is_limited, jobs, age, is_cut_short, _ids in startable:
         if is_limited:
             for figure, change in (("held", -jobs), ("runnable", jobs)):
                 known = tallies.get(cell := Cell("startable", queue, figure), nothing)
@@ -214,7 +215,7 @@ def error_types() -> list[str]:
     return [kind for (kind,) in rows]
 
 
-def live_workers() -> list[dict[str, object]]:
+def live_workers() -> list[dict[str, Any]]:
     return database.execute_named(
         f"""
         SELECT id, host, pid, ARRAY (SELECT jsonb_array_elements_text(queues)) AS queues, threads,
@@ -230,7 +231,9 @@ def live_workers() -> list[dict[str, object]]:
 
 
 def _tally(jobs: str, **parameters: object) -> dict[Cell, Tally]:
-    rows = database.execute(TALLY.format(jobs=jobs), INDEXES_ONLY, **parameters)
+    rows = database.execute(
+        TALLY.format(jobs=jobs), INDEXES_ONLY, rated=list(reports.queue_rates()), **parameters
+    )
     return {Cell(*row[:3]): Tally(*row[3:]) for row in rows}
 
 

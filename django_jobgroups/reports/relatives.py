@@ -5,14 +5,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Count, Q, QuerySet
+from django.db.models.functions import Length
 
 from django_jobgroups.groups.conditions import LIVE_STATES
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Stage
 from django_jobgroups.reports import inspection
-from django_jobgroups.reports.status import Snapshot, snapshots
+from django_jobgroups.reports.status import Snapshot, having_status, snapshots
 
 MAX_STAGES = 40
+CHILDREN_LOOKED_AT = 200
 
 
 def ancestors_of(group: JobGroup) -> list[JobGroup]:
@@ -30,13 +32,25 @@ def live_children(group: JobGroup) -> JobGroupQuerySet:
     return JobGroup.objects.filter(parent=group.pk, state__in=LIVE_STATES)
 
 
-def most_awaited_child(group: JobGroup) -> JobGroup | None:
-    """A child that needs an operator, or else one that has started."""
-    live = live_children(group)
-    for condition in (Q(fails_parent=True), Q(blocked=True), Q(waiting=False), Q()):
-        for child in live.filter(condition)[:1]:
-            return child
-    return None
+def descendants_of(group_ids: Collection[int]) -> JobGroupQuerySet:
+    return JobGroup.objects.filter(pk__in=group_ids).with_descendants().exclude(pk__in=group_ids)
+
+
+def most_awaited_descendant(snapshot: Snapshot) -> JobGroup | None:
+    """A descendant that needs an operator, or else a child that has started."""
+    group, live = snapshot.group, live_children(snapshot.group)
+    if not live.order_by().exists():
+        return None
+    candidates = [live.filter(blocked=True), live.filter(waiting=False), live]
+    if snapshot.is_held_by_failures:  # Perhaps by another's, through an ordered key.
+        started = live.filter(waiting=False).values("pk")[:CHILDREN_LOOKED_AT]
+        candidates.insert(0, JobGroup.objects.filter(having_status("held"), pk__in=started))
+    if snapshot.progress.failed:
+        holding = descendants_of([group.pk]).filter(
+            fails_parent=True, state=JobGroup.State.ACTIVE, failure_policy="hold"
+        )
+        candidates.insert(0, holding.order_by(Length("path").desc(), "pk"))
+    return next((found for groups in candidates for found in groups[:1]), None)
 
 
 def jobs_inside(group: JobGroup, jobs: QuerySet[JobRecord]) -> QuerySet[JobRecord]:

@@ -31,6 +31,7 @@ RECENT_SUCCESSES, RECENT_SECONDS = 10, 3
 STAGES_LOOKED_AT = 2000
 
 # As subqueries for one row, which no plan can turn into a pass over all failed jobs.
+_HAS_FAILING_CHILD = Exists(JobGroup.objects.filter(parent=OuterRef("pk"), fails_parent=True))
 _HAS_FAILURES = ExpressionWrapper(
     Q(
         IsNull(
@@ -42,7 +43,7 @@ _HAS_FAILURES = ExpressionWrapper(
             False,
         )
     )
-    | Exists(JobGroup.objects.filter(parent=OuterRef("pk"), fails_parent=True)),
+    | _HAS_FAILING_CHILD,
     BooleanField(),
 )
 
@@ -70,6 +71,7 @@ class Snapshot:
     has_failures: bool  # Such as its failure policy applies to.
     is_held_by_failures: bool
     doomed_by: JobGroup | None  # An earlier stage that is being cancelled.
+    has_failing_child: bool = False
 
     @property
     def status(self) -> Status:
@@ -107,7 +109,9 @@ class Snapshot:
 
     @property
     def seconds_left(self) -> float | None:
-        return self.progress.pending / self.rate if self.rate and self.progress.pending else None
+        # The stages after a failing child would be counted, and will not start.
+        will_end = self.progress.pending and not self.has_failing_child
+        return self.progress.pending / self.rate if self.rate and will_end else None
 
 
 def glance_at(group_id: int) -> tuple[Snapshot, bool] | None:
@@ -125,7 +129,7 @@ def _annotated(groups: Any) -> list[Any]:
 
 
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
-    found = _annotated(groups)
+    found = _annotated(groups.annotate(has_failing_child=_HAS_FAILING_CHILD))
     entries = LedgerEntry.objects.filter(group__in=[group.pk for group in found], succeeded__gt=0)
     successes = defaultdict[int, list[Any]](list)
     for group_id, *entry in entries.order_by("-first_success_at").values_list(
@@ -142,6 +146,7 @@ def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
             g.has_failures,
             g.is_held,
             doomed.get(g.pk),
+            g.has_failing_child,
         )
         for g in found
     ]
@@ -162,14 +167,16 @@ def _doomed(waiting_ids: list[int]) -> dict[int, JobGroup]:
 
 
 def having_status(status: str) -> Q:
-    """A filter for groups. Those that are blocked, waiting or held are active too."""
-    active = Q(state=JobGroup.State.ACTIVE)
-    if status == Status.BLOCKED:
-        return active & Q(blocked=True)
-    if status == Status.WAITING:
-        return active & (Q(waiting=True) | Q(blocked_above=True))
-    if status == Status.HELD_BY_FAILURES:
-        return active & Q(_IS_HELD)
+    """A filter for the groups that are shown with this status."""
+    is_waiting = Q(waiting=True) | Q(blocked_above=True)
+    if_active: dict[str, Q] = {
+        Status.BLOCKED: Q(blocked=True),
+        Status.WAITING: Q(blocked=False) & is_waiting,
+        Status.HELD_BY_FAILURES: Q(blocked=False) & ~is_waiting & Q(_IS_HELD),
+        Status.ACTIVE: Q(blocked=False) & ~is_waiting & ~Q(_IS_HELD),
+    }
+    if status in if_active:
+        return Q(state=JobGroup.State.ACTIVE) & if_active[status]
     return Q(state=status)
 
 

@@ -6,9 +6,8 @@ it fires a six-field expression twice in a repeated hour, and loses times in hal
 
 import heapq
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import takewhile
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
@@ -26,13 +25,13 @@ LARGEST_CLOCK_CHANGE = timedelta(hours=3)
 class Cron:
     """A cron expression's times, in UTC, as Python compares those of one zone by wall clock."""
 
-    def __init__(self, expression: str, zone: ZoneInfo) -> None:
+    def __init__(self, expression: str, zone: tzinfo) -> None:
         fields = NICKNAMES.get(expression.strip().lower(), expression).split()
         try:
             simulation = CronSim(" ".join(fields), datetime.now(UTC))
             next(simulation)
         except CronSimError as error:
-            raise ValueError(f"{expression!r} is not a cron expression: {error}.") from None
+            raise ValueError(_explain(expression, str(error))) from None
         except StopIteration:
             raise ValueError(f"The cron expression {expression!r} never fires.") from None
         self._zone = zone
@@ -77,3 +76,12 @@ class Cron:
             (moment + shift).astimezone(self._zone).replace(tzinfo=None) - shift
             for shift in (-LARGEST_CLOCK_CHANGE, LARGEST_CLOCK_CHANGE)
         )
+
+
+def _explain(expression: str, error: str) -> str:
+    field = error.removeprefix("Bad ").replace("-", " ")
+    cause = f"its {field} is not valid" if error.startswith("Bad ") else "it needs five parts"
+    return (
+        f"{expression!r} is not a cron expression: {cause}. Give the minute, hour, day of month, "
+        "month and day of week, as in 30 2 * * MON-FRI."
+    )

@@ -17,6 +17,7 @@ from django_jobgroups.job.enqueueing import EnqueueOptions
 from django_jobgroups.job.origin import TRACE_KEY
 from django_jobgroups.schedule.cron import Cron
 from django_jobgroups.utils import validation
+from django_jobgroups.utils.formatting import similar
 
 if TYPE_CHECKING:
     from django_jobgroups.job.base import Job
@@ -86,7 +87,7 @@ class Entry:
         self.job_name: str = setting["job"]
         self.expression: str = setting.get("cron", "")
         self.every: timedelta | None = setting.get("every")
-        self.zone = _zone(setting.get("timezone", settings.TIME_ZONE))
+        self.zone = zone_named(setting.get("timezone", settings.TIME_ZONE))
         self.times = (
             Interval(setting["every"]) if "every" in setting else Cron(self.expression, self.zone)
         )
@@ -124,12 +125,10 @@ class Entry:
             return int(enqueueing.enqueue(self.build_job(), None, inherited, **self.options)["id"])
 
     def build_job(self) -> "Job":
-        definition = registry.find(self.job_name)
-        if definition is None or definition.is_abstract:
-            raise ValueError(f"No job has the name {self.job_name!r}.")
         try:
-            job_class: type[Job] = definition.job_class
-            return job_class._from_entry(self.arguments, are_json=self.is_stored)
+            return job_class_named(self.job_name)._from_entry(
+                self.arguments, are_json=self.is_stored
+            )
         except UnknownJob as error:
             raise ValueError(error) from None
 
@@ -143,7 +142,9 @@ def times_of(rule: str) -> Interval | Cron:
     """The times that ``Entry.rule`` stands for."""
     first, _, last = rule.rpartition(" ")
     return (
-        Interval(timedelta(seconds=float(last))) if first == "every" else Cron(first, _zone(last))
+        Interval(timedelta(seconds=float(last)))
+        if first == "every"
+        else Cron(first, zone_named(last))
     )
 
 
@@ -155,7 +156,15 @@ def settings_by_name() -> dict[str, Any]:
     }
 
 
-def _zone(name: str | ZoneInfo) -> ZoneInfo:
+def job_class_named(name: str) -> type["Job"]:
+    definition = registry.find(name)
+    if definition is None or definition.is_abstract:
+        alike = "".join(f" Did you mean {each}?" for each in similar(name, registry.names())[:1])
+        raise ValueError(f"No job has the name {name!r}.{alike}")
+    return definition.job_class
+
+
+def zone_named(name: str | ZoneInfo) -> ZoneInfo:
     try:
         return ZoneInfo(str(name))
     except (ZoneInfoNotFoundError, ValueError, OSError):

@@ -1,11 +1,8 @@
 """Schedule entries in the database, and how far those and the settings' have fired."""
 
-import json
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
-import msgspec
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Case, F, Q, Value, When
@@ -13,11 +10,10 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.carriers import carrying
-from django_jobgroups.conf import conf
-from django_jobgroups.db import database, encoding
+from django_jobgroups.db import database
 from django_jobgroups.db.models import PinnedQuerySet, Table
-from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.job import enqueueing
+from django_jobgroups.schedule import checking
 from django_jobgroups.schedule.entries import KEYS, Entry
 from django_jobgroups.utils import validation
 
@@ -33,6 +29,7 @@ class Firing(Table):
     last_job_id = models.BigIntegerField(null=True, editable=False)
     # The jobs that were unfinished when somebody last ran the entry by hand.
     earlier_job_ids = models.JSONField(null=True, editable=False)
+    run_by_hand_at = models.DateTimeField(null=True, editable=False)
     error = models.TextField(db_default="", editable=False)  # Why it has last failed to fire.
 
     class Meta(Table.Meta):
@@ -148,63 +145,39 @@ class Schedule(Firing):
         return self.name
 
     def save(self, **options: Any) -> None:
-        asked, stored = options.get("update_fields"), Schedule.objects.filter(pk=self.pk)
-        if (
-            self.enabled
-            or self._state.adding
-            or set(asked or self._changed_columns()) & {*KEYS, "name"}
-        ):
-            self.clean()  # One that has gone bad can still be switched off.
+        self._check(changed=options.get("update_fields"))
         with database.atomic():
             if self._state.adding:
                 self.metadata = enqueueing.metadata_for(self.entry().build_job())
             else:
                 # Workers own the rest, and a stale instance must not undo what they did.
+                asked = options.get("update_fields")
                 options["update_fields"] = EDITABLE if asked is None else asked
-                stored.update(name=F("name"))
+                Schedule.objects.filter(pk=self.pk).update(name=F("name"))
             super().save(**options)
 
-    def clean(self) -> None:
-        Schedule.objects.filter(pk=self.pk)._refuse_other_tenants()
-        if self.name in conf().schedule:
-            raise ValidationError({"name": _("An entry in the settings has this name.")})
-        for field in ("name", "job", "cron", "timezone", "queue"):
-            try:
-                encoding.check(f"The {field}", str(getattr(self, field)))
-            except ValueError as error:
-                raise ValidationError({field: str(error)}) from None
-        if not self.cron and self.every is None:
-            raise ValidationError(_("Give either cron or every."))
-        self.arguments = _as_plain_json({} if self.arguments is None else self.arguments)
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        """Unlike ``clean()``, this is told which fields a form could not fill in."""
+        errors: dict[str, Any] = {}
         try:
-            if self._state.adding:
-                carrying.capture()  # A carrier may be required.
-            self.entry().check()
-        except (TypeError, ValueError, PermanentError) as error:
-            raise ValidationError(str(error)) from None
+            super().clean_fields(exclude)
+        except ValidationError as error:
+            error.update_error_dict(errors)
+        try:
+            self._check(unknown={*errors, *(exclude or ())} & {*EDITABLE})
+        except ValidationError as error:
+            error.update_error_dict(errors)
+        if errors:
+            raise ValidationError(errors)
+
+    def _check(self, changed: Collection[str] | None = None, unknown: Collection[str] = ()) -> None:
+        is_edited = self._state.adding or {*KEYS, "name"} & {*(changed or self._changed_columns())}
+        Schedule.objects.filter(pk=self.pk)._refuse_other_tenants()
+        # One that has gone bad can still be switched off.
+        if (self.enabled or is_edited) and (problems := checking.problems_of(self, unknown)):
+            raise ValidationError(problems)
 
     def entry(self) -> Entry:
         given = {key: value for key in KEYS if (value := getattr(self, key)) not in (None, "")}
         metadata = None if self._state.adding else self.metadata
         return Entry(self.name, given, is_stored=True, metadata=metadata)
-
-
-def _as_plain_json(arguments: object) -> Any:
-    """A UUID, a date or a decimal becomes text."""
-    with suppress(TypeError, ValueError):
-        plain = msgspec.to_builtins(arguments)
-        text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
-        if rb"\u0000" not in text.encode().replace(rb"\\", b""):
-            _check_encoding(text)
-            return plain
-    message = _("Give plain JSON with no NUL, and a model instance as its primary key.")
-    raise ValidationError({"arguments": message})
-
-
-def _check_encoding(arguments: str) -> None:
-    """The server resolves the escapes in jsonb, and under SQL_ASCII it knows only ASCII's."""
-    if not arguments.isascii() and (
-        encoding.escaped(arguments) != arguments or encoding.of_server() == "SQL_ASCII"
-    ):
-        message = _("These hold a character that the database's encoding, %s, does not have.")
-        raise ValidationError({"arguments": message % encoding.of_server()})

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from operator import itemgetter
+from typing import Any
 
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -15,7 +17,8 @@ from django_jobgroups.schedule.firing import ADD_SETTING, SETTINGS, STORED, UNFI
 from django_jobgroups.schedule.models import Firing, Schedule, ScheduleSlot
 
 NOTE_EXTRA_RUN = f"""
-    UPDATE {{table}} SET last_job_id = %(job_id)s, earlier_job_ids = to_jsonb({UNFINISHED_JOB_IDS})
+    UPDATE {{table}} SET last_job_id = %(job_id)s, earlier_job_ids = to_jsonb({UNFINISHED_JOB_IDS}),
+           run_by_hand_at = clock_timestamp()
     WHERE name = %(name)s
 """
 
@@ -32,24 +35,28 @@ class Upcoming:
 
 def upcoming(limit: int | None = None) -> list[Upcoming]:
     """Each entry that is enabled and not broken, with its next time, soonest first."""
-    entries: list[tuple[Entry, Firing]] = [
-        (entry, row) for entry, row in in_settings() if row.enabled and not row.error
-    ]
-    for stored in Schedule.objects.filter(enabled=True, error="").order_by("due_at")[:limit]:
-        with suppress(TypeError, ValueError):
-            entries.append((stored.entry(), stored))
-    found = (
+    return [
         Upcoming(
             name=entry.name,
             job=entry.job_name,
             cron=entry.expression,
             every=entry.every,
             timezone=entry.zone.key,
-            next_run=next_runs(entry, firing, 1)[0],
+            next_run=next_run,
         )
-        for entry, firing in entries
-    )
-    return sorted(found, key=lambda entry: entry.next_run)[:limit]
+        for next_run, entry, _firing in soonest(limit)
+    ]
+
+
+def soonest(limit: int | None) -> list[tuple[datetime, Entry, Firing]]:
+    entries: list[tuple[Entry, Firing]] = [
+        (entry, row) for entry, row in in_settings() if row.enabled and not row.error
+    ]
+    for stored in Schedule.objects.filter(enabled=True, error="").order_by("due_at")[:limit]:
+        with suppress(TypeError, ValueError):
+            entries.append((stored.entry(), stored))
+    found = [(next_runs(entry, firing, 1)[0], entry, firing) for entry, firing in entries]
+    return sorted(found, key=itemgetter(0))[:limit]
 
 
 def in_settings() -> Iterator[tuple[Entry, ScheduleSlot]]:
@@ -78,12 +85,20 @@ def _times_from_now(entry: Entry, firing: Firing) -> Iterator[datetime]:
         yield (moment := entry.times.next_after(moment))
 
 
-def run_now(entry: Entry) -> int:
-    """Enqueue the entry's job, even if it is off or its last one runs. Return the job's id."""
+def run_now(entry: Entry, unless_run_since: datetime | None = None) -> int | None:
+    """Enqueue the entry's job, even if it is off or its last one runs. Return the job's id.
+
+    Return None instead if somebody has run it by hand since that moment.
+    """
     with database.atomic():
-        job_id = entry.enqueue()
         if not entry.is_stored:
             database.execute(ADD_SETTING, name=entry.name)
+        model: Any = Schedule if entry.is_stored else ScheduleSlot
+        rows = model.objects.filter(name=entry.name)
+        rows.select_for_update(no_key=True).exists()
+        if unless_run_since and rows.filter(run_by_hand_at__gt=unless_run_since).exists():
+            return None
+        job_id = entry.enqueue()
         sql = NOTE_EXTRA_RUN.format(table=(STORED if entry.is_stored else SETTINGS).table)
         database.execute(sql, name=entry.name, job_id=job_id)
     return job_id

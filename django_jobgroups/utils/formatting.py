@@ -1,8 +1,9 @@
 """Ids, numbers, spans of time and lists of names, as people write and read them."""
 
 import re
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Collection, Sequence
+from datetime import datetime, tzinfo
+from difflib import get_close_matches
 from typing import Any
 
 from django.utils import timezone
@@ -74,10 +75,10 @@ def percent(share: float | None) -> str:
     return _("under 0.1%") if 0 < share < 0.001 else f"{number_format(f'{100 * share:.1f}')}%"
 
 
-def moment(value: datetime) -> str:
-    """A moment in the current time zone, which the text names."""
+def moment(value: datetime, zone: tzinfo | None = None) -> str:
+    """A moment in this time zone or the current one, which the text names."""
     aware = value if timezone.is_aware(value) else timezone.make_aware(value)
-    return timezone.localtime(aware).strftime("%Y-%m-%d %H:%M:%S %Z")
+    return timezone.localtime(aware, zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def rate(per_second: float) -> str:
@@ -95,3 +96,11 @@ def some_of(names: Sequence[object], total: int | None = None) -> str:
     if more <= 0:
         return shown
     return _("%(names)s and %(count)s more") % {"names": shown, "count": number(more)}
+
+
+def similar(given: str, names: Collection[str]) -> list[str]:
+    """The names that may have been meant: without their module or namespace, or misspelt."""
+    wanted = given.casefold()
+    ends = (f".{wanted}", f"/{wanted}")
+    found = [name for name in sorted(names) if f".{name}".casefold().endswith(ends)]
+    return found or get_close_matches(given, names, n=1, cutoff=0.85)

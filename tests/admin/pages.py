@@ -1,13 +1,18 @@
 """Reading and submitting the admin's pages as a browser without JavaScript would."""
 
+import re
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 from django.contrib.admin.models import LogEntry
 
+NAME = re.compile(r'<span class="jg-name">(.*?)</span>')
+
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
 CONTROLS = "/admin/django_jobgroups/pause/"
+HISTORY = "/admin/django_jobgroups/jobattempt/"
+SCHEDULES = "/admin/django_jobgroups/schedule/"
 OVERVIEW = "/admin/django_jobgroups/worker/"
 
 
@@ -34,7 +39,7 @@ class Page(HTMLParser):
         self.url = response.wsgi_request.get_full_path()
         self.html = response.content.decode()
         self.forms, self.rows, self.links, self.elements, self._text = [], [], [], [], []
-        self.feed(self.html.replace("<wbr>", ""))  # It puts no space between words.
+        self.feed(NAME.sub(r"\1", self.html.replace("<wbr>", "")))  # These put no space in.
         self.text = " ".join(" ".join(self._text).split())
 
     def handle_starttag(self, tag, attributes):
@@ -47,7 +52,9 @@ class Page(HTMLParser):
         elif tag == "button" and attributes.get("name") == "action":
             self.forms[-1].actions.append(attributes["value"])
         elif tag == "input" and attributes["type"] == "hidden":
-            self.forms[-1].hidden.setdefault(attributes["name"], []).append(attributes["value"])
+            self.forms[-1].hidden.setdefault(attributes["name"], []).append(
+                attributes.get("value", "")
+            )
         elif tag == "input" and attributes.get("name") == "_selected_action":
             self.rows.append(int(attributes["value"]))
 

@@ -1,14 +1,22 @@
 """The main flows in Chromium, against a real worker."""
 
+import re
+from itertools import pairwise
+
 import pytest
 from playwright.sync_api import expect
 
+from django_jobgroups import controls
+from django_jobgroups.models import JobGroup, Schedule
 from tests.admin.browser import admin_server, chromium, new_tab
-from tests.admin.pages import GROUPS, JOBS, OVERVIEW, url_of
+from tests.admin.pages import CONTROLS, GROUPS, HISTORY, JOBS, OVERVIEW, SCHEDULES, url_of
 from tests.admin.scenes import group_of, noops
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Fail, Gate, Note, open_gate, wait_at_gate
 from tests.testapp.models import note, notes
+
+OVERFLOWS = """() => [...document.querySelectorAll("html, .main, .results, .jg-scroll, .jg-button")]
+                     .filter((box) => box.scrollWidth > box.clientWidth + 1).length"""
 
 
 @pytest.fixture
@@ -51,7 +59,7 @@ def test_unblock_and_watch_it_finish_without_losing_the_selection_or_the_place(o
     expect(tab.get_by_text(f"Unblocked “Products #{group.pk}”.")).to_be_visible()
     wait_at_gate()
     row.get_by_role("checkbox").check()
-    scrolled_to = tab.evaluate("() => scrollY")
+    place = row.get_by_role("checkbox").bounding_box()
     expect(row).not_to_contain_text("completed")
     open_gate()
 
@@ -59,7 +67,8 @@ def test_unblock_and_watch_it_finish_without_losing_the_selection_or_the_place(o
     expect(row).to_contain_text("10 succeeded")
     expect(row.get_by_role("checkbox")).to_be_checked()
     expect(row.get_by_role("checkbox")).to_be_focused()
-    assert tab.evaluate("() => scrollY") == scrolled_to > 0
+    assert row.get_by_role("checkbox").bounding_box() == pytest.approx(place, abs=1)
+    assert tab.evaluate("() => scrollY") > 0
     assert group.wait(0)
 
 
@@ -127,11 +136,62 @@ def test_long_texts_push_nothing_off_a_laptops_screen(open_tab):
     long = "https://example.com/" + "x" * 200
     group = group_of(Fail(label=long), name="n" * 100, key="k" * 100, queue="q" * 40)
     job = eventually(group.failures().first)
-    history = "/admin/django_jobgroups/jobattempt/"
-    for url in (GROUPS, JOBS, OVERVIEW, history, url_of(group), url_of(job)):
+    for url in (GROUPS, JOBS, OVERVIEW, HISTORY, url_of(group), url_of(job)):
         tab = open_tab(url, viewport={"width": 1280, "height": 800})
-        overflows = tab.evaluate(
-            """() => [...document.querySelectorAll("html, .main, .results, .jg-scroll")]
-                     .filter((box) => box.scrollWidth > box.clientWidth + 1).length"""
-        )
-        assert overflows == 0, url
+        assert tab.evaluate(OVERFLOWS) == 0, url
+
+
+def test_ended_jobs_do_not_pile_up_under_the_pointer_and_nothing_moves_there(open_tab):
+    group = group_of(*(Gate(label=str(n)) for n in range(9)), Fail(), max_concurrency=2)
+    tab = open_tab(url_of(group), viewport={"width": 1280, "height": 900})
+    rows = tab.locator("[data-live=running] tbody tr")
+    expect(rows).to_have_count(2)
+    first, second = (rows.nth(n).get_attribute("data-key") for n in range(2))
+    button = tab.locator(f"[data-key='{second}'] button")
+    link = tab.locator(f"[data-key='{first}'] a")
+    button.hover()
+    link.focus()
+    place, address = button.bounding_box(), link.get_attribute("href")
+    for number in range(8):
+        open_gate(str(number))
+        expect(tab.get_by_text(f"{number + 1} succeeded")).to_be_visible()
+        assert rows.count() <= 4
+    expect(tab.get_by_role("heading", name="Failures")).to_be_visible()
+    assert button.bounding_box() == pytest.approx(place, abs=1)
+    expect(button).to_be_disabled()
+    assert tab.evaluate("() => document.activeElement.getAttribute('href')") == address
+    tab.mouse.move(0, 0)
+    link.blur()
+    expect(rows).to_have_count(1)
+    open_gate("8")
+
+
+def test_on_a_phone_nothing_scrolls_sideways_and_the_filters_are_near(open_tab):
+    with JobGroup.objects.open(name="Import of the autumn catalog") as root:
+        group_of(Fail(), Gate(), *noops(60), parent=root, max_concurrency=1)
+    wait_at_gate()
+    job = root.failures().get()
+    controls.pause(key="tenant:1", reason="A reason that takes quite a few words to give")
+    controls.set_limit(key="tenant:1", concurrency=5)
+    schedule = Schedule.objects.create(name="nightly", job=job.name, cron="@daily")
+    lists = GROUPS, JOBS, OVERVIEW, CONTROLS, HISTORY, SCHEDULES
+    tab = open_tab(GROUPS, viewport={"width": 390, "height": 800})
+    for url in (*lists, url_of(root), url_of(job), url_of(schedule)):
+        tab.goto(url)
+        assert tab.evaluate(OVERFLOWS) == 0, url
+    tab.goto(JOBS)
+    assert tab.locator("#changelist-filter").bounding_box()["y"] < 800
+    for _ in range(25):
+        tab.keyboard.press("Tab")
+        if tab.evaluate("() => document.activeElement.text") == "Failed":
+            break
+    tab.keyboard.press("Enter")
+    expect(tab).to_have_url(re.compile("state=failed"))
+    open_gate()
+
+
+def test_the_months_dates_stand_apart(open_tab):
+    tab = open_tab(f"{OVERVIEW}?period=month", viewport={"width": 1280, "height": 800})
+    boxes = [label.bounding_box() for label in tab.locator(".jg-chart:first-child .jg-x").all()]
+    assert len(boxes) > 2
+    assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))

@@ -8,8 +8,9 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 
-from django_jobgroups.models import JobGroup
-from tests.admin.pages import GROUPS, JOBS, OVERVIEW, Page, history, url_of
+from django_jobgroups import controls
+from django_jobgroups.models import JobGroup, Schedule
+from tests.admin.pages import CONTROLS, GROUPS, JOBS, OVERVIEW, SCHEDULES, Page, history, url_of
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker
 from tests.support.processes import database_settings
 
@@ -39,10 +40,15 @@ def operate():
     visit(GROUPS).run("block", later)
     visit(url_of(later)).press("cancel").confirm()
     visit(url_of(group.failures().get()))
-    visit(JOBS).press("retry")
+    visit(JOBS).press("retry").confirm()
     visit(url_of(group)).press("cancel").confirm()
     visit(url_of(group)).press("delete_selected").confirm()
     assert len(history()) == 5
+    controls.pause(queue="default")
+    assert "Resumed" in visit(CONTROLS).press("resume").text
+    schedule = Schedule.objects.create(name="a", job="tests.testapp.jobs.Noop", cron="@daily")
+    for _ in range(2):
+        assert "Enqueued 1 job" in visit(SCHEDULES).run("run_now", schedule).text
     call_command("jobgroups", "show", later.pk)
 
 

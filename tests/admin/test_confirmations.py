@@ -155,7 +155,7 @@ def test_a_chosen_job_that_was_retried_asks_again(visit, way):
 
     again = asks_again(question)
 
-    assert "1 runnable" in again.text
+    assert "1 waiting" in again.text
     assert "Deleted 1 job." in again.confirm().text
 
 
@@ -165,7 +165,7 @@ def test_a_job_that_a_savepoint_had_not_committed_asks_again(visit):
         question = visit(JOBS).press("delete_selected")
     shown.delete()
 
-    assert "Delete 1 job?" in asks_again(question).text
+    assert "Delete “tests.testapp.jobs.Noop #" in asks_again(question).text
 
 
 def test_an_unrelated_open_transaction_needs_no_second_question(visit):

@@ -90,7 +90,6 @@ def test_a_running_group_is_cancelled_with_one_answer(visit):
     question = visit(url_of(group)).press("cancel")
     fail(*retrying, delay=timedelta(hours=1))
     finish(start_jobs(2, worker))
-    group.enqueue(Noop())
     group.mark_queueing_complete()
 
     question.confirm()

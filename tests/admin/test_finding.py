@@ -52,7 +52,10 @@ def test_the_filter_outlasts_an_action_on_a_jobs_page(visit, action):
     job = Noop().enqueue(queue="mail", run_after=LATER)
     [link] = [link for link in visit(f"{JOBS}?queue=mail").links if link.startswith(url_of(job))]
     page = visit(link).press(action)
-    assert (page.confirm() if action == "delete_selected" else page).url == f"{JOBS}?queue=mail"
+    if action == "delete_selected":
+        assert page.confirm().url == f"{JOBS}?queue=mail"
+    else:
+        assert (page.url, f"{JOBS}?queue=mail" in page.links) == (link, True)
 
 
 def test_a_filter_that_is_dropped_says_so_and_offers_no_action_on_all(visit):
@@ -83,7 +86,7 @@ def test_a_cancel_shows_its_reason_and_its_reach_at_once(visit):
     assert f"Last #{last.pk} cancelling" in page.text
     assert f"it will be cancelled after Products #{group.pk}" in visit(url_of(last)).text
     assert history()[0][1].endswith("Reason: Wrong file")
-    assert "Interrupted the running jobs" in page.press("interrupt").text
+    assert "Asked the running jobs of" in page.press("interrupt").text
 
 
 def test_a_group_shows_the_errors_that_await_a_retry(visit):

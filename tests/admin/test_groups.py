@@ -29,7 +29,8 @@ def test_the_list_filters_by_state_and_searches(visit):
     cancelled.cancel()
 
     for query, expected in {
-        "state=active": [waiting, blocked, failing, held],
+        "state=live": [waiting, blocked, failing, held],
+        "state=active": [failing],
         "state=blocked": [blocked],
         "state=waiting": [waiting],
         "state=held": [held],

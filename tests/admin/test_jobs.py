@@ -53,7 +53,7 @@ def test_a_long_list_says_that_it_is_cut_short_and_actions_reach_past_it(visit, 
     assert "More match than the newest 60 jobs" in page.text
     [older] = [link for link in page.links if "before=" in link]
     assert visit(JOBS + older).rows == newest_first[60:110]
-    assert "Made 120 jobs due now." in page.press("run_now").text
+    assert "Made 120 jobs due now." in page.press("run_now").confirm().text
     assert states() == ["ready"] * 120
     assert history() == [(None, f"Made due. Chosen at {JOBS}?p=2")]
 
@@ -92,7 +92,7 @@ def test_a_job_is_retried_or_run_now_from_its_page(visit):
 def test_retrying_all_matching_keeps_to_the_filter(visit):
     enqueue_many([Raise(), Raise()], queue="mail")
     failed_job()
-    assert "Retried 2 jobs." in visit(f"{JOBS}?queue=mail").press("retry").text
+    assert "Retried 2 jobs." in visit(f"{JOBS}?queue=mail").press("retry").confirm().text
     assert states() == ["ready", "ready", "failed"]
 
 

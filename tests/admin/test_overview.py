@@ -24,7 +24,7 @@ def test_it_shows_queues_workers_and_schedules(visit, settings):
     assert "dead-host" not in page.text
     assert url_of(JobRecord(pk=running.id)) in page.links
     year = upcoming()[0].next_run.year
-    assert f"30 2 1 1 * Europe/Berlin {year}-01-01 01:30:00 UTC" in page.text
+    assert f"30 2 1 1 * (Europe/Berlin) {year}-01-01 02:30:00 CET" in page.text
 
 
 def test_it_warns_of_a_queue_with_work_and_no_worker(visit):

@@ -55,7 +55,7 @@ def test_children_come_by_state_in_pages(visit):
     live = [JobGroup.objects.create(parent=root) for _ in range(21)]
     ended = filled(parent=root)
     page = visit(url_of(root))
-    assert "All (22) Active (21) Completed (1)" in page.text
+    assert "All (22) Not ended (21) Completed (1)" in page.text
     assert (url_of(live[19]) in page.links, url_of(live[20]) in page.links) == (True, False)
     assert url_of(live[20]) in visit(f"{url_of(root)}?children=active&page=2").links
     assert url_of(ended) in visit(f"{url_of(root)}?children=completed&page=x").links
@@ -86,9 +86,6 @@ def test_a_running_job_shows_its_progress_and_can_be_cancelled_with_the_permissi
     viewer = visit(url_of(record), log_in("view_jobrecord", "delete_jobrecord"))
     assert viewer.buttons == []
     question = visit(url_of(record), log_in("view_jobrecord", "cancel_jobrecord")).press("cancel")
-    assert "Cancelled 1 job" in question.confirm().text
+    assert "to stop. A running job goes on" in question.confirm().text
     assert "cancelling" in visit(url_of(root)).text
-    assert (
-        run("cancel-job", record.pk)
-        == f"Job {record.pk} is already cancelled, has failed or is gone.\n"
-    )
+    assert run("cancel-job", record.pk).startswith("Asked to stop before, and still running")

@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import FrozenInstanceError
 from datetime import timedelta
+from functools import partial
 from unittest import mock
 
 import django
@@ -144,3 +145,42 @@ def test_it_can_be_pickled():
 def test_a_mistake_is_named_where_it_is_written(mistake, message):
     with pytest.raises((TypeError, AttributeError, api.InvalidTask), match=message):
         mistake()
+
+
+def bound(self, number): ...
+
+
+def declined():
+    raise KeyError("declined")
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "kwargs", "message"),
+    [
+        (bound, [1], {}, "missing a required argument: 'number'. bind is Celery's word"),
+        (declined, [], {"countdown": 3}, "enqueue it with run_after"),
+        (declined, [1], {}, r"declined\(\) cannot be called so: too many positional"),
+    ],
+)
+def test_a_call_that_cannot_work_is_refused_where_it_is_enqueued(function, args, kwargs, message):
+    for enqueue in (task(function).enqueue, partial(as_job, task(function))):
+        with pytest.raises(TypeError, match=message):
+            enqueue(*args, **kwargs)
+    assert not JobRecord.objects.exists()
+
+
+def test_numbers_that_celery_takes_are_refused_by_name():
+    with pytest.raises(TypeError, match="max_attempts cannot be None"):
+        task(max_attempts=None)
+    with pytest.raises(ValueError, match="run_after must be a timedelta"):
+        task(declined).using(run_after=60)
+    with pytest.raises(TypeError, match=r"result's \.id"):
+        status(task(declined).enqueue())
+
+
+@pytest.mark.parametrize(("discard_on", "is_an_error"), [((KeyError,), False), ((), True)])
+def test_django_logs_an_expected_error_as_none(caplog, discard_on, is_an_error):
+    task(declined, discard_on=discard_on).enqueue()
+    drain(raise_errors=False)
+    from_django = [each.levelname for each in caplog.records if each.name != "django_jobgroups"]
+    assert ("ERROR" in from_django) == is_an_error

@@ -13,14 +13,12 @@ from django_jobgroups import enqueue_many
 from django_jobgroups.admin import history as page
 from django_jobgroups.models import JobAttempt, JobGroup, LedgerEntry, Tally
 from django_jobgroups.testing import drain
-from tests.admin.pages import OVERVIEW, url_of
+from tests.admin.pages import HISTORY, OVERVIEW, url_of
 from tests.admin.scenes import Raise, group_of, noops
 from tests.management.test_command import run
 from tests.support.internals import search as history
 from tests.support.internals import snapshots
 from tests.testapp.jobs import Flaky, Note
-
-HISTORY = "/admin/django_jobgroups/jobattempt/"
 
 
 @pytest.fixture

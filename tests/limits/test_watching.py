@@ -38,6 +38,7 @@ def jobgroups(*arguments):
 
 def test_a_pause_is_made_shown_first_ended_and_logged(admin_client, visit):
     page = submit(admin_client, "pause", scope="key", target=HOSTILE, minutes=10, reason="Abuse")
+    page = page.confirm()  # No job has that key.
     sentence = f"The key “{HOSTILE}” is paused for another 10 min, by admin (Abuse)."
     assert sentence in page.text
     overview = visit(OVERVIEW)
@@ -53,7 +54,8 @@ def test_a_pause_is_made_shown_first_ended_and_logged(admin_client, visit):
 
 def test_a_limit_is_set_and_cleared(admin_client):
     page = submit(admin_client, "set_limit", scope="key", target="a", concurrency=5, rate="9/s")
-    assert "The key “a” 5 at once, 9/s admin" in page.text
+    page = page.confirm()
+    assert "The key “a” 5 at once, 9/s Change admin" in page.text
     assert "No limit is overridden" in page.press("clear_limit").text
     assert len(history()) == 2
 
@@ -80,7 +82,7 @@ def test_each_form_has_its_permission(client, permission, statuses):
     user = User.objects.create_user("staff", is_staff=True)
     user.user_permissions.set(Permission.objects.filter(codename=permission))
     client.force_login(user)
-    fields = {"scope": "key", "target": "a", "rate": "1/s"}
+    fields = {"scope": "key", "target": "a", "rate": "1/s", "post": "yes"}
     posts = [client.post(CONTROLS, {"action": name, **fields}) for name in ("pause", "set_limit")]
     assert [response.status_code for response in (client.get(CONTROLS), *posts)] == statuses
 
@@ -91,13 +93,13 @@ def test_the_busiest_keys_and_what_holds_them(visit):
     add(Limit("b", concurrency=2), *range(7))
     claim_all()
     assert re.search(
-        rf"b 2 at once 2 5 \d+ s a in order 0 2 \d+ s {holder.name} #{holder.id} failed",
+        rf"a in order 0 2 \d+ s {holder.name} #{holder.id} failed b 2 at once 2 5 \d+ s",
         visit(CONTROLS).text,
     )
     assert "2 at once" not in visit(f"{CONTROLS}?key=a").text
     assert len(visit(f"{JOBS}?limit_key=a").rows) == 3
     assert len(visit(f"{JOBS}?state=held").rows) == 7
-    [first, second] = json.loads(jobgroups("limits", "--json"))["keys"]
+    [second, first] = json.loads(jobgroups("limits", "--json"))["keys"]
     assert (first["running"], first["waiting"], second["holder_id"]) == (2, 5, holder.id)
     assert f"#{holder.id}, failed" in jobgroups("limits")
 

@@ -74,6 +74,7 @@ TEXTS = [
     f"<body><![CDATA[<password>\n  {SECRET}\n</password>]]></body>",
     f"<login password='{SECRET}'>ann</login>",
     f"sk_live_{SECRET}",
+    f"whsec_ab+/{SECRET}",
     f"-----BEGIN PRIVATE KEY-----\n{SECRET.replace('-', '') * 3}\n-----END PRIVATE KEY-----",
 ]
 
@@ -181,10 +182,20 @@ def test_the_name_beside_a_secret_value_is_shown():
 
 
 @pytest.mark.parametrize(
-    "name", ["api_key", "signing_key", "encryptionKey", "licence_key", "stripe_key", "db_pass"]
+    "name",
+    [
+        *("api_key", "signing_key", "encryptionKey", "licence_key", "stripe_key", "db_pass"),
+        *("dbpass", "DBPASS", "smtppw", "adminpwd", "pw", "user_pw", "totp", "wifiPsk"),
+        *("recovery_codes", "backupCode"),
+    ],
 )
 def test_a_secret_name_masks_even_a_plain_word(name):
     assert "acme" not in shown({name: "acme"})
+
+
+@pytest.mark.parametrize("name", ["bypass", "compass", "pwm", "upward", "footprint", "zip_codes"])
+def test_a_name_that_only_looks_like_one_is_shown(name):
+    assert "acme" in shown({name: "acme"})
 
 
 def test_a_pair_can_hold_a_password_that_is_a_plain_word():

@@ -244,8 +244,8 @@ def test_upcoming_is_in_order_and_skips_malformed_entries(schedule):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (entry("61 * * * *"), "Bad minute"),
-        (entry("* * *"), "Wrong number of fields"),
+        (entry("61 * * * *"), "its minute is not valid"),
+        (entry("* * *"), "it needs five parts"),
         (entry("0 0 */30 2 MON#5"), "never fires"),
         (entry(None), "'cron' must be a string"),
         (entry(timezone="Mars/Olympus"), "'Mars/Olympus' is not a time zone"),

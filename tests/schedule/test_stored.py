@@ -10,7 +10,7 @@ from django_jobgroups import Job, signals
 from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
-from tests.admin.pages import history, url_of
+from tests.admin.pages import SCHEDULES, history, url_of
 from tests.support.internals import Scheduler, operating
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
@@ -18,7 +18,6 @@ from tests.testapp.models import Account, note, notes
 
 pytestmark = pytest.mark.django_db
 
-SCHEDULES = "/admin/django_jobgroups/schedule/"
 HOUR = timedelta(hours=1)
 NOTE = {"job": "tests.testapp.jobs.Note", "arguments": {"label": "fired"}}
 
@@ -98,9 +97,9 @@ def test_without_overlap_a_slot_is_skipped_while_the_last_job_is_there(schedule,
         ({"every": timedelta(milliseconds=1)}, "a second or more"),
         ({"timezone": "Mars/Olympus"}, "not a time zone"),
         ({"job": "os.system"}, "No job has the name"),
-        ({"arguments": {"label": 1}}, "Expected `str`"),
-        ({"arguments": {"label": "a", "lable": "b"}}, "no field 'lable'"),
-        ({"arguments": []}, "must be a dict"),
+        ({"arguments": {"label": 1}}, "“label” must be text in quotes"),
+        ({"arguments": {"label": "a", "lable": "b"}}, "no argument “lable”"),
+        ({"arguments": []}, "arguments by name"),
         ({"priority": 1000}, "priority"),
     ],
 )
@@ -182,7 +181,7 @@ def post(page, **data):
 def test_the_form_checks_the_arguments_and_shows_the_next_runs(visit):
     form = {"name": "nightly", "job": NOTE["job"], "cron": "30 2 * * *", "enabled": "on"}
     refused = post(visit(f"{SCHEDULES}add/"), **form, arguments='{"label": 1}')
-    assert "Expected `str`, got `int`" in refused.text
+    assert "must be text in quotes, not a whole number" in refused.text
     saved = post(refused, **form, arguments='{"label": "a"}')
     assert "It runs next at" in saved.text
     assert visit(url_of(Schedule.objects.get())).text.count(" 02:30") == 5

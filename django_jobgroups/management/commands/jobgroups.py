@@ -52,7 +52,7 @@ class Command(BaseCommand):
             return add
 
         add = command("list", "List root groups, newest first.", json=True)
-        add("--state", choices=Status.values)
+        add("--state", choices=Status.values, help="Active includes blocked, waiting and held.")
         add("--key", help="Only groups with exactly this key.")
         add("--search", metavar="TEXT", help="Only groups with this in their name or key.")
         add("--parent", metavar="ID", help="Only this group's children.")
@@ -127,7 +127,9 @@ class Command(BaseCommand):
             matching = matching.filter(parent=None)
         if options["before"]:
             matching = matching.filter(pk__lt=options["before"])
-        if options["state"]:
+        if options["state"] == JobGroup.State.ACTIVE:  # For scripts, as the model has it.
+            matching = matching.filter(state=options["state"])
+        elif options["state"]:
             matching = matching.filter(having_status(options["state"]))
         if options["key"] is not None:
             matching = matching.filter(key=encoding.escaped(options["key"]))
@@ -179,8 +181,8 @@ class Command(BaseCommand):
             if not is_id(given) or int(given) not in jobs:
                 raise CommandError(f"No job has the id {text.printable(given)}.")
         for job in jobs.values():
-            why_not = f"Job {job.pk} is already cancelled, has failed or is gone."
-            self._write_line(f"Cancelled job {job.pk}." if job.cancel() else why_not)
+            result = orders.cancel_jobs(JobRecord.objects.filter(pk=job.pk))
+            self._write_line(text.printable(result.message))
 
     def handle_retry(self, ids: list[str], error_type: str | None, **options: Any) -> None:
         self._apply(ids, partial(orders.retry_failed, error_type=error_type))

@@ -40,7 +40,7 @@ def add_options(add: Callable[..., object]) -> None:
     add("--outcome", choices=JobAttempt.Outcome.values, default="")
     for option in ("--name", "--queue", "--error-type"):
         add(option, default="")
-    add("--search", dest="word", default="", help="A job's id, or a word.")
+    add("--search", dest="word", default="", help="A job's id, or words as in the admin.")
     for option in ("--since", "--until"):
         add(option, type=moment, metavar="TIME", help="Such as 2031-05-04T12:00, in TIME_ZONE.")
     add("--before", type=positive, metavar="N", help="Go on from an earlier run.")
@@ -60,14 +60,18 @@ def moment(text: str) -> datetime:
 def find(options: dict[str, Any]) -> search.Found:
     """Find attempts. Unlike a page of the admin, this searches on until it has enough."""
     attempts: list[search.Shown] = []
+    by_id: list[search.Shown] = []
     choices, before = {name: options[name] for name in SEARCH_OPTIONS}, options["before"]
     while True:
         page = search.find(
             search.Search(**choices, before=before), options["limit"] - len(attempts)
         )
         attempts, before = attempts + page.attempts, page.next_before
+        by_id += page.by_id.attempts if page.by_id else []
         if not before or len(attempts) >= options["limit"]:
-            return search.Found(attempts, before)
+            return search.Found(
+                [*(each for each in by_id if each not in attempts), *attempts], before
+            )
 
 
 def as_document(found: search.Found) -> list[dict[str, Any]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import psutil
 from django.core.management.base import CommandError
-from django.utils.text import capfirst
 from rich.console import RenderableType
 
 from django_jobgroups.limits.limit import Scope
@@ -15,6 +14,7 @@ from django_jobgroups.management.commands.jobworker import positive, seconds
 from django_jobgroups.management.terminal.text import plain, printable, table
 from django_jobgroups.models import Override
 from django_jobgroups.reports import limits, orders
+from django_jobgroups.reports.limits import describe_numbers
 from django_jobgroups.reports.orders import ActionResult
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.logs import logger
@@ -71,32 +71,40 @@ def _act(command: str, scope: str, target: str, by: str, options: dict[str, Any]
 
 def as_document(key: str) -> dict[str, Any]:
     keys = limits.busiest_keys(key)
-    overrides = Override.objects.order_by("pk")
+    names = limits.masked_keys({load.key: load.example_id for load in keys.loads})
     return {
-        "pauses": list(limits.pauses().values(*CONTROL_FIELDS, "until")),
-        "overrides": list(overrides.values(*CONTROL_FIELDS, "concurrency", "rate")),
-        "keys": [load._asdict() for load in keys.loads],
+        "pauses": _as_dicts(limits.pauses(), "until"),
+        "overrides": _as_dicts(Override.objects.order_by("pk"), "concurrency", "rate"),
+        "keys": [{**load._asdict(), "key": names[load.key]} for load in keys.loads],
         "keys_are_estimated": keys.are_estimated,
     }
 
 
+def _as_dicts(controls: Any, *fields: str) -> list[dict[str, Any]]:
+    names = limits.shown_names(controls)
+    rows = controls.values(*CONTROL_FIELDS, *fields)
+    return [{**row, "target": names.get(row["target"], row["target"])} for row in rows]
+
+
 def pause_warnings(*, with_snoozes: bool = False) -> list[RenderableType]:
     pauses = limits.pauses() if with_snoozes else limits.pauses().exclude(scope=Scope.SNOOZE)
-    return [plain(f"{capfirst(limits.describe_pause(pause))}.", "yellow") for pause in pauses]
+    return [plain(f"{sentence}.", "yellow") for _, sentence in limits.described(pauses)]
 
 
 def as_text(key: str) -> Iterator[RenderableType]:
     keys = limits.busiest_keys(key)
     yield from pause_warnings(with_snoozes=True) or [plain("Nothing is paused.")]
+    names = limits.shown_names(stored := Override.objects.order_by("pk"))
+    names |= limits.masked_keys({load.key: load.example_id for load in keys.loads})
     overrides = [
-        [o.scope, o.target, limits.describe_numbers(o.concurrency, o.rate), o.set_by, o.reason]
-        for o in Override.objects.order_by("pk")
+        [o.scope, names[o.target], describe_numbers(o.concurrency, o.rate), o.set_by, o.reason]
+        for o in stored
     ]
     if overrides:
         yield table(["override", "name", "limit", "by", "reason"], [], overrides)
     loads = [
         [
-            load.key,
+            names[load.key],
             f"{load.holder_name} #{load.holder_id}, {load.holder_state}" if load.holder_id else "",
             formatting.number(load.running),
             "~" * keys.are_estimated + formatting.number(load.waiting),

@@ -16,7 +16,7 @@ from django.db import OperationalError
 from example_project.catalog.importing import start_import
 from example_project.catalog.models import catalog_size
 from example_project.catalog.reader import CatalogError, Row, read_catalog
-from example_project.demo.jobs import take_orders
+from example_project.demo.jobs import counting_stock, take_orders
 from example_project.demo.progress import watch
 from example_project.demo.sample import sample_catalog
 from example_project.demo.worker import running_worker
@@ -67,7 +67,12 @@ class Command(BaseCommand):
     def serve_blocked_import(
         self, organization: Organization, file_name: str, rows: list[Row], port: int
     ) -> None:
-        with self.bind(port) as server, running_worker(), suppress(KeyboardInterrupt):
+        with (
+            self.bind(port) as server,
+            counting_stock(),
+            running_worker(),
+            suppress(KeyboardInterrupt),
+        ):
             start_import(organization, file_name, rows, blocked=True)
             self.invite(organization, f"http://{LOOPBACK}:{server.server_port}")
             threading.Thread(target=server.serve_forever, daemon=True).start()
