@@ -23,6 +23,7 @@ from django_jobgroups.job.eligibility import (
     HAS_EXPIRED,
     IS_CLAIMABLE,
     IS_CLAIMABLE_BY_KEY,
+    IS_DUE,
     IS_IN_A_LANE,
     LIMITED_GROUP_ID,
     PAUSED_NAMES,
@@ -172,11 +173,20 @@ LAST_IDS = """
 """
 
 
+_LANE_OF_JOB = f"""
+    queue, priority, CASE WHEN limit_key IS NULL THEN coalesce(root_id, group_id, 0) ELSE 0 END,
+    0, name, limit_key, false, further_limits, {LIMITED_GROUP_ID}
+"""
+
 NEWEST = Prepared(f"""
-    SELECT id, CASE WHEN {IS_IN_A_LANE} AND quarantined = %(quarantined)s THEN queue END, priority,
-           CASE WHEN limit_key IS NULL THEN coalesce(root_id, group_id, 0) ELSE 0 END, name,
-           limit_key, false, further_limits, {LIMITED_GROUP_ID}
+    SELECT id, {IS_IN_A_LANE} AND quarantined = %(quarantined)s, {_LANE_OF_JOB}
     FROM jobgroups_job WHERE id > %(id)s ORDER BY id DESC LIMIT 200
+""")
+
+DUE = Prepared(f"""
+    SELECT * FROM (
+        SELECT {_LANE_OF_JOB} FROM jobgroups_job WHERE {IS_DUE} ORDER BY run_after LIMIT 30
+    ) AS job (queue, priority, tree) WHERE tree > 0 OR limit_key IS NOT NULL
 """)
 
 
@@ -283,9 +293,13 @@ def page(
 def newest(after_id: int, queues: Sequence[str], *, quarantined: bool) -> tuple[list[Lane], int]:
     """The lanes of the last jobs that were enqueued after one, and the last job's id."""
     rows = database.execute(NEWEST, bounded(), id=after_id, quarantined=quarantined)
-    places = {row[1:] for row in rows if row[1] is not None and row[1] in (queues or [row[1]])}
-    found = [Lane(queue, priority, tree, 0, *rest) for queue, priority, tree, *rest in places]
-    return found, max((row[0] for row in rows), default=after_id)
+    places = {row[2:] for row in rows if row[1] and row[2] in (queues or [row[2]])}
+    return list(starmap(Lane, places)), max((row[0] for row in rows), default=after_id)
+
+
+def of_due_jobs() -> list[Lane]:
+    """The lanes that the next few jobs to be promoted will join, other than the plain ones."""
+    return list(starmap(Lane, set(database.execute(DUE, bounded()))))
 
 
 def last_ids() -> dict[LaneKind, LaneId]:

@@ -1,5 +1,6 @@
 """Keeping a worker's picture of the lanes and the controls up to date."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from django_jobgroups.claiming import lanes
@@ -33,6 +34,7 @@ class Surveyor:
         self._expired_up_to: dict[tuple[Turn, Branch], int] = {}
         self._laps_begun_at: dict[TrackKey, float] = {}
         self._newest_id = 0
+        self._returned: deque[Lane] = deque()
         self._only_news: Lane | None = None
         self._survey_wanted = True
         self._survey_allowed_at = 0.0
@@ -48,9 +50,13 @@ class Surveyor:
             self._survey_wanted = True
 
     def come_back_to(self, found: list[Lane]) -> None:
-        """Check lanes to which a job may have returned. In a long lap, they would have to wait."""
+        """Check lanes to which a job may have returned. In a long lap, they would have to wait.
+
+        Any thread may call this.
+        """
         if self._laps_begun_at:
-            self.gatekeeper.check_soon(self._with_rates(found))
+            served = [lane for lane in found if lane.queue in (self._queues or [lane.queue])]
+            self._returned.extend(served)
 
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
         """Skip the lane's next job until the next survey, since the database refused its claim."""
@@ -67,7 +73,7 @@ class Surveyor:
         return self._is_idle() and self.gatekeeper.next_chance() == NEVER
 
     def next_refresh(self) -> float:
-        if self._only_news:
+        if self._only_news or self._returned:
             return 0
         return min(self._next_survey(), self._next_page(), self.gatekeeper.next_chance())
 
@@ -79,6 +85,8 @@ class Surveyor:
             self._survey()
         elif lane:
             self.fairness.add(*self._with_rates([lane]))
+        while self._returned:
+            self.gatekeeper.check_soon(self._with_rates([self._returned.popleft()]))
         self.gatekeeper.refresh()
         if self.gatekeeper.deadlocks.break_any():
             self._survey_wanted, self._survey_allowed_at = True, 0

@@ -18,6 +18,7 @@ CHANNEL = "django_jobgroups"
 PROBE_CHANNEL = "django_jobgroups_probe"
 UNLISTEN_TRIES = 1000
 PROBE_SECONDS = 5
+MAX_PAYLOAD_BYTES = 4000  # Half of the server's limit, as its encoding may need more.
 
 # A process sends each topic at most once in this many seconds. In return, listeners look
 # a second time this long after a notification.
@@ -39,6 +40,7 @@ _sent_at: dict[Topic, float] = {}
 class Wakeup(msgspec.Struct, array_like=True):
     topic: Topic
     lane: Lane | None = None  # Where a single new job is. It spares an idle worker a survey.
+    promoted: list[Lane] = []  # Of jobs that have come due. A lap could take long to reach them.
 
     @classmethod
     def parse(cls, payload: str) -> "Wakeup":
@@ -57,6 +59,12 @@ def wake(topic: Topic, lane: Lane | None = None) -> None:
     else:
         _send(Wakeup(topic, lane))
     eager.note_news()
+
+
+def announce_promoted(lanes: list[Lane]) -> None:
+    while len(msgspec.json.encode(wakeup := Wakeup(Topic.CLAIM, None, lanes))) > MAX_PAYLOAD_BYTES:
+        lanes = lanes[: len(lanes) // 2]
+    _send(wakeup)
 
 
 def hears_notifications(listener: BaseDatabaseWrapper, stopping: Event) -> bool:
@@ -90,7 +98,7 @@ def listen(connection: BaseDatabaseWrapper) -> None:
 
 def _send(wakeup: Wakeup) -> None:
     now = time.monotonic()
-    if now - _sent_at.get(wakeup.topic, 0) < COALESCING_WINDOW:
+    if now - _sent_at.get(wakeup.topic, 0) < COALESCING_WINDOW and not wakeup.promoted:
         return
     _sent_at[wakeup.topic] = now
     payload = msgspec.json.encode(wakeup).decode()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from django import db
 
-from django_jobgroups.claiming.wakeups import Topic, wake
+from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming.wakeups import announce_promoted
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import bounded
@@ -195,10 +196,11 @@ class Maintenance:
     def _sweep(self, sweep: Sweep) -> float:
         if sweep not in self._outlook.sweeps:
             return NEVER
+        promoted = lanes.of_due_jobs() if sweep is waiting.PROMOTE else []
         count, has_more = self._sweeper.sweep_chunk(sweep, **recording.keeping())
         if count:
             self._on_new_jobs()
-            wake(Topic.CLAIM)
+            announce_promoted(promoted)
         return 0 if count or has_more else NEVER  # Their groups need settling, and more may be due.
 
     def _fire_schedule(self) -> float:

@@ -6,9 +6,11 @@ from operator import itemgetter
 from random import Random
 
 import pytest
+from django.db.models.functions import Now
 
 from django_jobgroups import Limit, enqueue_many
-from django_jobgroups.claiming import waiting_lines
+from django_jobgroups.claiming import lanes, waiting_lines
+from django_jobgroups.job import waiting
 from django_jobgroups.models import JobGroup, JobRecord
 from tests.support.internals import Capacity, Claimer, Lane, Prefetch
 from tests.support.queue import finish
@@ -149,3 +151,16 @@ def test_a_job_that_waits_long_for_its_tenants_place_keeps_no_shared_limit_idle(
     starts = starts_within(30, [worker], lambda claim: 0.2 if claim.further_limits else 4)
     assert starts["slow", 2] >= 2
     assert starts["quick", 2] >= 135
+
+
+def test_a_retry_need_not_wait_for_a_lap(worker):
+    crowd = [Keyed(label=f"crowd {number:03}") for number in range(20 * PAGE)]
+    enqueue_many(crowd, run_after=timedelta(hours=1))
+    retry = Keyed(label="z").enqueue(run_after=timedelta(hours=1))
+    enqueue_many(crowd)
+    assert worker.claimer.claim(4) == []
+    JobRecord.objects.filter(pk=retry.pk).update(run_after=Now())
+    promoted = lanes.of_due_jobs()
+    waiting.catch_up()
+    worker.claimer.surveyor.come_back_to(promoted)
+    assert [claim.id for claim in worker.claimer.claim(4)] == [retry.pk]

@@ -166,3 +166,23 @@ def test_several_limits_and_max_concurrency_hold_over_workers_with_no_poll(jobwo
     counts = [[*map(int, label.split())] for label in notes()]
     assert len(counts) == 90
     assert [each for each in counts if each[0] > 3 or each[1] > 2] == []
+
+
+class Relay(Job):
+    """Keeps its key busy for good."""
+
+    key: str
+
+    def perform(self):
+        self.enqueue(queue=self.key, limit=Limit(self.key, concurrency=1))
+        time.sleep(0.2)  # The job's work.
+
+
+def test_a_job_gets_through_limits_that_other_workers_keep_busy(jobworker):
+    for key in "xyz":
+        enqueue_many([Relay(key=key)] * 3, queue=key, limit=Limit(key, concurrency=1))
+    jobworker("--queues", "x,y,z").wait_for_output("Started")
+    jobworker("--queues", "default")
+    limits = [Limit("own"), *(Limit(key, concurrency=1) for key in "xyz")]
+    enqueue_many([Note(label="through")] * 2, limit=limits)
+    eventually(lambda: len(notes("through")) == 2)

@@ -3,9 +3,11 @@
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 from django.db.models import F
 
 from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, stats
+from django_jobgroups.limits import reserving
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain
 from tests.limits.shortcuts import add, claim_all, labels_of
@@ -192,3 +194,18 @@ def test_a_keys_jobs_start_oldest_first_whatever_their_further_limits():
         add([tenant("a", 1), *further], label)
     drain()
     assert notes() == [*"01234"]
+
+
+@pytest.mark.parametrize("limit", [Limit("crm", concurrency=1), Limit("crm", rate="1/h")])
+def test_a_reserved_place_goes_to_its_job_or_to_a_higher_priority(limit):
+    add([tenant("a"), limit], "older")
+    holder = Note(label="holder").enqueue(limit=[tenant("b"), limit])
+    reserving.store({"key:crm": holder.pk}, [])
+    for priority, expected in [(0, "holder"), (1, "urgent")]:
+        with transaction.atomic():
+            add([tenant("0"), limit], "urgent", priority=priority)
+            JobRecord.objects.filter(limit_key="b", priority__lt=priority).update(parked=True)
+            assert labels_of(claim_all()) == [expected]
+            transaction.set_rollback(True)
+    holder.delete()
+    assert labels_of(claim_all()) == ["older"]

@@ -105,6 +105,7 @@ class Dispatcher:
         if wakeup.topic == Topic.MAINTENANCE:
             self._maintenance.wake()
         else:
+            self._surveyor.come_back_to(wakeup.promoted)
             self._surveyor.look_again(wakeup.lane)
             self.pools.nudge()
 
