@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.admin.display import breakable
 from django_jobgroups.db import encoding
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.reports import job_states, limits, queue_counts, relatives
@@ -97,7 +98,7 @@ class ColumnFilter(admin.SimpleListFilter):
         # Django ignores a filter that has no choices, and an action would then hit every job.
         if (chosen := self.value()) is not None:
             values.add(chosen)
-        return [(value, value) for value in sorted(values)]
+        return [(value, breakable(value)) for value in sorted(values)]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         value = self.value()

@@ -99,7 +99,7 @@ def _before(request: HttpRequest) -> int:
 
 
 class JobRecordAdmin(JobPage):
-    list_display = ("job", "status", "queue", "group_link", "error", "due")
+    list_display = ("job", "status", "place", "due")
     list_display_links = None
     list_filter = FILTERS
     search_fields = ("name",)
@@ -133,19 +133,18 @@ class JobRecordAdmin(JobPage):
 
     @admin.display(description=gettext_lazy("state"))
     def status(self, job: Any) -> str:
-        return state_badge(job.standing)
+        error = breakable(job.error_type.rpartition(".")[2]) if job.error_type else ""
+        return format_html('{}<div class="jg-preview">{}</div>', state_badge(job.standing), error)
 
-    @admin.display(description=gettext_lazy("group"))
-    def group_link(self, job: Any) -> str:
-        if job.group_id is None:
-            return ""
-        label = formatting.label(JobGroup(pk=job.group_id, name=job.group_name))
-        link = self.url("change", job.group_id, model=JobGroup)
-        return format_html('<a href="{}">{}</a>', link, label) if job.links_to_group else label
-
-    @admin.display(description=gettext_lazy("last error"))
-    def error(self, job: JobRecord) -> str:
-        return breakable(job.error_type.rpartition(".")[2])
+    @admin.display(description=gettext_lazy("queue and group"))
+    def place(self, job: Any) -> str:
+        group = ""
+        if job.group_id:
+            group = formatting.label(JobGroup(pk=job.group_id, name=job.group_name))
+        if group and job.links_to_group:
+            link = self.url("change", job.group_id, model=JobGroup)
+            group = format_html('<a href="{}">{}</a>', link, group)
+        return format_html('{}<div class="jg-preview">{}</div>', job.queue, group)
 
     @admin.display(description=gettext_lazy("due"))
     def due(self, job: Any) -> str:
