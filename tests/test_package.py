@@ -42,7 +42,9 @@ def test_no_modules_import_each_other_in_a_circle():
 
 @pytest.mark.parametrize("page", ["architecture", "internals"])
 def test_the_contributors_pages_name_only_files_that_exist(page):
-    named = re.findall(r"`([\w/]+\.(?:py|css)|[\w/]+/)`", (ROOT / f"docs/{page}.md").read_text())
+    named = re.findall(
+        r"`([\w/]+\.(?:py|css)|[\w/]+/)`", (ROOT / f"docs/contributing/{page}.md").read_text()
+    )
     package = ROOT / "django_jobgroups"
     assert [
         path for path in named if not ((ROOT / path).exists() or any(package.rglob(path)))

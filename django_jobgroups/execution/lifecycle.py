@@ -1,4 +1,4 @@
-"""The order of an attempt's hooks and signals, as docs/hooks.md gives it."""
+"""The order of an attempt's hooks and signals, as docs/hooks.md and docs/signals.md give it."""
 
 import asyncio
 import inspect

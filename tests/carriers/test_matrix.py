@@ -66,7 +66,7 @@ def site(project, request):
 
 
 def _follow_the_recipe(project, stack):
-    (_, policy), (_, recipe), *_ = blocks("docs/tenants.md", "Row-level security")
+    (_, policy), (_, recipe), *_ = blocks("docs/row-level-security.md", "Row-level security")
     (project.folder / "policy.sql").write_text(policy)
     (project.folder / "recipe.py").write_text(recipe)
     role = f"{project.env['PGDATABASE']}_{project.folder.name}"[-60:]

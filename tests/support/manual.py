@@ -29,7 +29,9 @@ def sections(page):
 
 
 def blocks(page, section=None):
-    found = sections(page)
+    """The blocks of a page, or of several that are given as a tuple."""
+    pages = page if isinstance(page, tuple) else [page]
+    found = {heading: own for each in pages for heading, own in sections(each).items()}
     return found[section] if section else [block for each in found.values() for block in each]
 
 

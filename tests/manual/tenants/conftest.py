@@ -13,7 +13,9 @@ def way(request):
 
 @pytest.fixture
 def page(way, tmp_path_factory):
-    return PAGE if way == "carriers" else SECOND.unpack(PAGE, tmp_path_factory.mktemp("released"))
+    if way == "carriers":
+        return PAGE
+    return SECOND.unpack("docs/tenants.md", tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture

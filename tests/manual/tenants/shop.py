@@ -4,7 +4,7 @@ from textwrap import dedent
 
 from tests.support.manual import blocks
 
-PAGE = "docs/tenants.md"
+PAGE = "docs/tenants.md", "docs/django-tenants.md", "docs/row-level-security.md"
 
 JOBS = """# shop/jobs.py
 import asyncio
