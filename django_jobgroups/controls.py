@@ -6,8 +6,10 @@ from typing import Any
 from django_jobgroups.db import encoding
 from django_jobgroups.job import registry
 from django_jobgroups.job.base import Job
+from django_jobgroups.job.context import current_secrets
 from django_jobgroups.limits import pauses
 from django_jobgroups.limits.limit import Limit, Scope
+from django_jobgroups.limits.masking import masked_keys
 from django_jobgroups.utils import validation
 
 __all__ = ["clear_limit", "pause", "resume", "set_limit"]
@@ -29,6 +31,7 @@ def pause(
     if duration is not None:
         validation.check_period("duration", duration)
     pauses.pause(scope, targets, duration, _note("reason", reason), _note("by", by))
+    _note_if_secret(key)
 
 
 def resume(*, queue: str | None = None, key: str | None = None, job: Any = None) -> bool:
@@ -53,6 +56,7 @@ def set_limit(
     if concurrency is None and rate is None:
         raise ValueError("Give a concurrency or a rate to set.")
     pauses.override(scope, target, concurrency, rate, _note("reason", reason), _note("by", by))
+    _note_if_secret(key)
 
 
 def clear_limit(*, queue: str | None = None, key: str | None = None) -> bool:
@@ -94,6 +98,11 @@ def _names_of(job: Any) -> list[str]:
     if definition.is_abstract:
         raise ValueError(f"{definition.options.name} has no jobs of its own: name a subclass.")
     return list(definition.options.names)
+
+
+def _note_if_secret(key: str | None) -> None:
+    if key and (shown := current_secrets().mask_key(masked_keys({key: None})[key])) != key:
+        pauses.note_masked(key, shown)
 
 
 def _note(what: str, text: str) -> str:

@@ -153,7 +153,9 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
 
 
 def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
-    counts = dict(jobs.order_by().values_list("state").annotate(jobs=Count("*")))
+    facts = {"grouped": Count("group"), "ordered": Count("pk", filter=Q(limit_ordered=True))}
+    rows: Any = jobs.order_by().values("state").annotate(jobs=Count("*"), **facts)
+    counts = {row["state"]: row["jobs"] for row in rows}
     running = counts.pop(JobRecord.State.RUNNING, 0)
     title = _("Delete %s?") % named(
         jobs.exclude(state=JobRecord.State.RUNNING), sum(counts.values())
@@ -168,10 +170,13 @@ def of_deleting_jobs(jobs: JobRecordQuerySet) -> Question:
     failed = counts.get(JobRecord.State.FAILED, 0)
     kinds = [(sum(counts.values()) - failed, _("%s waiting")), (failed, _("%s failed"))]
     by_state = ", ".join(text % formatting.number(count) for count, text in kinds if count)
-    consequences = [
-        _("These will be discarded: %s.") % by_state,
-        _("Their groups count them as cancelled, and can complete without them."),
-    ]
+    consequences = [_("These will be discarded: %s.") % by_state]
+    if any(row["grouped"] for row in rows):
+        consequences.append(
+            _("Their groups count them as cancelled, and can complete without them.")
+        )
+    if any(row["ordered"] for row in rows):
+        consequences.append(_("Jobs that wait behind them in an ordered key can then start."))
     return Question(
         title=title,
         consequences=[*consequences, spared] if running else consequences,
@@ -198,6 +203,8 @@ def of_cancelling_jobs(jobs: JobRecordQuerySet) -> Question:
         title=title,
         consequences=[text % formatting.jobs(count) for count, text in sentences if count],
         extent=Extent(counts={"jobs": running + waiting}),
+        affected_jobs=jobs.filter(state=JobRecord.State.RUNNING),
+        waiver=_("If more jobs start meanwhile, let those run and cancel the rest"),
     )
 
 

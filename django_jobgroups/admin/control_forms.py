@@ -31,25 +31,24 @@ class ControlForm(forms.Form):
         yield from ()
 
     def subject(self) -> str:
-        scope, _target, name = self._chosen()
-        return limits.subject(scope, name)
+        return limits.masked_subject(*self._chosen())
 
     def apply(self, by: str) -> ActionResult:
         """Give the order, unless somebody has given another since the form was shown."""
-        scope, target, _name = self._chosen()
+        scope, target = self._chosen()
         with database.atomic():
             rows = self.model.objects.filter(scope=scope, target=encoding.escaped(target))
             stored, shown_at = rows.select_for_update().first(), self.cleaned_data["shown_at"]
             if stored and shown_at and rows.filter(set_at__gt=shown_at).exists():
-                words = {"who": stored.set_by or _("Somebody"), "what": self.subject()}
+                words = {"who": stored.set_by or _("somebody"), "what": self.subject()}
                 message = _(
                     "Nothing was done: %(who)s has changed %(what)s since your page loaded."
                 )
                 return ActionResult(False, message % words)
             return self._give_order(stored, by)
 
-    def _chosen(self) -> tuple[str, str, str]:
-        """The scope, the target, and what may be shown of that."""
+    def _chosen(self) -> tuple[str, str]:
+        """The scope and the target."""
         raise NotImplementedError
 
     def _give_order(self, stored: Any, by: str) -> ActionResult:
@@ -62,10 +61,10 @@ class TypedForm(ControlForm):
     reason = forms.CharField(label=_("Reason"), max_length=MAX_REASON_LENGTH, required=False)
 
     def doubts(self) -> Iterator[str]:
-        return targets.doubts_about(*self._chosen()[:2])
+        return targets.doubts_about(*self._chosen())
 
-    def _chosen(self) -> tuple[str, str, str]:
-        return self.cleaned_data["scope"], self.cleaned_data["target"], self.cleaned_data["target"]
+    def _chosen(self) -> tuple[str, str]:
+        return self.cleaned_data["scope"], self.cleaned_data["target"]
 
 
 class RowForm(ControlForm):
@@ -79,10 +78,10 @@ class RowForm(ControlForm):
         field.queryset, field.label = self.model.objects.all(), ""
         field.error_messages["invalid_choice"] = _("Nothing was done: that has changed meanwhile.")
 
-    def _chosen(self) -> tuple[str, str, str]:
+    def _chosen(self) -> tuple[str, str]:
         row = self.cleaned_data["row"]
         scope = Scope.KEY if row.scope == Scope.SNOOZE else row.scope
-        return scope, row.target, limits.shown_names([row])[row.target]
+        return scope, row.target
 
 
 class PauseForm(TypedForm):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.models import CHANGE, DELETION
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
@@ -43,7 +44,9 @@ class JobActions(OperatorAdmin):
 
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        def cancel(jobs: Any, _as_shown: Q) -> None:
+        def cancel(chosen: Any, as_shown: Q) -> None:
+            jobs = chosen.filter(~Q(state=JobRecord.State.RUNNING) | as_shown)
+            self._note_unreached(request, jobs)
             wanted = jobs.exclude(state=JobRecord.State.FAILED).filter(is_cancelled=False)
             sample, label = self.history_sample(wanted), formatting.jobs(wanted.count())
             changed, message, _successor = orders.cancel_jobs(jobs)
@@ -76,6 +79,12 @@ class JobActions(OperatorAdmin):
             request, action, jobs, describe, lambda shown, same: act(request, shown.filter(same))
         )
 
+    def _note_unreached(self, request: HttpRequest, jobs: Any) -> None:
+        ticked = set(request.POST.getlist(ACTION_CHECKBOX_NAME))
+        if not is_on_all_matching(request) and (left := len(ticked) - jobs.count()) > 0:
+            note = _("Left out, having changed or ended since you ticked: %s.")
+            self.message_user(request, note % formatting.jobs(left), messages.WARNING)
+
     def _retry(self, request: HttpRequest, failed: Any) -> None:
         sample, count = self.history_sample(failed), failed.count()
         if not count:
@@ -95,7 +104,8 @@ class JobActions(OperatorAdmin):
             self.message_user(request, _("None of those jobs is scheduled."), messages.WARNING)
             return
         self.write_bulk_history(request, sample, formatting.jobs(count), _("Made due."), CHANGE)
-        self.message_user(request, _("Made %s due now.") % formatting.jobs(count), messages.SUCCESS)
+        message = _("Made %s due now. Groups, pauses and limits still apply.")
+        self.message_user(request, message % formatting.jobs(count), messages.SUCCESS)
 
     def _delete(self, request: HttpRequest, jobs: Any, as_shown: Q) -> None:
         idle = jobs.filter(as_shown).exclude(state=JobRecord.State.RUNNING)

@@ -1,12 +1,13 @@
 """A job's page, while it is in the queue and after it has gone."""
 
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.db.models import Q
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.display import badge, job_bar, state_badge
@@ -28,6 +29,10 @@ CHANGES_SHOWN = 10
 LOGGED_WITHIN = timedelta(minutes=1)
 
 
+class JobChanged(Exception):
+    """The job has moved on while its page was being put together."""
+
+
 class JobPage(JobActions):
     detail_template = "jobrecord/detail.html"
 
@@ -38,17 +43,20 @@ class JobPage(JobActions):
         self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
     ) -> HttpResponse:
         """Show the job's past in its place if it is gone, or if the user may see only that."""
-        if is_id(object_id) and request.method != "POST":
-            is_gone = self.get_object(request, object_id) is None
-            if (is_gone or not self.has_view_permission(request)) and (
-                page := self._past(request, int(object_id), is_gone)
-            ):
-                return page
-        return super().change_view(request, object_id, *args, **kwargs)
+        while True:
+            if is_id(object_id) and request.method != "POST":
+                is_gone = self.get_object(request, object_id) is None
+                if (is_gone or not self.has_view_permission(request)) and (
+                    page := self._past(request, int(object_id), is_gone)
+                ):
+                    return page
+            with suppress(JobChanged):
+                return super().change_view(request, object_id, *args, **kwargs)
 
     def detail_context(self, request: HttpRequest, obj: JobRecord) -> dict[str, Any]:
-        if not (standing := JobStates().of(JobRecord.objects.filter(pk=obj.pk)).get(obj.pk)):
-            raise Http404(self.missing_message())
+        as_read = JobRecord.objects.filter(pk=obj.pk, state=obj.state)
+        if not (standing := JobStates().of(as_read).get(obj.pk)):
+            raise JobChanged
         masker = Masker(obj.name)
         arguments, metadata = masker.fields(obj.arguments), masker.fields(obj.metadata)
         earlier = [e for e in obj.errors or () if e["traceback"] != obj.last_error]
@@ -74,6 +82,7 @@ class JobPage(JobActions):
                 for key, numbers in limits.describe_limits(obj)
             ],
             "unique_key": masker.secrets.mask_key(obj.unique_key or ""),
+            "may_view_groups": self.may(request, "view", JobGroup),
             "group": labels.get(obj.group_id),
             "ended_group": labels.get(obj.ended_group_id),
             "arguments": list(arguments.items()),

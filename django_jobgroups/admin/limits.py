@@ -18,6 +18,7 @@ from django_jobgroups.admin.control_forms import FORMS, ControlForm
 from django_jobgroups.admin.display import state_badge
 from django_jobgroups.db import database, encoding
 from django_jobgroups.limits.limit import Scope
+from django_jobgroups.limits.masking import masked_keys
 from django_jobgroups.limits.reports import KeyLoad
 from django_jobgroups.models import JobRecord, Override
 from django_jobgroups.reports import limits, targets
@@ -154,7 +155,7 @@ def _overrides(name: str, count: int) -> dict[str, Any]:
 
 
 def _key_rows(loads: list[KeyLoad]) -> list[dict[str, Any]]:
-    names = limits.masked_keys({load.key: load.example_id for load in loads})
+    names = masked_keys({load.key: load.example_id for load in loads})
     holders = JobRecord.objects.filter(pk__in=[load.holder_id for load in loads if load.holder_id])
     standings = JobStates().of(holders)
     return [

@@ -73,6 +73,9 @@ class ScheduleActions(BaseAdmin):
         count = 0
         for each in chosen:
             row: Any = each.row
+            if request.POST.get(f"job_of_{row.pk}", each.job_as_shown) != each.job_as_shown:
+                self.refuse_unseen(request, row.name)
+                continue
             try:
                 job_id = operating.run_now(each.in_settings or row.entry(), page_loaded_at)
             except Exception as error:  # Enqueueing runs the project's code.
@@ -91,6 +94,10 @@ class ScheduleActions(BaseAdmin):
                 )
         if count:
             self.message_user(request, _("Enqueued %s.") % formatting.jobs(count), messages.SUCCESS)
+
+    def refuse_unseen(self, request: HttpRequest, name: str) -> None:
+        message = _("“%s” was not run: its job or arguments have changed since your page loaded.")
+        self.message_user(request, message % name, messages.WARNING)
 
     def act_on_setting(self, request: HttpRequest, shown: ScheduleDisplay, order: str) -> None:
         entry: Any = shown.in_settings

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
+from django.utils.crypto import salted_hmac
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
@@ -61,6 +62,10 @@ class ScheduleDisplay:
             return _("every %s") % durations.in_words(self.entry.every)
         return f"{self.entry.expression} ({self.entry.zone.key})"
 
+    @property
+    def job_as_shown(self) -> str:
+        return digest([getattr(self.row, name, None) for name in ("job", "arguments")])
+
     def next_runs(self, count: int = 1) -> str:
         """In the entry's own time zone."""
         if not (entry := self.entry) or not self.row.enabled or self.problem:
@@ -74,6 +79,12 @@ class ScheduleDisplay:
         name = getattr(self.row, "job", None) or getattr(self.entry, "job_name", "")
         documents = json.dumps(given, default=str), getattr(self.row, "metadata", "")
         return Masker(str(name), *documents).error(str(error))
+
+
+def digest(value: object) -> str:
+    """Keyed, since a user who may only look must not be able to test a guessed secret."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return salted_hmac(__name__, text, algorithm="sha256").hexdigest()[:16]
 
 
 def outcomes_of(job_ids: Collection[int]) -> dict[int, str]:

@@ -1,9 +1,7 @@
 """The form for a schedule in the database."""
 
-import json
 from datetime import timedelta
 from functools import cache
-from hashlib import sha256
 from inspect import formatannotation
 from typing import TYPE_CHECKING, Any
 from zoneinfo import available_timezones
@@ -11,6 +9,7 @@ from zoneinfo import available_timezones
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.admin.schedule_display import digest
 from django_jobgroups.job import registry
 from django_jobgroups.models import Schedule
 from django_jobgroups.schedule.entries import job_class_named
@@ -57,8 +56,9 @@ class ScheduleForm(ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.edited: list[str] = []
+        self.has_unseen_job = False  # Somebody else has changed its job or the arguments.
         self._stored = {name: getattr(self.instance, name) for name in EDITABLE}
-        self._shown = {name: _digest(value) for name, value in self._stored.items()}
+        self._shown = {name: digest(value) for name, value in self._stored.items()}
         given = self.data.get("shown", "").split()
         if self.instance.pk and len(given) == len(EDITABLE):
             self._shown = dict(zip(EDITABLE, given, strict=True))
@@ -75,20 +75,17 @@ class ScheduleForm(ModelForm):
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
         for name in [name for name in EDITABLE if name in data]:
-            given = _digest(data[name] or {} if name == "arguments" else data[name])
+            given = digest(data[name] or {} if name == "arguments" else data[name])
             if given == self._shown[name]:
                 data[name] = self._stored[name]
-            elif _digest(self._stored[name]) in (self._shown[name], given):
+                self.has_unseen_job |= name in ("job", "arguments") and digest(data[name]) != given
+            elif digest(self._stored[name]) in (self._shown[name], given):
                 self.edited.append(name)
             else:
                 message = _("Somebody else has changed this meanwhile. Load the page again.")
                 self.add_error(name, message)
         super().clean()
         return data
-
-
-def _digest(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def offered_jobs() -> list[tuple[str, str]]:

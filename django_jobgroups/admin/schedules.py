@@ -70,6 +70,7 @@ class ScheduleAdmin(ScheduleActions):
     list_display = ("name", "job_name", "when", "status", "next_run", "last_run")
     list_filter = (StateFilter,)
     list_per_page = 50
+    show_add_link = True  # For django-unfold.
     search_fields = ("name", "job")
     show_facets = admin.ShowFacets.NEVER
     ordering = ("name",)
@@ -158,6 +159,7 @@ class ScheduleAdmin(ScheduleActions):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save(**({"update_fields": form.edited} if change else {}))
         obj.refresh_from_db()
+        obj.has_unseen_job = form.has_unseen_job
         if obj.enabled:
             runs = operating.next_runs(entry := obj.entry(), obj, 3)
             times = ", ".join(formatting.moment(run, entry.zone) for run in runs)
@@ -172,12 +174,18 @@ class ScheduleAdmin(ScheduleActions):
     def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
         if "_run" not in request.POST:
             return super().response_change(request, obj)
-        self.run_entries(request, [ScheduleDisplay(obj)])
+        if obj.has_unseen_job:
+            self.refuse_unseen(request, obj.name)
+        else:
+            self.run_entries(request, [ScheduleDisplay(obj)])
         return HttpResponseRedirect(request.get_full_path())
 
     @admin.display(description=gettext_lazy("job"), ordering="job")
-    def job_name(self, schedule: Schedule) -> str:
-        return breakable(schedule.job)
+    def job_name(self, schedule: Any) -> str:
+        field = f"job_of_{schedule.pk}", schedule.display.job_as_shown
+        return format_html(
+            '{}<input type="hidden" name="{}" value="{}">', breakable(schedule.job), *field
+        )
 
     @admin.display(description=gettext_lazy("when"))
     def when(self, schedule: Any) -> str:

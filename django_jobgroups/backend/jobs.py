@@ -3,11 +3,12 @@
 import inspect
 import json
 import logging
-from collections.abc import Mapping, Sized
+from collections.abc import Awaitable, Mapping, Sized
 from contextvars import ContextVar
 from dataclasses import MISSING, field, fields
 from functools import lru_cache, partial
 from itertools import chain
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, ClassVar, Self
 
 from django.utils import timezone
@@ -118,6 +119,8 @@ class TaskJob(Job, RenamesFields):
         return self.task.func(*context, *self.args, **self.kwargs)
 
     def _keep(self, returned: Any) -> Any:
+        if isinstance(returned, GeneratorType | AsyncGeneratorType):
+            return returned  # Its body has not run, for which the attempt fails.
         if not self._definition.options.keep_result:
             return None
         try:
@@ -152,10 +155,15 @@ class TaskJob(Job, RenamesFields):
             (signal.send_robust if is_robust else signal.send)(sender, task_result=result)
 
     def _perform(self) -> Any:
-        return self._keep(self._call())
+        # A plain decorator on an async function returns its coroutine.
+        returned = self._call()
+        return self._await(returned) if type(returned) is CoroutineType else self._keep(returned)
 
     async def _perform_async(self) -> Any:
-        return self._keep(await self._call())
+        return await self._await(self._call())
+
+    async def _await(self, call: Awaitable[Any]) -> Any:
+        return self._keep(await call)
 
 
 def _lower_expected_failure(record: logging.LogRecord) -> bool:

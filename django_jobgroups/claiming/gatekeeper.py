@@ -20,7 +20,7 @@ MAX_MISSES = 6
 class Gatekeeper:
     def __init__(self, fairness: Fairness, quarantined: bool, clock: Callable[[], float]) -> None:
         self.lines = WaitingLines(clock)
-        self.reservations = Reservations(clock)
+        self.reservations = Reservations(clock, self.lines.outranks)
         self.deadlocks = DeadlockBreaker(clock)
         self.claimed: dict[int, Claim] = {}  # The process's jobs, which its dispatcher lists.
         self.is_all_open = False  # Whether no lane has lately been kept back.
@@ -51,7 +51,7 @@ class Gatekeeper:
     def served(self, lane: Lane, asked: int, given: int) -> None:
         """Take in what a claim got from a lane with gates."""
         if given:
-            self.reservations.forget(lane)
+            self.reservations.note_start(lane)
         goes_last = bool(given and self.lines) and self.lines.note_start(lane)
         is_short = given < asked
         stays = self._fairness.served(lane, is_empty=is_short or goes_last, gave_jobs=given > 0)

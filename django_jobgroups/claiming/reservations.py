@@ -5,7 +5,7 @@ reserves at the faster ones too. So a place stands idle for about as long as one
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from django_jobgroups.claiming.lanes import Branch, Gate, Lane, Turn
@@ -31,7 +31,7 @@ class Wait:
     closed_once: set[Gate] = field(default_factory=set)
     # For each gate at which it was passed, the longest time between two starts there.
     paces: dict[Gate, float] = field(default_factory=dict)
-    wanted: set[Gate] = field(default_factory=set)
+    wanted: dict[Gate, float] = field(default_factory=dict)  # Since when.
     look_at: float = 0
 
     def reconsider(self, quiet_for: dict[Gate, float | None], now: float) -> bool:
@@ -44,14 +44,21 @@ class Wait:
                 pace = (quiet or 0) if room.is_full else 1 / room.per_second if room.rate else 0
                 self.paces[gate] = max(self.paces.get(gate, 0), pace)
             if seconds:
-                expected[gate] = self.paces.get(gate, NEVER) if room.is_full else seconds
+                # Higher priorities can take even a reserved place, for any length of time.
+                in_vain = now - self.wanted.get(gate, now)
+                usual = self.paces.get(gate, NEVER) if room.is_full else seconds
+                expected[gate] = max(usual, in_vain)
         if not expected:  # It can start, so it renews nothing.
             self.look_at = now + PATIENCE_SECONDS
             return True
         longest = max(expected.values())
         self.look_at = now + min(max(longest / 10, SHORTEST_LOOK_SECONDS), PATIENCE_SECONDS)
         far_off = {room.gate for room in self.head.rooms if _is_far_off(room.seconds_to_wait())}
-        self.wanted = {gate for gate, pace in self.paces.items() if 2 * pace >= longest} - far_off
+        self.wanted = {
+            gate: self.wanted.get(gate, now) if gate in expected else now
+            for gate, pace in self.paces.items()
+            if 2 * max(pace, expected.get(gate, 0)) >= longest and gate not in far_off
+        }
         return len(self.paces) > 1 and expected.keys() <= self.paces.keys()
 
 
@@ -60,8 +67,9 @@ def _is_far_off(seconds_to_token: float) -> bool:
 
 
 class Reservations:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], outranks: Callable[[Lane], bool]) -> None:
         self._clock = clock
+        self._outranks = outranks
         self._waits: dict[LaneKey, Wait] = {}
         self._suspects: dict[LaneKey, Wait] = {}  # Those that have found two gates closed.
         self._watched: dict[LaneKey, Wait] = {}
@@ -76,7 +84,7 @@ class Reservations:
             return
         if (wait := self._waits.get(key)) and head.id != wait.head.id:
             self.forget(lane)
-            wait = None
+            wait = self._successor_of(wait)
         if closed := {room.gate for room in head.rooms if room.seconds_to_wait()}:
             if len(self._waits) > MAX_LANES:
                 self.forget(next(iter(self._waits.values())).lane)
@@ -87,14 +95,19 @@ class Reservations:
             if len(wait.closed_once) > 1:
                 self._suspects.setdefault(key, wait)
 
+    def note_start(self, lane: Lane) -> None:
+        if wait := self._watched.get((lane.turn, lane.branch)):
+            wait.look_at = 0  # The check will find its next job.
+        else:
+            self.forget(lane)
+
     def forget(self, lane: Lane) -> None:
-        """Its next job has started, or is gone."""
         if self._waits:
             for known in (self._waits, self._suspects, self._watched):
                 known.pop((lane.turn, lane.branch), None)
 
     def holders(self, gates: Collection[Gate]) -> list[Lane]:
-        return [wait.lane for wait in self._watched.values() if not wait.wanted.isdisjoint(gates)]
+        return [wait.lane for wait in self._watched.values() if wait.wanted.keys() & gates]
 
     def startable(self, checked: list[Lane]) -> list[Lane]:
         """Those that need not wait for their turns in a line."""
@@ -123,21 +136,29 @@ class Reservations:
         for key in keys:
             if not self._watched[key].reconsider(quiet_for, now):
                 self._suspects[key] = self._suspects.pop(key)  # Others have their turn first.
-                self._watched.pop(key).wanted = set()
-        oldest_last = sorted(self._watched.values(), key=lambda wait: -wait.head.id)
-        wanted = {gate: wait.head.id for wait in oldest_last for gate in wait.wanted}
+                self._watched.pop(key).wanted = {}
+        by_rank = sorted(self._watched.values(), key=lambda w: (w.lane.priority, -w.head.id))
+        wanted = {gate: wait.head.id for wait in by_rank for gate in wait.wanted}
         needs_renewal = now >= self._renew_at and any(
-            wait.wanted and not wait.head.may_start() for wait in oldest_last
+            wait.wanted and not wait.head.may_start() for wait in by_rank
         )
         if wanted != self._stored or needs_renewal:
             reserving.store(wanted, set(self._stored.values()))
             self._stored, self._renew_at = wanted, now + PATIENCE_SECONDS
 
+    def _successor_of(self, wait: Wait) -> Wait | None:
+        """Where only lower priorities would pass it, a lane's next job need not be passed first."""
+        if len(wait.paces) < 2 or not self._outranks(wait.lane):
+            return None
+        self._next_choice_at = 0
+        successor = self._waits[wait.lane.turn, wait.lane.branch] = replace(wait, wanted={})
+        return successor
+
     def _watch_more(self, now: float) -> None:
-        """The longest waits come first, and one is enough for each set of gates."""
-        covered = {frozenset(wait.closed_once) for wait in self._watched.values()}
+        """The longest waits come first, and one is enough for each priority and set of gates."""
+        covered = {(w.lane.priority, frozenset(w.closed_once)) for w in self._watched.values()}
         for key, wait in islice(self._suspects.items(), 100 * MAX_WATCHED):
-            is_new = (gates := frozenset(wait.closed_once)) not in covered
+            is_new = (kind := (wait.lane.priority, frozenset(wait.closed_once))) not in covered
             if is_new and len(self._watched) < MAX_WATCHED and now - wait.since >= PATIENCE_SECONDS:
-                covered.add(gates)
+                covered.add(kind)
                 self._watched[key], wait.look_at = wait, 0

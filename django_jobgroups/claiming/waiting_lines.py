@@ -68,6 +68,15 @@ class WaitingLines:
         """How many turns wait there."""
         return len(self._lines.get(gate, ()))
 
+    def outranks(self, lane: Lane) -> bool:
+        """Whether lower priorities wait at the lane's gates, and beside them only lanes like it."""
+        lines = (self._lines[gate] for gate in lane.gates() if gate in self._lines)
+        parts = [(part[0], turns) for line in lines for part, turns in line.parts.items()]
+        rivals = (turns for priority, turns in parts if priority >= lane.priority)
+        return any(priority < lane.priority for priority, _ in parts) and all(
+            rival.branch == lane.branch for turns in rivals for rival in islice(turns, 100)
+        )
+
     def join(self, lane: Lane, gate: Gate) -> None:
         """Put the lane at the end of the line, unless its turn has a place there."""
         if self.gate_of(lane) not in (gate, None):

@@ -33,7 +33,7 @@ class Transition(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     message: str | None = None  # For the customer of a job that fails.
     uses_attempt: bool = False
     is_unstarted: bool = False  # It keeps its unique key and its expiry.
-    paused_keys: Sequence[str] = ()
+    paused_keys: Sequence[tuple[str, str]] = ()  # Each also without its secrets.
     is_unknown: bool | None = None
     crashes: int | None = None
     free_retries: int | None = None
@@ -159,9 +159,9 @@ APPLY_TRANSITIONS = f"""
         RETURNING id, group_id, root_id, state, run_after, interruption
     ),
     paused AS (
-        INSERT INTO jobgroups_pause (scope, target, until, set_by)
-        SELECT '{Scope.SNOOZE}', key, run_after, changed.id
-        FROM changed, jsonb_array_elements_text({GIVEN} -> 'paused_keys') AS key
+        INSERT INTO jobgroups_pause (scope, target, until, shown_as)
+        SELECT '{Scope.SNOOZE}', pair ->> 0, run_after, pair ->> 1
+        FROM changed, jsonb_array_elements({GIVEN} -> 'paused_keys') AS pair
         WHERE state = 'scheduled'
     ),
     counted AS ({entries_for("changed", failed="count(*) FILTER (WHERE state = 'failed')")}),

@@ -120,7 +120,7 @@ class Snoozed(Outcome, frozen=True):
     kind = AttemptOutcome.SNOOZED
 
     delay: timedelta
-    paused_keys: tuple[str, ...] = ()
+    paused_keys: tuple[tuple[str, str], ...] = ()  # Each also without its secrets.
 
     def transition(self) -> Transition:
         transition = _reported_back(None, delay=self.delay)

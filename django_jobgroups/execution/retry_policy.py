@@ -33,6 +33,7 @@ from django_jobgroups.execution.outcomes import (
     Released,
     Snoozed,
 )
+from django_jobgroups.job.context import current_secrets
 from django_jobgroups.job.options import Options
 from django_jobgroups.job.rows import Claim, Interruption
 from django_jobgroups.utils.logs import exc_info, logger
@@ -67,7 +68,8 @@ def without_an_attempt(
     if claim.interruption:  # A hook's exception must not wipe out the pending error.
         return None
     if isinstance(error, Snooze):
-        return Snoozed(error.delay, keys_to_pause(error, claim))
+        keys = keys_to_pause(error, claim)
+        return Snoozed(error.delay, tuple((key, current_secrets().mask_key(key)) for key in keys))
     if options.at_most_once or isinstance(error, Retry):
         return None
     if loss is Loss.REFUSED:

@@ -31,13 +31,12 @@ def labelled_group(term: str) -> JobGroup | None:
 
 
 def labelled_job_id(term: str) -> int | None:
-    """The id in ``#12`` or ``Name #12``."""
-    return id_in(term) if re.fullmatch(r"(\S+ )?#[0-9]+", term) and _names_a_job(term) else None
-
-
-def _names_a_job(term: str) -> bool:
-    name = term.rpartition("#")[0].strip()
-    return not name or "." in name or bool(formatting.similar(name, registry.definitions))
+    """The id in ``#12``, ``Job 12`` or ``Name #12``."""
+    if not (match := re.fullmatch(r"(?:job #?|(?:(\S+) )?#)([0-9]{1,18})", term, re.IGNORECASE)):
+        return None
+    name = match[1]
+    is_a_job = not name or "." in name or formatting.similar(name, registry.definitions)
+    return int(match[2]) if is_a_job else None
 
 
 def _folded(label: str) -> list[str]:

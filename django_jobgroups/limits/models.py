@@ -27,6 +27,7 @@ class LimitColumns(models.Model):
 class Control(Table):
     scope = models.TextField(db_collation="C")
     target = models.TextField(db_collation="C", help_text="A queue, a key or a job's name.")
+    shown_as = models.TextField(null=True)  # noqa: DJ001  (a key without its secret)
     reason = models.TextField(db_default="")
     set_by = models.TextField(db_default="")
     set_at = models.DateTimeField(db_default=Now())

@@ -134,3 +134,10 @@ def park(lanes: Sequence[Lane], *, quarantined: bool) -> int:
     """Park the paused ones among the lanes' next jobs, and return their number."""
     given = as_json([(lane, max(1, PARKED_AT_ONCE // len(lanes))) for lane in lanes])
     return int(database.execute(PARK, bounded(), portions=given, quarantined=quarantined)[0][0])
+
+
+def note_masked(key: str, shown_as: str) -> None:
+    """Remember how a key is shown, for when no job is left to tell what of it is a secret."""
+    for table in ("jobgroups_pause", "jobgroups_override"):
+        sql = f"UPDATE {table} SET shown_as = %(shown)s WHERE scope = 'key' AND target = %(key)s"
+        database.execute(sql, key=key, shown=shown_as)

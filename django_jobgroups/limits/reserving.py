@@ -35,14 +35,19 @@ RELEASE = f"""
     ))
 """
 
-# Of two jobs that each have what the other needs, the older gets all.
+_RANK = """(
+    SELECT ARRAY [priority, -id] FROM jobgroups_job
+    WHERE id = {}.job_id AND (state = 'ready') IS TRUE
+)"""
+
+# Of two jobs that each have what the other needs, the more urgent or else the older gets all.
 RESERVE = f"""
     INSERT INTO jobgroups_reservation AS stored (gate, job_id, until)
     SELECT key, value::bigint, {NOW} + interval '{LEASE_SECONDS} s'
     FROM jsonb_each(%(wanted)s::jsonb) ORDER BY key
     ON CONFLICT (gate) DO UPDATE SET (job_id, until) = (excluded.job_id, excluded.until)
-    WHERE excluded.job_id <= stored.job_id OR stored.until <= {NOW}
-       OR (SELECT state FROM jobgroups_job WHERE id = stored.job_id) IS DISTINCT FROM 'ready'
+    WHERE stored.until <= {NOW}
+       OR ({_RANK.format("stored")} > {_RANK.format("excluded")}) IS NOT TRUE
 """
 
 

@@ -58,6 +58,8 @@ class Migration(migrations.Migration):
         AddField("jobgroup", "yields_order", models.BooleanField(db_default=False)),
         AddField("jobrecord", "further_limits", models.TextField(blank=True, null=True)),
         AddField("jobrecord", "group_has_limit", models.BooleanField(db_default=False)),
+        AddField("override", "shown_as", models.TextField(null=True)),
+        AddField("pause", "shown_as", models.TextField(null=True)),
         AddField("schedule", "earlier_job_ids", models.JSONField(editable=False, null=True)),
         AddField("scheduleslot", "earlier_job_ids", models.JSONField(editable=False, null=True)),
         AddField("schedule", "run_by_hand_at", models.DateTimeField(editable=False, null=True)),

@@ -30,7 +30,7 @@ class Found:
 
 def find(among: Any, given: str, before: int | None) -> Found:
     if not (term := searching.cleaned(given)):
-        return Found(among)
+        return Found(among.none() if given.strip() else among)
     if group := searching.labelled_group(term):
         return Found(relatives.jobs_inside(group, among))
     if job_id := searching.labelled_job_id(term):

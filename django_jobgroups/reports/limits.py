@@ -10,32 +10,21 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.claiming.lanes import Lane
-from django_jobgroups.db import database, encoding
+from django_jobgroups.db import encoding
 from django_jobgroups.db.local_settings import INDEXES_ONLY
-from django_jobgroups.db.sql import as_json
 from django_jobgroups.job.eligibility import (
     WAITING_STATES,
     JobState,
-    oldest_of_key,
 )
-from django_jobgroups.job.masking import MAX_SEARCHED_BYTES, Masker
 from django_jobgroups.limits import heads, reports
 from django_jobgroups.limits.limit import Limit, Scope, as_further_key, read_further
+from django_jobgroups.limits.masking import masked_keys
 from django_jobgroups.limits.models import Control
 from django_jobgroups.models import JobRecord, Override, Pause
 from django_jobgroups.reports import queue_counts
 from django_jobgroups.utils import formatting
 
 KEYS_SHOWN = 20
-
-EXAMPLES = f"""
-    SELECT key, coalesce(name, ''), coalesce(arguments, ''), coalesce(metadata, '')
-    FROM json_to_recordset(%(given)s) AS given (key text, example_id bigint) LEFT JOIN LATERAL (
-        SELECT name, metadata,
-               CASE WHEN octet_length(arguments) <= {MAX_SEARCHED_BYTES} THEN arguments END
-        FROM jobgroups_job WHERE id = coalesce(example_id, {oldest_of_key("given.key")}) LIMIT 1
-    ) AS example (name, metadata, arguments) ON true
-"""
 
 
 class Keys(NamedTuple):
@@ -57,18 +46,11 @@ def busiest_keys(only: str = "", count: int = KEYS_SHOWN) -> Keys:
     return Keys(loads[:count], share < 1 and not is_counted, is_cut_short=len(loads) > count)
 
 
-def masked_keys(examples: Mapping[str, int | None]) -> dict[str, str]:
-    """Each key without the secrets of one of its jobs: the given one, or else the oldest."""
-    given = as_json([{"key": key, "example_id": pk} for key, pk in examples.items()])
-    rows = database.execute(EXAMPLES, INDEXES_ONLY, given=given) if examples else []
-    return {key: Masker(*job).secrets.mask_key(key) for key, *job in rows}
-
-
 def shown_names(controls: Collection[Control]) -> dict[str, str]:
-    """What is shown of each target. A snooze's pause was set by the job with that id."""
+    """What is shown of each target."""
     on_keys = [each for each in controls if each.scope in (Scope.KEY, Scope.SNOOZE)]
-    snoozers = {c.target: int(c.set_by) for c in on_keys if c.scope == Scope.SNOOZE and c.set_by}
-    masked = masked_keys({each.target: snoozers.get(each.target) for each in on_keys})
+    noted = {each.target: each.shown_as for each in on_keys if each.shown_as}
+    masked = masked_keys({each.target: None for each in on_keys if not each.shown_as}) | noted
     return {each.target: masked.get(each.target, each.target) for each in controls}
 
 
@@ -93,6 +75,15 @@ def limits_of(job: JobRecord) -> list[Limit]:
 def subject(scope: str, target: str) -> str:
     templates: dict[str, str] = {Scope.QUEUE: _("the queue “%s”"), Scope.JOB: _("the class “%s”")}
     return templates.get(scope, _("the key “%s”")) % target
+
+
+def masked_subject(scope: str, target: str) -> str:
+    if scope != Scope.KEY:
+        return subject(scope, target)
+    key = encoding.escaped(target)
+    on_it = Q(scope__in=[Scope.KEY, Scope.SNOOZE], target=key, shown_as__isnull=False)
+    stored = [*Pause.objects.filter(on_it)[:1], *Override.objects.filter(on_it)]
+    return subject(scope, shown_names(stored or [Pause(scope=scope, target=key)])[key])
 
 
 def _describe_pause(pause: Pause, name: str) -> str:

@@ -11,9 +11,11 @@ from django_jobgroups import controls
 from django_jobgroups.db import encoding
 from django_jobgroups.job.eligibility import JobState
 from django_jobgroups.job.models import JobRecordQuerySet
+from django_jobgroups.limits.limit import Scope
+from django_jobgroups.masking.secrets import MASK
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.reports import targets
-from django_jobgroups.reports.limits import describe_numbers, subject
+from django_jobgroups.reports.limits import describe_numbers, masked_subject
 from django_jobgroups.reports.relatives import jobs_inside
 from django_jobgroups.utils import formatting
 from django_jobgroups.utils.formatting import label
@@ -127,15 +129,16 @@ def pause(
     scope: str, target: str, duration: timedelta | None, reason: str, by: str
 ) -> ActionResult:
     controls.pause(**_choice(scope, target), duration=duration, reason=reason, by=by)
-    message = _("Paused %s") % subject(scope, target)
+    message = _("Paused %s") % masked_subject(scope, target)
     message += _(" for %s.") % formatting.duration(duration.total_seconds()) if duration else "."
     return ActionResult(True, " ".join([message, *targets.doubts_about(scope, target)]))
 
 
-def resume(scope: str, target: str, name: str = "") -> ActionResult:
+def resume(scope: str, target: str) -> ActionResult:
+    what = masked_subject(scope, target)
     if controls.resume(**_choice(scope, target)):
-        return ActionResult(True, _("Resumed %s.") % subject(scope, name or target))
-    return ActionResult(False, capfirst(_("%s is not paused.") % subject(scope, name or target)))
+        return ActionResult(True, _("Resumed %s.") % what)
+    return ActionResult(False, capfirst(_("%s is not paused.") % what))
 
 
 def set_limit(
@@ -143,16 +146,22 @@ def set_limit(
 ) -> ActionResult:
     choice = _choice(scope, target)
     controls.set_limit(**choice, concurrency=concurrency, rate=rate, reason=reason, by=by)
-    words = {"subject": subject(scope, target), "numbers": describe_numbers(concurrency, rate)}
+    words = {
+        "subject": masked_subject(scope, target),
+        "numbers": describe_numbers(concurrency, rate),
+    }
     message = _("Limited %(subject)s to %(numbers)s.") % words
     return ActionResult(True, " ".join([message, *targets.doubts_about(scope, target)]))
 
 
-def clear_limit(scope: str, target: str, name: str = "") -> ActionResult:
+def clear_limit(scope: str, target: str) -> ActionResult:
+    what = masked_subject(scope, target)
     if controls.clear_limit(**_choice(scope, target)):
-        return ActionResult(True, _("Cleared the override of %s.") % subject(scope, name or target))
-    return ActionResult(False, capfirst(_("%s has no override.") % subject(scope, name or target)))
+        return ActionResult(True, _("Cleared the override of %s.") % what)
+    return ActionResult(False, capfirst(_("%s has no override.") % what))
 
 
 def _choice(scope: str, target: str) -> dict[str, Any]:
+    if scope == Scope.KEY and MASK in target:
+        raise ValueError(_("That key is shown without its secret. Give it in full."))
     return {str(scope): target}

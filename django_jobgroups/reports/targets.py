@@ -9,6 +9,7 @@ from django_jobgroups.db import encoding, listing
 from django_jobgroups.job import registry
 from django_jobgroups.limits import reports
 from django_jobgroups.limits.limit import Scope
+from django_jobgroups.limits.masking import masked_keys
 from django_jobgroups.models import JobRecord
 from django_jobgroups.reports import limits, queue_counts
 from django_jobgroups.utils.formatting import similar
@@ -37,7 +38,7 @@ def doubts_about(scope: str, target: str) -> Iterator[str]:
     }
     yield unknown[scope]
     loads = limits.busiest_keys(count=KEYS_COMPARED).loads
-    known[Scope.KEY] = set(limits.masked_keys({x.key: x.example_id for x in loads}).values())
+    known[Scope.KEY] = set(masked_keys({x.key: x.example_id for x in loads}).values())
     alike = [limits.subject(kind, name) for kind in known for name in similar(target, known[kind])]
     if alike:
         yield _("Did you mean %s?") % _(" or ").join(alike[:3])

@@ -183,3 +183,17 @@ def test_a_job_that_was_run_now_shows_its_new_state(visit):
     page = visit(url_of(Noop().enqueue(run_after=LATER))).press("run_now")
     assert "State held by a pause" in page.text
     assert JobRecord.objects.get().state == "ready"
+
+
+def test_a_job_that_was_shown_as_waiting_is_not_interrupted_unasked(visit):
+    jobs = [Noop().enqueue(), Noop().enqueue()]
+    question = visit(JOBS).run("cancel", *jobs)
+    start_jobs(1, register_worker())
+    again = asks_again(question)
+    assert "Running, to be asked to stop" in again.text
+    start_jobs(1, register_worker())
+    assert (
+        "Left out, having changed or ended since you ticked: 1 job"
+        in again.confirm(waive="on").text
+    )
+    assert list(JobRecord.objects.order_by("pk").values_list("is_cancelled", flat=True)) == [1, 0]

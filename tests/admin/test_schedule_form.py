@@ -146,3 +146,11 @@ class Unlimited(Job):
 def test_whatever_enqueueing_raises_is_a_message(visit):
     schedule = Schedule.objects.create(name="a", job=f"{__name__}.Unlimited", cron="@daily")
     assert "“a” cannot run: 'plan'" in visit(SCHEDULES).run("run_now", schedule).text
+
+
+def test_an_old_page_runs_no_job_that_it_has_not_shown(page, visit):
+    listed = visit(SCHEDULES)
+    Schedule.objects.update(arguments={"label": "other"})
+    for after in (listed.run("run_now", Schedule.objects.get()), post(page, **FIELDS, _run="1")):
+        assert "was not run: its job or arguments have changed" in after.text
+    assert not JobRecord.objects.exists()

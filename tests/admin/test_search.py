@@ -47,7 +47,7 @@ def test_what_people_type(visit, settings):
         (['order=948213, city="São Paulo"', "são paulo", '"paulo"'], [parcel]),
         (["ShipParcel", "shipparcel", "parcel 948213"], [parcel]),
         (["connectionerror", "builtins.CONNECTIONERROR"], [parcel]),
-        ([f"products #{group.pk}", f"shipparcel #{parcel}"], [parcel]),
+        ([f"products #{group.pk}", f"shipparcel #{parcel}", f"Job {parcel}"], [parcel]),
         (["invoice=948214", "invoice 948214", "bill"], [invoice]),
         (["city=948213", "hunter2222", "password=hunter2222", "94821"], []),
     ]:

@@ -37,5 +37,6 @@ def test_under_unfold(manage, operator):
 
         tab.goto(url_of(held))
         tab.get_by_role("button", name="Cancel group").click()
+        expect(tab.get_by_role("heading", name=f"Cancel “Products #{held.pk}”?")).to_be_visible()
         tab.get_by_role("button", name="Yes").click()
         expect(tab.get_by_text("Cancelled: By operator")).to_be_visible()

@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from django.core.management import CommandError
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, stats
@@ -148,3 +149,25 @@ def test_a_masked_argument_is_masked_in_the_jobs_keys(visit):
     assert "auth:42" in pages[2]
     assert "Resumed the key “********/search”" in visit(CONTROLS).press("resume").text
     assert not Pause.objects.exists()
+
+
+@pytest.mark.parametrize("paused_by", ["a snooze", "code, first", "code", "the command"])
+def test_a_paused_key_stays_masked_when_its_jobs_have_gone(visit, paused_by):
+    key, said = "hunter2222/search", ""
+    if paused_by == "code, first":
+        controls.pause(key=key)
+    Call(api_token="hunter2222").enqueue()
+    if paused_by == "a snooze":
+        drain()
+    elif paused_by == "code":
+        controls.pause(key=key)
+        controls.set_limit(key=key, rate="1/s")
+    elif paused_by == "the command":
+        said = run("pause", "--key", key)
+    if paused_by != "code, first":  # Then only a job can tell that the key has a secret.
+        JobRecord.objects.all().delete()
+    page = visit(CONTROLS)
+    assert "“********/search” is paused" in page.text
+    assert "hunter" not in said + page.html + visit(OVERVIEW).html + page.press("resume").html
+    with pytest.raises(CommandError, match="Give it in full"):
+        run("pause", "--key", "********/search")

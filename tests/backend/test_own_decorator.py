@@ -3,11 +3,12 @@
 import pickle
 from dataclasses import FrozenInstanceError
 from datetime import timedelta
-from functools import partial
+from functools import partial, wraps
 from unittest import mock
 
 import django
 import pytest
+from asgiref.sync import sync_to_async
 
 from django_jobgroups import Job, Limit, current_job, hooks, status
 from django_jobgroups.backend import api, as_job, task
@@ -184,3 +185,27 @@ def test_django_logs_an_expected_error_as_none(caplog, discard_on, is_an_error):
     drain(raise_errors=False)
     from_django = [each.levelname for each in caplog.records if each.name != "django_jobgroups"]
     assert ("ERROR" in from_django) == is_an_error
+
+
+def plainly_wrapped(function):
+    return wraps(function)(lambda: function())
+
+
+@plainly_wrapped
+async def wrapped_coroutine():
+    await sync_to_async(note)("awaited")
+    return (1, 2)
+
+
+@plainly_wrapped
+def wrapped_generator():
+    yield
+
+
+@pytest.mark.parametrize("keep_result", [False, True])
+def test_a_body_under_a_plain_decorator_runs_or_is_no_success(keep_result):
+    functions = wrapped_coroutine, wrapped_generator
+    ids = [task(function, keep_result=keep_result).enqueue().id for function in functions]
+    drain(raise_errors=False)
+    assert ([status(each).state for each in ids], notes()) == (["succeeded", "failed"], ["awaited"])
+    assert status(ids[0]).result == ([1, 2] if keep_result else None)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from itertools import count
 from operator import itemgetter
 from random import Random
 
@@ -164,3 +165,28 @@ def test_a_retry_need_not_wait_for_a_lap(worker):
     waiting.catch_up()
     worker.claimer.surveyor.come_back_to(promoted)
     assert [claim.id for claim in worker.claimer.claim(4)] == [retry.pk]
+
+
+def test_a_higher_priority_gets_two_busy_limits_before_the_lower_ones(worker):
+    crm, mail = Limit("crm", concurrency=1), Limit("mail", concurrency=1)
+    for key, further in {"a": [crm], "b": [mail]}.items():
+        enqueue_many([Noop()] * 60, limit=[Limit(key), *further])
+    Noop().enqueue(priority=-5, limit=[Limit("lowest"), crm, mail])
+    seconds = {"a": 0.23, "b": 0.37, "lowest": 0.1, "urgent": 0.1}
+
+    def duration_of(claim):
+        if claim.limit_key == "b" and next(starts_of_b) == 8:
+            enqueue_many([Noop()] * 20, priority=9, limit=[Limit("urgent"), crm, mail])
+            worker.claimer.surveyor.look_again()
+        return seconds[claim.limit_key]
+
+    starts_of_b = count()
+    assert starts_within(10, [worker], duration_of)["urgent", 3] == 20
+
+
+def test_a_job_that_a_higher_priority_keeps_out_leaves_its_other_limit_free(worker):
+    crm, mail = Limit("crm", concurrency=1), Limit("mail", concurrency=1)
+    enqueue_many([Noop()] * 200, priority=9, limit=[Limit("urgent"), crm])
+    enqueue_many([Noop()] * 200, limit=[Limit("b"), mail])
+    Noop().enqueue(limit=[Limit("both"), crm, mail])
+    assert starts_within(20, [worker], lambda claim: 0.2)["b", 2] >= 85

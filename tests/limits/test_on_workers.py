@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 from asgiref.sync import sync_to_async
 
-from django_jobgroups import Job, Limit, controls, current_job, enqueue_many
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups import Job, Limit, Snooze, controls, current_job, enqueue_many
+from django_jobgroups.models import JobGroup, JobRecord, Pause
 from tests.limits.shortcuts import ORDERED, add, states
 from tests.support.internals import PAGE_SIZE
 from tests.support.marks import mark, wait_for
@@ -186,3 +186,16 @@ def test_a_job_gets_through_limits_that_other_workers_keep_busy(jobworker):
     limits = [Limit("own"), *(Limit(key, concurrency=1) for key in "xyz")]
     enqueue_many([Note(label="through")] * 2, limit=limits)
     eventually(lambda: len(notes("through")) == 2)
+
+
+class Search(Job):
+    api_token: str
+
+    def perform(self):
+        raise Snooze(timedelta(hours=1), whole_key=True)
+
+
+def test_a_worker_notes_a_snoozed_key_without_its_secret(jobworker):
+    Search(api_token="hunter2222").enqueue(limit=Limit("api:hunter2222"))
+    assert jobworker("--burst").wait() == 0
+    assert Pause.objects.get().shown_as == "api:********"

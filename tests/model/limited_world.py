@@ -162,7 +162,7 @@ class LimitedWorld(World):
     def snooze_a_key(self):
         job = self.pick([job for job in self.claims if job.limit])
         key = self.pick(keys_of(job))
-        self._leave(Snoozed(timedelta(hours=1), (key,)), "later", job)
+        self._leave(Snoozed(timedelta(hours=1), ((key, key),)), "later", job)
         if job.state == "later":
             job.is_snoozing = True
             self.rules.snoozing.add(key)

@@ -10,10 +10,12 @@ from django.core.management.base import CommandError
 from rich.console import RenderableType
 
 from django_jobgroups.limits.limit import Scope
+from django_jobgroups.limits.masking import masked_keys
 from django_jobgroups.management.commands.jobworker import positive, seconds
 from django_jobgroups.management.terminal.text import plain, printable, table
-from django_jobgroups.models import Override
+from django_jobgroups.models import JobRecord, Override
 from django_jobgroups.reports import limits, orders
+from django_jobgroups.reports.job_states import JobStates
 from django_jobgroups.reports.limits import describe_numbers
 from django_jobgroups.reports.orders import ActionResult
 from django_jobgroups.utils import formatting
@@ -71,7 +73,7 @@ def _act(command: str, scope: str, target: str, by: str, options: dict[str, Any]
 
 def as_document(key: str) -> dict[str, Any]:
     keys = limits.busiest_keys(key)
-    names = limits.masked_keys({load.key: load.example_id for load in keys.loads})
+    names = masked_keys({load.key: load.example_id for load in keys.loads})
     return {
         "pauses": _as_dicts(limits.pauses(), "until"),
         "overrides": _as_dicts(Override.objects.order_by("pk"), "concurrency", "rate"),
@@ -95,17 +97,20 @@ def as_text(key: str) -> Iterator[RenderableType]:
     keys = limits.busiest_keys(key)
     yield from pause_warnings(with_snoozes=True) or [plain("Nothing is paused.")]
     names = limits.shown_names(stored := Override.objects.order_by("pk"))
-    names |= limits.masked_keys({load.key: load.example_id for load in keys.loads})
+    names |= masked_keys({load.key: load.example_id for load in keys.loads})
     overrides = [
         [o.scope, names[o.target], describe_numbers(o.concurrency, o.rate), o.set_by, o.reason]
         for o in stored
     ]
     if overrides:
         yield table(["override", "name", "limit", "by", "reason"], [], overrides)
+    states = JobStates().of(JobRecord.objects.filter(pk__in=[x.holder_id or 0 for x in keys.loads]))
     loads = [
         [
             names[load.key],
-            f"{load.holder_name} #{load.holder_id}, {load.holder_state}" if load.holder_id else "",
+            f"{load.holder_name} #{pk}, {states[pk].label}"
+            if (pk := load.holder_id or 0) in states
+            else "",
             formatting.number(load.running),
             "~" * keys.are_estimated + formatting.number(load.waiting),
             formatting.duration(load.oldest_wait) if load.oldest_wait else "",
