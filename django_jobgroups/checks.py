@@ -85,6 +85,12 @@ def check_isolation_levels(**kwargs: Any) -> list[checks.CheckMessage]:
     ]
 
 
+def _has_models_from(package: str) -> bool:
+    """django-multitenant works without being in ``INSTALLED_APPS``."""
+    bases = {base for model in apps.get_models() for base in model.__mro__}
+    return any(base.__module__.partition(".")[0] == package for base in bases)
+
+
 @checks.register("jobgroups")
 def check_tenants(**kwargs: Any) -> list[checks.CheckMessage]:
     """A project with a ``job_enqueuing`` receiver may carry its tenant by itself."""
@@ -92,12 +98,12 @@ def check_tenants(**kwargs: Any) -> list[checks.CheckMessage]:
         if not (tenant_carrier() or signals.job_enqueuing.receivers):
             return [
                 checks.Warning(
-                    f"{package} is installed, but no job runs as the tenant that enqueued it.",
+                    f"{package} is in use, but no job runs as the tenant that enqueued it.",
                     hint=f'Add "django_jobgroups.carriers.{package}" to JOBGROUPS["CARRY"].',
                     id="django_jobgroups.W001",
                 )
                 for package in ("django_tenants", "django_multitenant")
-                if apps.is_installed(package)
+                if apps.is_installed(package) or _has_models_from(package)
             ]
     return []
 

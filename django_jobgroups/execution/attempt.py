@@ -85,6 +85,6 @@ def _load_if_plain(context: JobContext, definition: Definition | None) -> Job | 
     if definition is None:
         raise UnknownJob(
             f"No job class has the name {context.name!r}. A worker has to import a job's module: "
-            "put the class in an app's jobs.py, or import it there."
+            "put the class in the jobs.py of an app in INSTALLED_APPS, or import it there."
         )
     return None if definition.arguments.may_query else definition.load(context._arguments or "")

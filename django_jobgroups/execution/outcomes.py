@@ -65,11 +65,11 @@ class Committed(Succeeded, frozen=True):
 class Lost(Outcome, frozen=True):
     """The job was taken from this worker, which was presumed dead."""
 
-    in_words = "lost its claim"
+    in_words = "taken over by another worker"
 
 
 class Errored(Outcome, frozen=True):
-    in_words = "to be retried"
+    in_words = "errored"
     kind = AttemptOutcome.ERRORED
 
     error: ErrorReport
@@ -154,7 +154,7 @@ class Postponed(Outcome, frozen=True):
 class Released(Outcome, frozen=True):
     """The job goes back as it was before the claim."""
 
-    in_words = "handed back"
+    in_words = "returned to the queue"
 
     has_started: bool
     is_certain: bool = True  # False of a job that a dead process had claimed, and was not running.

@@ -73,7 +73,7 @@ def without_an_attempt(
     if options.at_most_once or isinstance(error, Retry):
         return None
     if loss is Loss.REFUSED:
-        logger.warning("Job %d got no database connection and is handed back.", claim.id)
+        logger.warning("Job %d got no database connection and returns to the queue.", claim.id)
         return Released(has_started=True)
     if loss is Loss.BROKEN and claim.free_retries < FREE_CONNECTION_LOSSES:
         logger.warning("Job %d lost its database connection and will run again.", claim.id)

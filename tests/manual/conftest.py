@@ -29,6 +29,7 @@ class Page(ModuleType):
             if any(kind == "python" or text.startswith(COMMAND) for kind, text in found)
         }
         self._settings = settings
+        self.JOBGROUPS = {}
 
     @property  # So that an example may import a `run` of its own.
     def run(self):
@@ -47,7 +48,7 @@ class Page(ModuleType):
         exec(code, vars(self))
         if code.startswith("# settings.py"):
             for name in {"JOBGROUPS", "TASKS"} & vars(self).keys():
-                setattr(self._settings, name, getattr(self, name))
+                setattr(self._settings, name, dict(getattr(self, name)))
             call_command("check", tag=["jobgroups"])
 
 

@@ -239,4 +239,8 @@ def find_groups(ids: list[str]) -> list[JobGroup]:
 
 
 def unknown(given: object) -> CommandError:
-    return CommandError(f"No group has the id {text.printable(given)}.")
+    message = f"No group has the id {text.printable(given)}."
+    for job in JobRecord.objects.filter(pk=str(given)).only("group") if is_id(str(given)) else ():
+        message += f" A job has: see `history --job {job.pk}`"
+        message += f", or its group, {job.group_id}." if job.group_id else "."
+    return CommandError(message)

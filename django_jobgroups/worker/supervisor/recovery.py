@@ -17,6 +17,7 @@ from django_jobgroups.execution.outcomes import Committed, Outcome, Released
 from django_jobgroups.history.recording import process_name
 from django_jobgroups.job import progress, receipts
 from django_jobgroups.job.rows import Claim
+from django_jobgroups.utils.formatting import some_of
 from django_jobgroups.utils.logs import logger
 
 # The supervisor must get back to its own heartbeat, however many machines were lost.
@@ -79,6 +80,9 @@ def recover(
 
     _end_abandoned_transactions(worker_id)
     claims = workers.claims_of(worker_id)
+    cut_short = [claim.id for claim in claims if claim.id in running and claim.id not in timed_out]
+    if cut_short and not crash:
+        logger.info("Interrupted, as their process has ended: jobs %s.", some_of(cut_short))
     further_on = progress.note_crash([claim for claim in claims if crash and claim.id in running])
     for claim in claims:
         claim.notes.process = process_name(pid)
