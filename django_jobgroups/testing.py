@@ -64,7 +64,7 @@ def drain(
     ``include_scheduled``, later jobs and retries run too, in order of time and without waiting.
     With ``advance``, that much time passes for the queue, and all that comes due happens in order.
     """
-    with eager.draining():
+    with eager.Draining():
         if advance is None:
             return _run_all(raise_errors, include_scheduled)
         check_delay("advance", advance)
@@ -136,7 +136,7 @@ def run(job: Job) -> Any:
 
     Return the result of a ``keep_result`` job. The job does not stay in the queue.
     """
-    with eager.draining():
+    with eager.Draining():
         record = job.enqueue()
         outcome, error = _run_claim(statements.claim_regardless(record.pk))
         record.delete()

@@ -32,10 +32,7 @@ class Gatekeeper:
         return bool(self._unchecked)
 
     def next_chance(self) -> float:
-        if self._unchecked:
-            return 0
-        alarm = min(self.lines.next_alarm(), self.reservations.next_look())
-        return min(alarm, self.deadlocks.next_look())
+        return 0 if self._unchecked else min(self.lines.next_alarm(), self.deadlocks.next_look())
 
     def check_soon(self, lanes: Iterable[Lane]) -> None:
         self._unchecked += lanes

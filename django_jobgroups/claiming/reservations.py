@@ -118,16 +118,11 @@ class Reservations:
         times = [wait.look_at for wait in self._watched.values()]
         if self._stored and not self._watched:
             times.append(0)
-        if len(self._suspects) > len(self._watched):
-            times.append(self._next_choice_at)
         return min(times, default=NEVER)
 
     def lanes_to_check(self) -> list[Lane]:
         """Those whose heads ``update()`` needs anew."""
-        if (now := self._clock()) >= self._next_choice_at:
-            self._next_choice_at = now + PATIENCE_SECONDS
-            self._watch_more(now)
-        return [wait.lane for wait in self._watched.values() if wait.look_at <= now]
+        return [wait.lane for wait in self._watched.values() if wait.look_at <= self._clock()]
 
     def update(self, checked: list[Lane]) -> None:
         keys = {(lane.turn, lane.branch) for lane in checked} & self._watched.keys()
@@ -137,6 +132,9 @@ class Reservations:
             if not self._watched[key].reconsider(quiet_for, now):
                 self._suspects[key] = self._suspects.pop(key)  # Others have their turn first.
                 self._watched.pop(key).wanted = {}
+        if self._suspects and now >= self._next_choice_at:
+            self._next_choice_at = now + PATIENCE_SECONDS
+            self._watch_more(now)
         by_rank = sorted(self._watched.values(), key=lambda w: (w.lane.priority, -w.head.id))
         wanted = {gate: wait.head.id for wait in by_rank for gate in wait.wanted}
         needs_renewal = now >= self._renew_at and any(

@@ -75,7 +75,8 @@ class Surveyor:
     def next_refresh(self) -> float:
         if self._only_news or self._returned:
             return 0
-        return min(self._next_survey(), self._next_page(), self.gatekeeper.next_chance())
+        at_gates = min(self.gatekeeper.next_chance(), self.gatekeeper.reservations.next_look())
+        return min(self._next_survey(), self._next_page(), at_gates)
 
     def refresh(self) -> None:
         if self._clock() >= self._next_page():

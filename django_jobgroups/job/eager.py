@@ -42,18 +42,18 @@ def watch_atomic_blocks(**kwargs: object) -> None:
         compat.after_atomic_blocks(_run_if_committed)
 
 
-@contextmanager
-def draining() -> Iterator[None]:
-    """The block runs all jobs by itself."""
-    connection = database.connection()
-    is_outermost = connection not in _draining
-    _draining.add(connection)
-    _with_news.discard(connection)
-    try:
-        yield
-    finally:
-        if is_outermost:
-            _draining.discard(connection)
+class Draining:
+    """A block that runs all jobs by itself. A generator would refuse a frozen exception."""
+
+    def __enter__(self) -> None:
+        self._connection = database.connection()
+        self._is_outermost = self._connection not in _draining
+        _draining.add(self._connection)
+        _with_news.discard(self._connection)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_outermost:
+            _draining.discard(self._connection)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from django_jobgroups.db.refusals import updating
 from django_jobgroups.db.sql import NOW, loadable
 from django_jobgroups.masking.secrets import Secrets
 from django_jobgroups.schedule.entries import Entry, settings_by_name, times_of
-from django_jobgroups.schedule.models import Schedule
+from django_jobgroups.schedule.models import Schedule, ScheduleSlot
 from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
 
@@ -155,6 +155,8 @@ class Scheduler:
         """Enqueue the entry's job if it is time to. Return its next time, or None if locked."""
         if source is SETTINGS:
             database.execute(ADD_SETTING, name=name)
+            if ScheduleSlot.objects.filter(name=name, enabled=False).exists():  # A lock is a write.
+                return self._in_settings[name].times.next_after(now + self._ahead) - self._ahead
         if not (state := _lock(source, name)):
             return None
         entry = (

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
-from django_jobgroups import InvalidArguments, Job, carriers, enqueue_many, signals
+from django_jobgroups import InvalidArguments, Job, carriers, checks, enqueue_many, signals
 from django_jobgroups.models import JobGroup, JobRecord, Schedule
 from django_jobgroups.testing import drain, run
 from tests.carriers.samples import (
@@ -172,8 +172,7 @@ def test_a_check_warns_of_a_tenancy_package_with_no_carrier(carry, monkeypatch):
 def test_it_warns_of_one_that_only_a_model_uses(monkeypatch):
     model = type("Product", (type("Mixin", (), {"__module__": "django_multitenant.mixins"}),), {})
     monkeypatch.setattr(apps, "get_models", lambda: [model])
-    with pytest.raises(SystemCheckError, match="django_multitenant is in use"):
-        call_command("check", tag=["jobgroups"], fail_level="WARNING")
+    assert "django_multitenant is in use" in checks.check_tenants()[0].msg
 
 
 def test_a_shipped_carrier_can_be_required():

@@ -58,7 +58,7 @@ def test_the_admin_demo_runs_its_import_once_it_is_unblocked(example, tmp_path):
         page = browser.submit(
             shown["Imports"] + "login/", username=shown["Username"], password=shown["Password"]
         )
-        assert "0 of 3 jobs, blocked" in page
+        assert ("0 of 3 jobs" in page, "waiting, queued" in page) == (True, True)
         assert "progress" in browser.get(shown["Imports"] + "static/catalog/catalog.css")
 
         groups = re.findall(r'name="_selected_action" value="(\d+)"', browser.get(shown["Admin"]))

@@ -38,7 +38,7 @@ def test_updates_keep_the_focus_on_a_button_that_still_works(example, file, tab)
 
     example.manage("import_catalog", "office", file)
 
-    expect(tab.get_by_role("heading", level=2)).to_contain_text(["completed", "unfinished"])
+    expect(tab.get_by_role("heading", level=2)).to_contain_text(["completed", "waiting"])
     expect(tab.get_by_text("office.csv is imported")).to_be_visible()
     expect(cancel).to_be_focused()
 

@@ -8,10 +8,12 @@ import os
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
+from math import inf
 
 import pytest
 from django.db import connection, transaction
 
+from django_jobgroups.claiming import reservations
 from tests.model.limited_world import LimitedWorld
 from tests.model.world import NothingToDo
 
@@ -73,7 +75,8 @@ def play(seed, seen):
 @pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.timeout(0 if EXAMPLES > 100 else 600)
-def test_all_features_together_behave_like_the_model(capsys, settings):
+def test_all_features_together_behave_like_the_model(capsys, monkeypatch, settings):
+    monkeypatch.setattr(reservations, "PATIENCE_SECONDS", inf)  # They go by the real clock.
     settings.JOBGROUPS = {"POLL_INTERVAL": timedelta(hours=1)}
     seen = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + 10 * EXAMPLES):

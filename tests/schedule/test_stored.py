@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.db import connection
 from django.db.models.functions import Now
 
 from django_jobgroups import Job, signals
@@ -240,3 +241,12 @@ def test_the_form_takes_empty_arguments_and_an_entry_runs_from_its_page(admin_cl
     assert 'value="run_now"' in admin_client.get(url_of(schedule)).content.decode()
     admin_client.post(SCHEDULES, {"action": "run_now", "_selected_action": schedule.pk})
     assert JobRecord.objects.get().name == schedule.job
+
+
+def test_an_entry_of_the_settings_that_is_off_is_not_even_locked(visit, settings):
+    settings.JOBGROUPS = {"SCHEDULE": {"off": {**NOTE, "every": HOUR}}}
+    post(visit(SCHEDULES), order="off")
+    versions = "SELECT xmin::text, xmax::text FROM jobgroups_schedule"
+    before = connection.cursor().execute(versions).fetchall()
+    fire()
+    assert connection.cursor().execute(versions).fetchall() == before

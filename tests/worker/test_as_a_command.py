@@ -22,7 +22,7 @@ class Talk(Job):
         logging.getLogger(__name__).info("From the job's logger.")
         logging.getLogger("httpx").info("From a library.")
         print("From print.")
-        sys.stdout.write("Without a line's end.")
+        sys.stdout.write("Without a line's end.")  # Which another job's output could split.
         Gate().perform()
 
 
@@ -35,7 +35,7 @@ def test_a_jobs_output_appears_at_once(jobworker, flags):
     wait_at_gate()
     assert "From the job's logger." in worker.output
     assert "From print." in worker.output
-    assert ("Without a line's end." in worker.output) == bool(flags)
+    assert "Without a line's end." not in worker.output
     assert "From a library." not in worker.output
 
 
