@@ -100,7 +100,10 @@ class PauseForm(TypedForm):
     def _give_order(self, stored: Any, by: str) -> ActionResult:
         data = self.cleaned_data
         duration = timedelta(minutes=data["minutes"]) if data["minutes"] else None
-        return orders.pause(data["scope"], data["target"], duration, data["reason"], by)
+        earlier = limits.described(limits.pauses().filter(pk=stored and stored.pk))
+        result = orders.pause(data["scope"], data["target"], duration, data["reason"], by)
+        replaced = "".join(" " + _("It replaces this: %s.") % text for _pause, text in earlier)
+        return result._replace(message=result.message + replaced)
 
 
 class ResumeForm(RowForm):

@@ -24,6 +24,7 @@ from django_jobgroups.utils import formatting
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
+CANCELLED_STATES = (JobGroup.State.CANCELLING, JobGroup.State.CANCELLED)
 
 Order = Callable[[JobGroup], ActionResult]
 
@@ -94,7 +95,12 @@ class GroupActions(OperatorAdmin):
         description=gettext_lazy("Retry failed jobs of selected groups"),
     )
     def retry_failed(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        retry = partial(orders.retry_failed, error_type=_error_type(request))
+        def retry(group: JobGroup) -> ActionResult:
+            if "was_active" in request.POST and group.state in CANCELLED_STATES:
+                message = _("Nothing was retried: “%s” was cancelled after your page loaded.")
+                return ActionResult(False, message % formatting.label(group))
+            return orders.retry_failed(group, _error_type(request))
+
         return self._give(request, "retry_failed", queryset, retry)
 
     @admin.action(

@@ -72,6 +72,7 @@ class JobActions(OperatorAdmin):
         act: Callable[[HttpRequest, Any], None],
     ) -> HttpResponse | None:
         if not is_on_all_matching(request):
+            self._note_unreached(request, jobs)
             act(request, jobs)
             return None
         describe = partial(consequences.of_all_matching_jobs, title)
@@ -81,8 +82,10 @@ class JobActions(OperatorAdmin):
 
     def _note_unreached(self, request: HttpRequest, jobs: Any) -> None:
         ticked = set(request.POST.getlist(ACTION_CHECKBOX_NAME))
-        if not is_on_all_matching(request) and (left := len(ticked) - jobs.count()) > 0:
-            note = _("Left out, having changed or ended since you ticked: %s.")
+        if not is_on_all_matching(request) and 0 < (left := len(ticked) - jobs.count()) < len(
+            ticked
+        ):
+            note = _("Left out, as that does not apply to them now: %s.")
             self.message_user(request, note % formatting.jobs(left), messages.WARNING)
 
     def _retry(self, request: HttpRequest, failed: Any) -> None:

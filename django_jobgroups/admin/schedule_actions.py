@@ -15,6 +15,7 @@ from django_jobgroups.admin.base import (
     BaseAdmin,
     ShownAtField,
     SkinnedActionForm,
+    is_on_all_matching,
 )
 from django_jobgroups.admin.schedule_display import ScheduleDisplay
 from django_jobgroups.schedule import operating
@@ -36,8 +37,14 @@ class ScheduleActions(BaseAdmin):
 
     @admin.action(permissions=["change"], description=gettext_lazy("Switch on selected schedules"))
     def switch_on(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        chosen = queryset.filter(enabled=False)
+        if not is_on_all_matching(request):
+            shown = [
+                each.pk for each in chosen if self._is_as_shown(request, ScheduleDisplay(each))
+            ]
+            chosen = chosen.filter(pk__in=shown)
         switch = partial(self._switch, request, True, _("Switched on."))
-        return self.confirm_if_all(request, "switch_on", queryset.filter(enabled=False), switch)
+        return self.confirm_if_all(request, "switch_on", chosen, switch)
 
     @admin.action(permissions=["change"], description=gettext_lazy("Switch off selected schedules"))
     def switch_off(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
@@ -73,8 +80,7 @@ class ScheduleActions(BaseAdmin):
         count = 0
         for each in chosen:
             row: Any = each.row
-            if request.POST.get(f"job_of_{row.pk}", each.job_as_shown) != each.job_as_shown:
-                self.refuse_unseen(request, row.name)
+            if not self._is_as_shown(request, each):
                 continue
             try:
                 job_id = operating.run_now(each.in_settings or row.entry(), page_loaded_at)
@@ -95,8 +101,15 @@ class ScheduleActions(BaseAdmin):
         if count:
             self.message_user(request, _("Enqueued %s.") % formatting.jobs(count), messages.SUCCESS)
 
+    def _is_as_shown(self, request: HttpRequest, entry: ScheduleDisplay) -> bool:
+        row: Any = entry.row
+        if request.POST.get(f"job_of_{row.pk}", entry.job_as_shown) == entry.job_as_shown:
+            return True
+        self.refuse_unseen(request, row.name)
+        return False
+
     def refuse_unseen(self, request: HttpRequest, name: str) -> None:
-        message = _("“%s” was not run: its job or arguments have changed since your page loaded.")
+        message = _("“%s” was not started: its job or arguments changed after your page loaded.")
         self.message_user(request, message % name, messages.WARNING)
 
     def act_on_setting(self, request: HttpRequest, shown: ScheduleDisplay, order: str) -> None:

@@ -7,6 +7,7 @@ from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.sql import as_json
 from django_jobgroups.job.eligibility import further_limits_of, oldest_of_key
 from django_jobgroups.job.masking import MAX_SEARCHED_BYTES, Masker
+from django_jobgroups.masking.secrets import Secrets
 
 # No index has the further keys of waiting jobs, so those are sought among the first and the last.
 JOBS_LOOKED_AT = 5000
@@ -22,20 +23,22 @@ _BY_FURTHER_KEY = f"""(
 )"""
 
 EXAMPLES = f"""
-    SELECT key, coalesce(name, ''), coalesce(arguments, ''), coalesce(metadata, '') FROM (
-        SELECT key, coalesce(
+    SELECT key, name, coalesce(arguments, ''), metadata FROM (
+        SELECT key, ARRAY [
             example_id, {oldest_of_key("given.key")}, ({_BY_FURTHER_KEY} -> key)::bigint
-        ) FROM json_to_recordset(%(given)s) AS given (key text, example_id bigint) OFFSET 0
-    ) AS found (key, job_id) LEFT JOIN LATERAL (
+        ] FROM json_to_recordset(%(given)s) AS given (key text, example_id bigint) OFFSET 0
+    ) AS found (key, job_ids), LATERAL (
         SELECT name, metadata,
                CASE WHEN octet_length(arguments) <= {MAX_SEARCHED_BYTES} THEN arguments END
-        FROM jobgroups_job WHERE id = job_id LIMIT 1
-    ) AS example (name, metadata, arguments) ON true
+        FROM jobgroups_job WHERE id = ANY (job_ids) OFFSET 0
+    ) AS example (name, metadata, arguments)
 """
 
 
 def masked_keys(examples: Mapping[str, int | None]) -> dict[str, str]:
-    """Each key without the secrets of one of its jobs: the given one, or else any."""
+    """Each key without the secrets of a few of its jobs, the given one among them."""
     given = as_json([{"key": key, "example_id": pk} for key, pk in examples.items()])
-    rows = database.execute(EXAMPLES, INDEXES_ONLY, given=given) if examples else []
-    return {key: Masker(*job).secrets.mask_key(key) for key, *job in rows}
+    masked = {key: Secrets().mask_key(key) for key in examples}
+    for key, *job in database.execute(EXAMPLES, INDEXES_ONLY, given=given) if examples else ():
+        masked[key] = Masker(*job).secrets.mask_key(masked[key])
+    return masked

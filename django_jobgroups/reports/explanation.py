@@ -43,7 +43,7 @@ def _completion(progress: Progress) -> str:
         text = _("Completed with %s.") % formatting.failed_jobs(progress.failed)
     if not progress.cancelled:
         return text
-    return _("%(text)s Of its %(all)s, %(lost)s expired or were cancelled.") % {
+    return _("%(text)s Expired, cancelled or moved for a retry: %(lost)s of %(all)s.") % {
         "text": text,
         "all": formatting.jobs(progress.total),
         "lost": formatting.number(progress.cancelled),

@@ -150,7 +150,8 @@ def test_whatever_enqueueing_raises_is_a_message(visit):
 
 def test_an_old_page_runs_no_job_that_it_has_not_shown(page, visit):
     listed = visit(SCHEDULES)
-    Schedule.objects.update(arguments={"label": "other"})
-    for after in (listed.run("run_now", Schedule.objects.get()), post(page, **FIELDS, _run="1")):
-        assert "was not run: its job or arguments have changed" in after.text
-    assert not JobRecord.objects.exists()
+    Schedule.objects.update(arguments={"label": "other"}, enabled=False)
+    actions = [listed.run(action, Schedule.objects.get()) for action in ("run_now", "switch_on")]
+    for after in (*actions, post(page, **FIELDS, _run="1")):
+        assert "was not started: its job or arguments changed" in after.text
+    assert (JobRecord.objects.count(), Schedule.objects.get().enabled) == (0, False)

@@ -97,7 +97,7 @@ def test_a_group_says_that_its_jobs_have_expired(visit):
     JobRecord.objects.update(expires_at=Now())
     assert "State expired" in visit(url_of(group.members()[0])).text
     drain()
-    assert "Completed. Of its 2 jobs, 2 expired or were cancelled." in visit(url_of(group)).text
+    assert "Completed. Expired, cancelled or moved for a retry: 2 of 2" in visit(url_of(group)).text
 
 
 def test_a_failing_class_comes_first_and_has_charts_of_its_own(visit, monkeypatch):
@@ -156,6 +156,7 @@ def test_a_paused_key_stays_masked_when_its_jobs_have_gone(visit, paused_by):
     key, said = "hunter2222/search", ""
     if paused_by == "code, first":
         controls.pause(key=key)
+    Noop().enqueue(limit=Limit(key), run_after=timedelta(days=1))  # It does not know the secret.
     Call(api_token="hunter2222").enqueue()
     if paused_by == "a snooze":
         drain()

@@ -48,7 +48,7 @@
     const inUse = children.filter((child) => context.inUse.some((each) => child.contains(each)));
     const isSteady = inUse.length && node.hasAttribute("data-steady");
     for (const child of isSteady ? children : inUse) {
-      if (!wanted.includes(child) && child.nodeType === Node.ELEMENT_NODE) {
+      if (!wanted.includes(child) && child.nodeType === Node.ELEMENT_NODE && child.type !== "hidden") {
         markAsGone(child, context.goneLabel);
         wanted.splice(children.indexOf(child), 0, child);
       }
