@@ -210,8 +210,9 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         ),
         "group=2&state=failed&error_type=builtins.Error1",
     ]
-    # Waiting, limited, failed, held, and unknown.
-    jobs_to_poll = (1, 350_000, 450_000, 600_000, 999_999_999)
+    # Waiting, limited, failed and held.
+    kinds = ({"queue": "mail"}, {"name": "Sync"}, {"group": 2}, {"group": 3})
+    jobs_to_poll = [JobRecord.objects.filter(**kind).latest("pk") for kind in kinds]
     history_queries = [
         *("", "before=500000", "name=Job7", "name=Rare", "queue=unused", "outcome=failed"),
         *(
@@ -245,7 +246,7 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         "history": get(*(f"{HISTORY}?{query}" for query in history_queries)),
         "limits": get(LIMITS, f"{LIMITS}?key=tenant:1"),
         "stats()": [partial(stats)],
-        "status() of a job": [partial(status, JobRecord(pk=pk).token) for pk in jobs_to_poll],
+        "status() of a job": [partial(status, job.token) for job in jobs_to_poll],
     }
 
 
