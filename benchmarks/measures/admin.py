@@ -13,7 +13,7 @@ from django.urls import URLResolver, path
 from benchmarks.measure import Figure, Readings, at_most, measure
 from benchmarks.trial import Trial, TrialFailed
 from django_jobgroups import stats, status
-from django_jobgroups.models import JobRecord
+from django_jobgroups.models import JobGroup, JobRecord
 
 GROUPS = "/admin/django_jobgroups/jobgroup/"
 JOBS = "/admin/django_jobgroups/jobrecord/"
@@ -128,7 +128,7 @@ urlpatterns: list[URLResolver] = []
 
 @measure(
     *(Figure(name, "ms", [at_most(300)]) for name in FIGURES),
-    Figure("status() of a job", "ms", [at_most(10)]),
+    Figure("status()", "ms", [at_most(10)]),
     settings=SETTINGS,
 )
 def admin(trial: Trial) -> Readings:
@@ -188,7 +188,8 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         everything = {"select_across": "1", "_selected_action": "0"} if "change" not in url else {}
         return partial(fetch, client.post, url, {"action": action, **everything})
 
-    group_queries = ["", f"p={groups // 50}", "state=held", "state=waiting", "q=import-77", "o=1"]
+    group_queries = ["", f"p={groups // 50}", "q=import-77", "o=1"]
+    group_queries += [f"state={state}" for state in ("active", "held", "waiting")]
     job_queries = [
         *(
             "",
@@ -210,9 +211,12 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         ),
         "group=2&state=failed&error_type=builtins.Error1",
     ]
-    # Waiting, limited, failed and held.
+    # Jobs that are waiting, limited, failed and held.
     kinds = ({"queue": "mail"}, {"name": "Sync"}, {"group": 2}, {"group": 3})
-    jobs_to_poll = [JobRecord.objects.filter(**kind).latest("pk") for kind in kinds]
+    to_poll: list[JobRecord | JobGroup] = [
+        *(JobRecord.objects.filter(**kind).latest("pk") for kind in kinds),
+        *JobGroup.objects.filter(pk__lte=6),
+    ]
     history_queries = [
         *("", "before=500000", "name=Job7", "name=Rare", "queue=unused", "outcome=failed"),
         *(
@@ -246,7 +250,7 @@ def pages_by_figure(client: Client, groups: int) -> dict[str, list[partial[objec
         "history": get(*(f"{HISTORY}?{query}" for query in history_queries)),
         "limits": get(LIMITS, f"{LIMITS}?key=tenant:1"),
         "stats()": [partial(stats)],
-        "status() of a job": [partial(status, job.token) for job in jobs_to_poll],
+        "status()": [partial(status, each.token) for each in to_poll],
     }
 
 

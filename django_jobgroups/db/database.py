@@ -188,6 +188,24 @@ def _send(
     return [*preamble.rows[len(leading) :], rows]
 
 
+@contextmanager
+def orm_queries_under(settings: LocalSettings) -> Iterator[None]:
+    """Run each of the ORM's queries under the settings, as ``execute()`` runs a statement."""
+
+    def send(execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any) -> Any:
+        wrapped = context["cursor"]
+        _bind_on_the_client(wrapped)
+        preamble = _Preamble(wrapped.cursor, [local_settings.applying(settings)])
+        with wrapped.db.wrap_database_errors:
+            result = preamble(execute, sql, values, many, context)
+        if not wrapped.db.autocommit:
+            _control(local_settings.restoring(preamble.rows[0]))
+        return result
+
+    with connection().execute_wrapper(send):
+        yield
+
+
 class _Preamble:
     """The innermost execute wrapper. It sends queries ahead of a statement, and reads their rows.
 
@@ -246,13 +264,17 @@ def cursor() -> Iterator[CursorWrapper]:
     wrapper = connection()
     try:
         with wrapper.cursor() as wrapped, wrapper.wrap_database_errors:
-            if not isinstance(wrapped.cursor, psycopg.ClientCursor):  # server_side_binding is on.
-                wrapped.cursor.close()
-                wrapped.cursor = psycopg.ClientCursor(wrapper.connection)
+            _bind_on_the_client(wrapped)
             yield wrapped
     except Exception as error:
         errors.explain(error)
         raise
+
+
+def _bind_on_the_client(wrapped: CursorWrapper) -> None:
+    if not isinstance(wrapped.cursor, psycopg.ClientCursor):  # server_side_binding is on.
+        wrapped.cursor.close()
+        wrapped.cursor = psycopg.ClientCursor(wrapped.db.connection)
 
 
 def execute_and_commit(sql: str) -> None:

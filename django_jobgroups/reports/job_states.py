@@ -9,6 +9,8 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.models import OnRow
 from django_jobgroups.job.eligibility import DECIDING_COLUMNS, JobState, groups_let_start, is_paused
 from django_jobgroups.limits import reports
@@ -76,7 +78,9 @@ class JobStates:
             (self._has_limit, Standing.HELD_BY_LIMIT),
         ]
         whens = (When(condition, Value(standing.value)) for condition, standing in cases)
-        found = jobs.values_list("pk", Case(*whens, default=Value(Standing.RUNNABLE.value)))
+        first_that_holds = Case(*whens, default=Value(Standing.RUNNABLE.value))
+        with database.orm_queries_under(INDEXES_ONLY):
+            found = list(jobs.values_list("pk", first_that_holds))
         return {
             pk: Standing.RUNNABLE
             if value == Standing.HELD_BY_LIMIT and pk in self._startable_ids

@@ -43,8 +43,9 @@ def most_awaited_descendant(snapshot: Snapshot) -> JobGroup | None:
         return None
     candidates = [live.filter(blocked=True), live.filter(waiting=False), live]
     if snapshot.is_held_by_failures:  # Perhaps by another's, through an ordered key.
-        started = live.filter(waiting=False).values("pk")[:CHILDREN_LOOKED_AT]
-        candidates.insert(0, JobGroup.objects.filter(having_status("held"), pk__in=started))
+        first_ids = live.filter(waiting=False).values("pk")[:CHILDREN_LOOKED_AT]
+        started = JobGroup.objects.filter(pk__in=first_ids)
+        candidates.insert(0, JobGroup.objects.filter(having_status("held", started)))
     if snapshot.progress.failed:
         holding = descendants_of([group.pk]).filter(
             fails_parent=True, state=JobGroup.State.ACTIVE, failure_policy="hold"

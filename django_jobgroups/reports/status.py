@@ -19,6 +19,8 @@ from django.db.models.functions import Now
 from django.db.models.lookups import IsNull
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.db import database
+from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.models import OnRow
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
@@ -47,6 +49,7 @@ _HAS_FAILURES = ExpressionWrapper(
     BooleanField(),
 )
 
+# The planner takes this for so costly that it would spend seconds on compiling it.
 _IS_HELD = OnRow(states.IS_HELD_BY_FAILURES, "top", states.GROUP_COLUMNS, BooleanField())
 
 
@@ -125,7 +128,8 @@ def glance_at(group_id: int) -> tuple[Snapshot, bool] | None:
 
 def _annotated(groups: Any) -> list[Any]:
     facts = {"read_at": Now(), "has_failures": _HAS_FAILURES, "is_held": _IS_HELD}
-    return list(groups.with_progress().annotate(**facts))
+    with database.orm_queries_under(INDEXES_ONLY):
+        return list(groups.with_progress().annotate(**facts))
 
 
 def snapshots(groups: JobGroupQuerySet) -> list[Snapshot]:
@@ -166,17 +170,21 @@ def _doomed(waiting_ids: list[int]) -> dict[int, JobGroup]:
     }
 
 
-def having_status(status: str) -> Q:
-    """A filter for the groups that are shown with this status."""
+def having_status(status: str, among: JobGroupQuerySet | None = None) -> Q:
+    """A filter for the groups that are shown with this status. ``among`` narrows the search."""
+    is_open = Q(state=JobGroup.State.ACTIVE, blocked=False)
     is_waiting = Q(waiting=True) | Q(blocked_above=True)
-    if_active: dict[str, Q] = {
-        Status.BLOCKED: Q(blocked=True),
-        Status.WAITING: Q(blocked=False) & is_waiting,
-        Status.HELD_BY_FAILURES: Q(blocked=False) & ~is_waiting & Q(_IS_HELD),
-        Status.ACTIVE: Q(blocked=False) & ~is_waiting & ~Q(_IS_HELD),
-    }
-    if status in if_active:
-        return Q(state=JobGroup.State.ACTIVE) & if_active[status]
+    match status:
+        case Status.BLOCKED:
+            return Q(state=JobGroup.State.ACTIVE, blocked=True)
+        case Status.WAITING:
+            return is_open & is_waiting
+        case Status.ACTIVE | Status.HELD_BY_FAILURES:
+            groups = JobGroup.objects.all() if among is None else among
+            held = groups.filter(is_open, ~is_waiting, _IS_HELD).order_by()
+            with database.orm_queries_under(INDEXES_ONLY):
+                is_held = Q(pk__in=list(held.values_list("pk", flat=True)))
+            return is_open & ~is_waiting & (~is_held if status == Status.ACTIVE else is_held)
     return Q(state=status)
 
 
