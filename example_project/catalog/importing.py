@@ -49,6 +49,4 @@ def start_import(
         with JobGroup.objects.open(name="Notification", parent=root, after=[links]) as last:
             last.enqueue(AnnounceImport(organization=organization, catalog_import=catalog_import))
 
-    catalog_import.token = root.token
-    catalog_import.save(update_fields=["token"])
     return catalog_import

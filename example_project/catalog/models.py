@@ -45,7 +45,6 @@ class CatalogImport(TenantModel):
 
     file_name = models.TextField()
     status = models.CharField(max_length=10, choices=Status, default=Status.UNFINISHED)
-    token = models.TextField(default="", editable=False)  # Its group's, for status().
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:

@@ -53,8 +53,19 @@ def test_the_page_follows_an_import(browser, acme):
 def test_each_import_takes_one_query(browser, acme, django_assert_num_queries):
     for count in (1, 2):
         start_import(acme, "office.csv", [LAMP])
-        with django_assert_num_queries(5 + count):
+        with django_assert_num_queries(6 + count):
             browser.get("/")
+
+
+def test_the_page_follows_an_import_that_another_process_started(browser, acme, settings):
+    own_key, settings.SECRET_KEY = settings.SECRET_KEY, "each process draws its own"
+    catalog_import = start_import(acme, "office.csv", [LAMP])
+    settings.SECRET_KEY = own_key
+
+    page = browser.get("/").text
+
+    assert "waiting, queued" in page
+    assert cancel_url(catalog_import) in page
 
 
 def test_an_import_that_a_failure_has_stopped_says_so(browser, acme, monkeypatch):
