@@ -54,6 +54,10 @@ class Fairness:
     def __bool__(self) -> bool:
         return any(track.lanes for track in self._tracks.values())
 
+    def has_tracks(self) -> bool:
+        """Whether there is any lane or lap. It loops over nothing, so any thread may call it."""
+        return bool(self._tracks)
+
     def has(self, lane: Lane) -> bool:
         return bool((track := self._tracks.get(lane.track)) and track.lanes.has(lane))
 

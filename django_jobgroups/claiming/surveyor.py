@@ -93,7 +93,7 @@ class Surveyor:
             self._survey_wanted, self._survey_allowed_at = True, 0
 
     def _is_idle(self) -> bool:
-        return not (self.fairness or self._laps_begun_at or self._survey_wanted or self._only_news)
+        return not (self.fairness.has_tracks() or self._survey_wanted or self._only_news)
 
     def _next_survey(self) -> float:
         return max(self._survey_allowed_at, 0 if self._survey_wanted else self._survey_due_at)

@@ -1,5 +1,6 @@
 """Fairness, prefetching, claiming and heartbeats, without processes and on a clock of our own."""
 
+import sys
 import time
 from datetime import timedelta
 from itertools import islice
@@ -123,6 +124,21 @@ class TestClaimer:
         Noop().enqueue()
         claimer.surveyor.look_again()
         assert len(claimer.claim(10)) == 1
+
+    def test_the_listener_may_bring_news_while_the_turns_change(self, claimer):
+        for queue in "ab":
+            enqueue_many([Noop()] * 3, queue=queue)
+        assert claimer.claim(1)
+        urgent, fairness = Noop().enqueue(priority=1), claimer.surveyor.fairness
+        news = Lane.of_job(urgent)
+
+        sys.setprofile(lambda *_: list(turns(fairness, 1)))  # A switch of threads at each call.
+        try:
+            claimer.surveyor.look_again(news)
+        finally:
+            sys.setprofile(None)
+
+        assert [claim.id for claim in claimer.claim(1)] == [urgent.pk]
 
     def test_a_distant_worker_allows_for_the_claims_way_back(self, claimer, prefetch, clock):
         Noop().enqueue()
