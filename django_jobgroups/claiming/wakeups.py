@@ -11,6 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobgroups.claiming.lanes import Lane
 from django_jobgroups.db import database
+from django_jobgroups.db.sql import as_json
 from django_jobgroups.job import eager
 from django_jobgroups.job.eligibility import JobState
 
@@ -101,6 +102,6 @@ def _send(wakeup: Wakeup) -> None:
     if now - _sent_at.get(wakeup.topic, 0) < COALESCING_WINDOW and not wakeup.promoted:
         return
     _sent_at[wakeup.topic] = now
-    payload = msgspec.json.encode(wakeup).decode()
+    payload = as_json(wakeup)
     with database.after_the_fact("Could not wake the workers"):
         database.execute(f"SELECT pg_notify('{CHANNEL}', %(payload)s)", payload=payload)
