@@ -1,9 +1,9 @@
 """Deleting ended trees of groups after ``KEEP_FINISHED``, unless something still needs them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
-from operator import or_
+from operator import itemgetter, or_
 
 from django.db import IntegrityError, models
 from django.db.models import Exists, OuterRef, Q
@@ -38,45 +38,53 @@ def prune_groups() -> Iterator[None]:
         ids = list(
             expired.filter(pk__gt=after_id).order_by("pk").values_list("pk", flat=True)[:CHUNK]
         )
-        for metadata, root_ids in _by_tenant(ids):
-            yield from _prune_trees(root_ids, metadata)
+        if ids:
+            yield from _prune_trees(ids)
         if len(ids) < CHUNK:
             return
         after_id = ids[-1]
         yield
 
 
-def _by_tenant(root_ids: list[int]) -> Iterable[tuple[str, list[int]]]:
-    """The roots with the metadata to prune them under. A policy may hide the rows that refer."""
-    if not (root_ids and tenant_carrier() and keys_to(JobGroup)):
-        return [("", root_ids)] if root_ids else []
-    batches: dict[str | None, tuple[str, list[int]]] = {}
-    for pk, metadata in JobGroup.objects.filter(pk__in=root_ids).values_list("pk", "metadata"):
-        tenant = carrying.tenant_in(carrying.from_stored(metadata))
-        batches.setdefault(tenant, (metadata, []))[1].append(pk)
-    return batches.values()
-
-
-def _prune_trees(root_ids: list[int], metadata: str) -> Iterator[None]:
+def _prune_trees(root_ids: list[int]) -> Iterator[None]:
     """Delete the trees, children first, so that each is whole from its root down at all times."""
-    members = JobGroup.objects.filter(pk__in=root_ids).with_descendants()
-    with carrying.entered_if_possible(metadata):
-        needed = members.filter(reduce(or_, _needs())).values_list("path", "pk")
-        free = set(root_ids) - {int(path.partition("/")[0] or pk) for path, pk in needed}
-    trees = JobGroup.objects.filter(pk__in=free).with_descendants()
-    ids = sorted(trees.values_list("pk", flat=True))
-    while ids:
-        ids, chunk = ids[:-DESCENDANTS_AT_ONCE], ids[-DESCENDANTS_AT_ONCE:]
+    free = set(root_ids)
+    for position, (metadata, chunk) in enumerate(_chunks_of(root_ids)):
+        if position:
+            yield
+        with carrying.entered_if_possible(metadata):
+            needed = JobGroup.objects.filter(reduce(or_, _needs()), pk__in=chunk)
+            for path, pk in needed.values_list("path", "pk"):
+                free.discard(int(path.partition("/")[0] or pk))
+    for position, (metadata, chunk) in enumerate(_chunks_of(free)):
+        if position:
+            yield
         # A huge group's results go first, so that no one statement takes long.
         with suppress(IntegrityError):  # A row refers to one of them, and keeps its group.
             while results.drop_surplus_of(chunk):
                 yield
         with carrying.entered_if_possible(metadata):
             if not _try_to_delete(chunk):
-                for group_id in reversed(chunk):
+                for group_id in chunk:
                     _try_to_delete([group_id])
-        if ids:
-            yield
+
+
+def _chunks_of(root_ids: Collection[int]) -> Iterator[tuple[str, list[int]]]:
+    """The ids in these trees, children first, with the metadata to prune them under."""
+    for metadata, ids in _by_tenant(JobGroup.objects.filter(pk__in=root_ids).with_descendants()):
+        for start in range(0, len(ids), DESCENDANTS_AT_ONCE):
+            yield metadata, ids[start : start + DESCENDANTS_AT_ONCE]
+
+
+def _by_tenant(groups: JobGroupQuerySet) -> Iterable[tuple[str, list[int]]]:
+    """A policy may hide the rows that refer to a group from all tenants but its own."""
+    if not (tenant_carrier() and keys_to(JobGroup)):
+        return [("", sorted(groups.values_list("pk", flat=True), reverse=True))]
+    batches: dict[tuple[int, str | None], tuple[str, list[int]]] = {}
+    for pk, path, metadata in groups.values_list("pk", "path", "metadata"):
+        tenant = carrying.tenant_in(carrying.from_stored(metadata))
+        batches.setdefault((path.count("/"), tenant), (metadata, []))[1].append(pk)
+    return [batches[key] for key in sorted(batches, key=itemgetter(0), reverse=True)]
 
 
 def _try_to_delete(ids: list[int]) -> bool:
