@@ -36,7 +36,7 @@ def nodes(plan):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """Run a store function's first statement under EXPLAIN ANALYZE; give its reads of jobs."""
+    """Run a function's first statement under EXPLAIN ANALYZE; give its reads of jobs."""
 
     class Explained(Exception):
         pass

@@ -84,7 +84,7 @@ def test_all_features_together_behave_like_the_model(capsys, monkeypatch, settin
             break
         capsys.readouterr()  # Keep only the steps of the example that fails.
         with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SET LOCAL jit = off")  # As the store does in its own transactions.
+            cursor.execute("SET LOCAL jit = off")  # As in the library's own transactions.
             play(seed, seen)
             transaction.set_rollback(True)
     assert len(+seen) == EVENTS, seen
