@@ -68,13 +68,18 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
         self, objs: Iterable["Schedule"], *args: Any, **options: Any
     ) -> list["Schedule"]:
         schedules = list(objs)
-        if options.get("update_conflicts"):
-            names, ids = [each.name for each in schedules], [each.pk for each in schedules]
-            self.filter(Q(name__in=names) | Q(pk__in=ids))._refuse_other_tenants()
         metadata = carrying.as_stored(carrying.capture())
         for schedule in schedules:
             schedule.metadata = schedule.metadata or metadata
-        return super().bulk_create(schedules, *args, **options)
+        with database.atomic():
+            if options.get("update_conflicts"):
+                names, ids = [each.name for each in schedules], [each.pk for each in schedules]
+                self.filter(Q(name__in=names) | Q(pk__in=ids))._begin_edit()
+            return super().bulk_create(schedules, *args, **options)
+
+    def _begin_edit(self) -> None:
+        """Do what ``update()`` does, for a write in this transaction that goes around it."""
+        self.update(name=F("name"))
 
     def _refuse_other_tenants(self) -> None:
         """Raise if a tenant is current, and one of the entries would fire as somebody else."""
@@ -153,7 +158,7 @@ class Schedule(Firing):
                 # Workers own the rest, and a stale instance must not undo what they did.
                 asked = options.get("update_fields")
                 options["update_fields"] = EDITABLE if asked is None else asked
-                Schedule.objects.filter(pk=self.pk).update(name=F("name"))
+                Schedule.objects.filter(pk=self.pk)._begin_edit()
             super().save(**options)
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:

@@ -121,6 +121,29 @@ def test_a_changed_or_switched_entry_makes_up_for_nothing():
     assert enqueued(Note) == []
 
 
+def upsert(**changes):
+    entry = Schedule(name="hourly", **{**NOTE, "every": HOUR, **changes})
+    Schedule.objects.bulk_create(
+        [entry], update_conflicts=True, unique_fields=["name"], update_fields=[*changes]
+    )
+
+
+def test_an_entry_follows_the_times_that_bulk_create_gives_it():
+    stored(every=1000 * HOUR)
+    fire()
+    upsert(every=HOUR)
+    assert drain(advance=2.5 * HOUR) == 2
+
+
+def test_an_entry_that_bulk_create_switches_on_makes_up_for_nothing():
+    stored()
+    fire()
+    upsert(enabled=False)
+    drain(advance=9 * HOUR)
+    upsert(enabled=True)
+    assert drain(advance=HOUR / 2) == 0
+
+
 @pytest.mark.parametrize("first_to_end", [0, 1, 2])
 def test_runs_by_hand_let_no_scheduled_run_overlap(schedule, first_to_end):
     schedule(overlap=False)
