@@ -118,8 +118,8 @@ class Entry:
             job._definition.arguments.dump(job)
 
     def enqueue(self) -> int:
-        """Return the job's id."""
-        with self._at_its_origin():
+        """Return the job's id. An entry in the settings has no tenant, whoever starts it."""
+        with self._at_its_origin() if self.is_stored else carrying.entered(None):
             inherited = carrying.from_stored(self._metadata)
             inherited.pop(TRACE_KEY, None)  # Or years of jobs would join one request's trace.
             return int(enqueueing.enqueue(self.build_job(), None, inherited, **self.options)["id"])

@@ -12,6 +12,7 @@ from django_jobgroups.models import JobRecord, Schedule, ScheduleSlot
 from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
 from tests.admin.pages import SCHEDULES, history, url_of
+from tests.carriers import samples
 from tests.support.internals import Scheduler, operating
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
@@ -142,6 +143,15 @@ def test_an_entry_that_bulk_create_switches_on_makes_up_for_nothing():
     drain(advance=9 * HOUR)
     upsert(enabled=True)
     assert drain(advance=HOUR / 2) == 0
+
+
+def test_an_entry_in_the_settings_never_runs_as_the_tenant_of_whoever_starts_it(settings):
+    settings.JOBGROUPS = {"CARRY": [f"{samples.__name__}.tenant"], "SCHEDULE": {"a": samples.ENTRY}}
+    [(entry, _)] = operating.in_settings()
+    with samples.acting_for("acme"):
+        operating.run_now(entry)
+        drain(advance=HOUR)
+    assert notes() == ["ran as None"] * 2
 
 
 @pytest.mark.parametrize("first_to_end", [0, 1, 2])
