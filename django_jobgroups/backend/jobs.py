@@ -37,9 +37,14 @@ from django_jobgroups.utils.annotations import signature
 running_result: ContextVar[AnyResult | None] = ContextVar("running_result", default=None)
 
 
-class TaskJob(Job, RenamesFields):
+class TaskCall(Job):
+    """As the last base, it puts these before any mixin's fields, where ``TASK_TOKEN`` looks."""
+
     args: list[Any]
     kwargs: dict[str, Any]
+
+
+class TaskJob(TaskCall, RenamesFields):
     # The random part of the result's id.
     token: str = field(default="", repr=False, compare=False)
 
@@ -221,7 +226,7 @@ def job_class_for(
     is_async = inspect.iscoroutinefunction(task.func)
     job_class: type[TaskJob] = type(
         task.name,
-        (TaskJob, *mixins, Job),
+        (TaskJob, *mixins, TaskCall),
         {
             "perform": TaskJob._perform_async if is_async else TaskJob._perform,
             "__module__": task.func.__module__,

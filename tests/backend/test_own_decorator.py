@@ -4,6 +4,7 @@ import pickle
 from dataclasses import FrozenInstanceError
 from datetime import timedelta
 from functools import partial, wraps
+from secrets import token_hex
 from unittest import mock
 
 import django
@@ -77,6 +78,15 @@ def test_mixins_bring_their_hooks_callbacks_fields_and_options(heard):
     assert drain(raise_errors=False, advance=HOUR) == 2
     assert notes() == ["stamped mail", "sent 7"] * 2 + ["audited [7, 'value']"]
     assert (heard[-1], status(result.id).state) == (("finished", "FAILED", ValueError), "failed")
+
+
+def test_a_large_call_has_a_status_although_a_mixin_has_a_field():
+    large = token_hex(1200)  # Large even once PostgreSQL has compressed it.
+    result = task(mixins=[Stamped], discard_on=(KeyError,))(send).enqueue(large, "key")
+    assert status(result.id).state == "waiting"
+    drain()
+    result.refresh()
+    assert (result.status, status(result.id).state) == ("FAILED", "failed")
 
 
 def test_a_name_survives_a_move():
