@@ -173,7 +173,8 @@ def task(function: Any = None, /, **options: Any) -> Any:
 def options_in(mixins: Sequence[type]) -> dict[str, Any]:
     """What the mixins' ``Meta`` classes set."""
     bases = [base for mixin in mixins if inspect.isclass(mixin) for base in mixin.__mro__]
-    metas = [vars(base)["Meta"] for base in reversed(bases) if "Meta" in vars(base)]
+    # A base that two of them share yields to both.
+    metas = [vars(base)["Meta"] for base in dict.fromkeys(reversed(bases)) if "Meta" in vars(base)]
     return {name: getattr(m, name) for m in metas for name in OPTION_NAMES if hasattr(m, name)}
 
 

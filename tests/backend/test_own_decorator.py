@@ -89,6 +89,18 @@ def test_a_large_call_has_a_status_although_a_mixin_has_a_field():
     assert (result.status, status(result.id).state) == ("FAILED", "failed")
 
 
+def test_mixins_with_a_common_base_merge_their_options_along_the_mro():
+    class Plain(Stamped):
+        pass
+
+    class Urgent(Stamped):
+        class Meta:
+            queue = "default"
+
+    task(mixins=[Plain, Urgent])(send).enqueue(7)
+    assert JobRecord.objects.get().queue == "default"
+
+
 def test_a_name_survives_a_move():
     old = task(send).enqueue(1)
     JobRecord.objects.update(name="shop.tasks.send")
