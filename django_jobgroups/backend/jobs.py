@@ -88,6 +88,14 @@ class TaskJob(TaskCall, RenamesFields):
             named[f"*{name}"] = rest
         return {"args": named or [], "kwargs": fields.get("kwargs", {})}
 
+    def _name_to_store(self) -> str:
+        if self._definition is not type(self)._definition:  # as_job() has given it its own.
+            raise TypeError(
+                f"in a job's field, {self.task.name} would lose the queue and priority from "
+                "using(). Give them where it is enqueued."
+            )
+        return super()._name_to_store()
+
     def limited_by(self) -> Limits:
         function = self.given_options[1].get("limited_by")
         return function(*self.args, **self.kwargs) if function else super().limited_by()

@@ -11,10 +11,10 @@ import django
 import pytest
 from asgiref.sync import sync_to_async
 
-from django_jobgroups import Job, Limit, current_job, hooks, status
+from django_jobgroups import InvalidArguments, Job, Limit, current_job, hooks, status
 from django_jobgroups.backend import api, as_job, task
 from django_jobgroups.models import JobRecord
-from django_jobgroups.testing import drain
+from django_jobgroups.testing import drain, run
 from tests.backend.framework import PACKAGE, tasks_setting
 from tests.support.internals import registry
 from tests.testapp.models import note, notes
@@ -99,6 +99,21 @@ def test_mixins_with_a_common_base_merge_their_options_along_the_mro():
 
     task(mixins=[Plain, Urgent])(send).enqueue(7)
     assert JobRecord.objects.get().queue == "default"
+
+
+class Then(Job):
+    job: Job
+
+    def perform(self):
+        self.job.enqueue()
+
+
+def test_a_task_in_a_jobs_field_keeps_its_queue_or_is_refused():
+    mailing = task(queue="mail")(send)
+    run(Then(job=as_job(mailing, 7)))
+    assert JobRecord.objects.get().queue == "mail"
+    with pytest.raises(InvalidArguments, match="would lose the queue and priority"):
+        Then(job=as_job(mailing.using(queue_name="default"), 7)).enqueue()
 
 
 def test_a_name_survives_a_move():
