@@ -142,7 +142,7 @@ def _find_in_collection(sent: Any, received: Any, declared: Any) -> _Change | No
         twins = {member: member for member in received}
         triples = ((member, member, twins.get(member)) for member in sent)
     for key, ours, theirs in triples:
-        inner = _declared_at(declared, key) if isinstance(theirs, HOLDERS) else Any
+        inner = _declared_at(declared, received, key) if isinstance(theirs, HOLDERS) else Any
         if ours is not theirs and (change := _find(ours, theirs, inner)):
             hides = isinstance(received, dict | list | tuple) and holds_secret(sent, key)
             return change.under(f"[{_quote(key)}]", hides)
@@ -156,12 +156,17 @@ def _field_type(kind: Any, name: str) -> Any:
         return Any
 
 
-def _declared_at(declared: Any, key: Any) -> Any:
+def _declared_at(declared: Any, collection: Any, key: Any) -> Any:
     for kind in () if declared is Any else alternatives(declared):
+        origin = get_origin(kind) or kind
+        is_collection = isinstance(origin, type) and issubclass(origin, Collection)
+        # A union can have one member that is an object in JSON, and one that is an array.
+        if not is_collection or issubclass(origin, Mapping) != isinstance(collection, dict):
+            continue
         if is_typeddict(kind):
             return _field_type(kind, key)
         if arguments := get_args(kind):
-            if get_origin(kind) is tuple:
+            if origin is tuple:
                 return arguments[0 if arguments[-1] is ... else key]
             return arguments[-1]
     return Any

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 import pytest
@@ -107,6 +107,20 @@ def test_any_other_is_refused(field, given, message):
         Everyday(**{field: given() if callable(given) else given}).enqueue()
     assert "hunter" not in str(raised.value)
     assert not JobRecord.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "arrives"),
+    [
+        (tuple[int, int] | dict[str, list[int]], {"a": [1]}, {"a": [1]}),
+        (list[int] | dict[str, Sequence[int]], {"a": (1,)}, {"a": [1]}),
+        (dict[str, int] | list[Sequence[int]], [(1,)], [[1]]),
+        (Literal["all"] | list[Sequence[int]], [(1,)], [[1]]),
+    ],
+)
+def test_a_value_is_judged_by_its_own_member_of_a_union(declared, given, arrives):
+    codec = Codec("value", declared)
+    assert codec.load(codec.dump(given)) == arrives
 
 
 def test_a_user_can_be_wrapped_twice():
