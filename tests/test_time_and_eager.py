@@ -128,6 +128,7 @@ class TestEager:
 
 
 def test_a_worker_ignores_eager(jobworker):
-    Parent().enqueue(run_after=timedelta(seconds=0.1))
-    jobworker(EAGER=True)
-    eventually(lambda: sorted(notes()) == ["child", "parent"])
+    often = entry("ran", every=timedelta(seconds=1), queue="unserved")
+    jobworker("--queues", "default", EAGER=True, SCHEDULE={"often": often})
+    eventually(lambda: notes() or JobRecord.objects.count() > 1)
+    assert notes() == []

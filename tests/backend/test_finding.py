@@ -64,7 +64,7 @@ def test_only_real_tasks_are_imported_and_called(work_on):
         *("os.abort", "tests.backend.examples.not_a_task", "tests.backend.examples.task"),
         *("tests.backend.examples.echo.func", "tests.backend.examples.echo@unknown"),
         *("work", ".work", "trap..work", "trap/plain.work", "__main__.work", "nowhere.work"),
-        *("shop.jobs.lazy", "django_jobgroups.backend.jobs.SyncTaskJob"),
+        *("shop.jobs.lazy", "django_jobgroups.backend.jobs.TaskJob"),
     ]
 
     work_on(tasks + others, tasks_setting())
