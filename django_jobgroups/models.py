@@ -10,17 +10,25 @@ from django_jobgroups import compat
 from django_jobgroups.claiming.workers import Worker
 from django_jobgroups.conf import conf
 from django_jobgroups.groups.models import JobGroup
-from django_jobgroups.groups.tables import Callback, LedgerEntry, Progress, Stage
+from django_jobgroups.groups.tables import Callback, LedgerEntry, Progress, Stage, StageLock
 from django_jobgroups.history.models import JobAttempt, Metric, Tally
 from django_jobgroups.job import results
 from django_jobgroups.job.models import JobRecord
-from django_jobgroups.job.tables import Checkpoint, JobProgress, ProgressReport, Receipt, Result
+from django_jobgroups.job.tables import (
+    Checkpoint,
+    Ending,
+    JobProgress,
+    ProgressReport,
+    Receipt,
+    Result,
+)
 from django_jobgroups.limits.models import KeyBucket, Override, Pause, Reservation
 from django_jobgroups.schedule.models import Schedule, ScheduleSlot
 
 __all__ = [
     "Callback",
     "Checkpoint",
+    "Ending",
     "JobAttempt",
     "JobGroup",
     "JobProgress",
@@ -38,6 +46,7 @@ __all__ = [
     "Schedule",
     "ScheduleSlot",
     "Stage",
+    "StageLock",
     "Tally",
     "Worker",
 ]

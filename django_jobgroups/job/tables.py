@@ -1,4 +1,4 @@
-"""The small tables beside a job's row: its result, progress, checkpoint and receipt."""
+"""The small tables beside a job's row: its result, ending, progress, checkpoint and receipt."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +29,7 @@ class StoredJob(Table):
     enqueued_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True, blank=True)
     attempts = models.IntegerField(db_default=0, help_text="Attempts that ended in an error.")
-    # The latest attempts that raised: type, traceback, worker_id and started_at of each.
+    # The latest attempts that raised: type, traceback, message, worker_id and started_at of each.
     errors = models.JSONField(null=True, blank=True)
     worker_id = models.BigIntegerField(null=True, blank=True)
 
