@@ -12,7 +12,6 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from psycopg import IsolationLevel
 
-from django_jobgroups import signals
 from django_jobgroups.carriers.carrier import configured, tenant_carrier
 from django_jobgroups.conf import conf
 from django_jobgroups.exceptions import InvalidArguments
@@ -93,13 +92,13 @@ def _has_models_from(package: str) -> bool:
 
 @checks.register("jobgroups")
 def check_tenants(**kwargs: Any) -> list[checks.CheckMessage]:
-    """A project with a ``job_enqueuing`` receiver may carry its tenant by itself."""
     with suppress(ImproperlyConfigured):  # check_settings reports it.
-        if not (tenant_carrier() or signals.job_enqueuing.receivers):
+        if not tenant_carrier():
             return [
                 checks.Warning(
-                    f"{package} is in use, but no job runs as the tenant that enqueued it.",
-                    hint=f'Add "django_jobgroups.carriers.{package}" to JOBGROUPS["CARRY"].',
+                    f"{package} is in use, but no carrier takes the tenant along to its jobs.",
+                    hint=f'Add "django_jobgroups.carriers.{package}" to JOBGROUPS["CARRY"]. '
+                    "If your own receivers or hooks do that, silence this check.",
                     id="django_jobgroups.W001",
                 )
                 for package in ("django_tenants", "django_multitenant")

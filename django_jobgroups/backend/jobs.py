@@ -76,7 +76,7 @@ class TaskJob(TaskCall, RenamesFields):
 
     @classmethod
     def _fields_to_show(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """The function's arguments alone, with names for the positional ones."""
+        """All but the token, with names for the positional arguments."""
         if not hasattr(cls, "task") or type(fields.get("args")) is not list:
             return fields
         parameters = cls._parameters()
@@ -86,7 +86,8 @@ class TaskJob(TaskCall, RenamesFields):
         if rest := fields["args"][len(names) :]:
             name = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
             named[f"*{name}"] = rest
-        return {"args": named or [], "kwargs": fields.get("kwargs", {})}
+        shown = {name: value for name, value in fields.items() if name != "token"}
+        return shown | {"args": named or []}
 
     def _name_to_store(self) -> str:
         if self._definition is not type(self)._definition:  # as_job() has given it its own.

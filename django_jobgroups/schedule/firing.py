@@ -127,9 +127,11 @@ class Scheduler:
         for name in self._in_settings:
             with database.own_transaction():
                 next_times.append(self._fire(SETTINGS, name, now))
-        for entry in Schedule.objects.filter(enabled=True, due_at__lte=Now()).order_by("due_at"):
-            with database.own_transaction():
-                self._fire(STORED, entry.name, database.now())
+        due = Schedule.objects.filter(enabled=True, due_at__lte=Now()).order_by("due_at")
+        for _ in range(2):  # A new entry's first visit only notes its times.
+            for entry in due.all():
+                with database.own_transaction():
+                    self._fire(STORED, entry.name, database.now())
         return min(filter(None, next_times), default=None)
 
     def _due(self, now: datetime, *, with_stored: bool) -> list[tuple[Source, str]]:
@@ -173,7 +175,9 @@ class Scheduler:
                 rule, times = state.rule, times_of(state.rule)
                 self._warn_of_overruling(entry, rule)
 
-        latest, job_id = times.latest_between(since + self._ahead, now + self._ahead), None
+        # A stored entry's new times commit before it fires: an error moves ``changed_at``.
+        until = since if source is STORED and state.rule != rule else now
+        latest, job_id = times.latest_between(since + self._ahead, until + self._ahead), None
         latest = latest and latest - self._ahead
         is_due = bool(latest and state.enabled)
         if is_due and (entry.overlap or not state.has_unfinished_job):

@@ -16,7 +16,7 @@ from django_jobgroups.backend import api, as_job, task
 from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain, run
 from tests.backend.framework import PACKAGE, tasks_setting
-from tests.support.internals import registry
+from tests.support.internals import Masker, registry
 from tests.testapp.models import note, notes
 
 pytestmark = pytest.mark.django_db
@@ -78,6 +78,12 @@ def test_mixins_bring_their_hooks_callbacks_fields_and_options(heard):
     assert drain(raise_errors=False, advance=HOUR) == 2
     assert notes() == ["stamped mail", "sent 7"] * 2 + ["audited [7, 'value']"]
     assert (heard[-1], status(result.id).state) == (("finished", "FAILED", ValueError), "failed")
+
+
+def test_a_mixins_field_is_shown_so_that_its_secret_can_be_masked():
+    task(mixins=[Stamped])(send).enqueue(7)
+    record = JobRecord.objects.get()
+    assert Masker(record.name).fields(record.arguments).keys() == {"args", "kwargs", "stamp"}
 
 
 def test_a_large_call_has_a_status_although_a_mixin_has_a_field():

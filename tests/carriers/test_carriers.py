@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
-from django_jobgroups import InvalidArguments, Job, carriers, checks, enqueue_many, signals
+from django_jobgroups import InvalidArguments, Job, carriers, checks, enqueue_many, signals, tracing
 from django_jobgroups.models import JobGroup, JobRecord, Schedule
 from django_jobgroups.testing import drain, run
 from tests.carriers.samples import (
@@ -161,7 +161,9 @@ def test_a_generator_is_closed_when_a_bulk_enqueue_fails(carry, where):
     assert (current.get(), source.gi_frame) == (None, None)
 
 
-def test_a_check_warns_of_a_tenancy_package_with_no_carrier(carry, monkeypatch):
+def test_a_check_warns_of_a_tenancy_package_with_no_carrier(carry, monkeypatch, request):
+    request.addfinalizer(tracing.uninstrument)
+    tracing.instrument()  # A receiver of job_enqueuing proves nothing about the tenant.
     monkeypatch.setattr(apps, "is_installed", lambda name: name == "django_tenants")
     with pytest.raises(SystemCheckError, match=r"W001.*\n.*carriers.django_tenants"):
         call_command("check", tag=["jobgroups"], fail_level="WARNING")

@@ -122,6 +122,16 @@ def test_a_changed_or_switched_entry_makes_up_for_nothing():
     assert enqueued(Note) == []
 
 
+@pytest.mark.django_db(transaction=True)
+def test_an_error_does_not_cost_a_new_entry_its_first_run(monkeypatch):
+    stored()
+    with monkeypatch.context() as patch:
+        patch.setattr(Note, "on_enqueue", lambda self: 1 / 0)
+        fire_after(1.5)
+    assert Schedule.objects.get().error.startswith("ZeroDivisionError")
+    assert drain(advance=timedelta(minutes=5)) == 1
+
+
 def upsert(**changes):
     entry = Schedule(name="hourly", **{**NOTE, "every": HOUR, **changes})
     Schedule.objects.bulk_create(
