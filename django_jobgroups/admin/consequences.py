@@ -7,13 +7,15 @@ from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import NestedObjects
-from django.db.models import DO_NOTHING, Count, ManyToOneRel, Max, ProtectedError, Q, QuerySet
+from django.db.models import DO_NOTHING, Count, Max, Model, ProtectedError, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.admin.evidence import Extent
+from django_jobgroups.db import database
 from django_jobgroups.groups.queryset import JobGroupQuerySet
+from django_jobgroups.groups.referrers import keys_to
 from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Result
 from django_jobgroups.reports.orders import named
@@ -128,7 +130,7 @@ def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: Adm
             "%s kept result will be deleted.", "%s kept results will be deleted.", results
         )
         consequences.append(template % formatting.number(results))
-    dependants: Any = NestedObjects(using=groups.db, origin=groups)
+    dependants: Any = _Dependants(using=groups.db, origin=groups)
     dependants.collect(groups.filter(_referred_to_by_other_apps()))
     related = []
     for model, objects in dependants.model_objs.items():
@@ -260,13 +262,23 @@ def _failures(groups: JobGroupQuerySet) -> JobRecordQuerySet:
     )
 
 
+def _is_in_sight(model: type[Model]) -> bool:
+    """A tenant's table may exist only in that tenant's schema."""
+    table = database.connection().ops.quote_name(model._meta.db_table)
+    return bool(database.execute("SELECT to_regclass(%(table)s) IS NOT NULL", table=table)[0][0])
+
+
+class _Dependants(NestedObjects):
+    def related_objects(self, related_model: Any, *args: Any, **kwargs: Any) -> Any:
+        rows = super().related_objects(related_model, *args, **kwargs)
+        return rows if _is_in_sight(related_model) else rows.none()
+
+
 def _referred_to_by_other_apps() -> Q:
     referred = Q(pk__in=[])
-    for relation in JobGroup._meta.get_fields(include_hidden=True):
-        if isinstance(relation, ManyToOneRel) and relation.on_delete is not DO_NOTHING:
-            model = relation.field.model
-            if model._meta.app_label != JobGroup._meta.app_label:
-                referred |= Q(pk__in=model._base_manager.values(relation.field.name))
+    for key in keys_to(JobGroup):
+        if key.remote_field.on_delete is not DO_NOTHING and _is_in_sight(key.model):
+            referred |= Q(pk__in=key.model._base_manager.values(key.name))
     return referred
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.models import CHANGE, DELETION
-from django.db.models import ProtectedError, Q, RestrictedError
+from django.db import IntegrityError
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -16,6 +17,7 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups.admin import consequences
 from django_jobgroups.admin.base import is_on_all_matching, object_id_in
 from django_jobgroups.admin.operating import OperatorAdmin
+from django_jobgroups.db import database
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup
 from django_jobgroups.reports import orders
@@ -127,9 +129,13 @@ class GroupActions(OperatorAdmin):
     def _delete(self, request: HttpRequest, groups: JobGroupQuerySet, _jobs: Q) -> None:
         sample = self.history_sample(groups)
         try:
-            count = groups.delete()[1].get(JobGroup._meta.label, 0)
-        except (ProtectedError, RestrictedError) as error:
-            self.message_user(request, error.args[0], messages.ERROR)
+            with database.atomic():
+                count = groups.delete()[1].get(JobGroup._meta.label, 0)
+                # A key that the ORM does not follow would otherwise refuse only at the commit.
+                database.connection().check_constraints()
+        except IntegrityError as error:
+            cause = str(error.args[0]).partition("\n")[0]
+            self.message_user(request, _("Nothing was deleted: %s") % cause, messages.ERROR)
         else:
             self.write_bulk_history(
                 request, sample, formatting.groups(count), _("Deleted."), DELETION

@@ -1,7 +1,10 @@
 import re
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.db.models import DO_NOTHING
 from django.db.models.functions import Now
 
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry
@@ -222,3 +225,28 @@ def test_delete_is_refused_for_a_live_or_protected_group(visit):
     assert "has not ended: cancel it first" in visit(GROUPS).run("delete_selected", live).text
     assert JobGroup.objects.count() == 2
     assert history() == []
+
+
+@contextmanager
+def reports_in_another_schema():
+    """As a tenant's table is for the public schema."""
+    table = Report._meta.db_table
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE SCHEMA tenant; ALTER TABLE {table} SET SCHEMA tenant")
+        try:
+            yield
+        finally:
+            cursor.execute(f"ALTER TABLE tenant.{table} SET SCHEMA public; DROP SCHEMA tenant")
+
+
+@pytest.mark.parametrize("key", ["in another schema", "DO_NOTHING"])
+def test_delete_is_refused_for_a_key_that_only_the_database_enforces(visit, monkeypatch, key):
+    free, needed = drained(), drained()
+    Report.objects.create(group=needed)
+    if key == "DO_NOTHING":
+        monkeypatch.setattr(Report._meta.get_field("group").remote_field, "on_delete", DO_NOTHING)
+    with nullcontext() if key == "DO_NOTHING" else reports_in_another_schema():
+        assert "Deleted 1 group." in visit(url_of(free, "delete")).confirm().text
+        assert "Nothing was deleted" in visit(url_of(needed, "delete")).confirm().text
+    assert JobGroup.objects.get() == needed
+    assert history() == [(str(free.pk), "Deleted.")]
