@@ -55,6 +55,10 @@ class JobGroupAdmin(GroupActions):
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return GroupList
 
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        # ?metadata__contains= would give a masked secret away, a character at a time.
+        return not lookup.startswith("metadata") and super().lookup_allowed(lookup, value, request)
+
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[QuerySet[Any], bool]:

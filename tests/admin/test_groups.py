@@ -250,3 +250,7 @@ def test_delete_is_refused_for_a_key_that_only_the_database_enforces(visit, monk
         assert "Nothing was deleted" in visit(url_of(needed, "delete")).confirm().text
     assert JobGroup.objects.get() == needed
     assert history() == [(str(free.pk), "Deleted.")]
+
+
+def test_the_list_takes_no_filter_on_the_metadata(operator):
+    assert operator.get(f"{GROUPS}?metadata__contains=hunter").status_code == 400
