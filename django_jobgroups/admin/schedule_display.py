@@ -46,7 +46,7 @@ class ScheduleDisplay:
 
     @property
     def problem(self) -> str:
-        return self.refusal or self.row.error
+        return self.refusal or (self.row.error and self.masked(self.row.error))
 
     @property
     def status(self) -> str:
@@ -74,7 +74,7 @@ class ScheduleDisplay:
         texts = ((formatting.moment(run, entry.zone),) for run in runs)
         return format_html_join("", '<div class="jg-moment">{}</div>', texts)
 
-    def masked(self, error: Exception) -> str:
+    def masked(self, error: Exception | str) -> str:
         given = getattr(self.row, "arguments", None) or getattr(self.entry, "arguments", {})
         name = getattr(self.row, "job", None) or getattr(self.entry, "job_name", "")
         documents = json.dumps(given, default=str), getattr(self.row, "metadata", "")

@@ -155,3 +155,17 @@ def test_an_old_page_runs_no_job_that_it_has_not_shown(page, visit):
     for after in (*actions, post(page, **FIELDS, _run="1")):
         assert "was not started: its job or arguments changed" in after.text
     assert (JobRecord.objects.count(), Schedule.objects.get().enabled) == (0, False)
+
+
+class Connect(Unlimited):
+    password: str
+
+
+def test_a_secret_is_masked_in_the_error_that_a_worker_has_noted(visit, log_in):
+    schedule = Schedule.objects.create(
+        name="a", job=f"{__name__}.Connect", cron="@daily", arguments={"password": "hunter2222"}
+    )
+    Schedule.objects.update(error="KeyError: 'hunter2222'")
+    for url in (SCHEDULES, url_of(schedule)):
+        shown = visit(url, log_in("view_schedule"))
+        assert ("KeyError: '********'" in shown.text, "hunter" in shown.html) == (True, False)
