@@ -65,10 +65,14 @@ class ScheduleActions(BaseAdmin):
     def _switch(self, request: HttpRequest, enabled: bool, message: str, chosen: Any) -> None:
         sample = self.history_sample(chosen)
         try:
-            count = formatting.number(chosen.update(enabled=enabled))
+            changed = chosen.update(enabled=enabled)
         except ValidationError as error:  # One of them is another tenant's.
             self.message_user(request, error.messages[0], messages.ERROR)
             return
+        if not changed:
+            self.message_user(request, _("No schedule was changed."), messages.WARNING)
+            return
+        count = formatting.number(changed)
         self.write_bulk_history(request, sample, _("%s schedules") % count, message, CHANGE)
         self.message_user(request, f"{message} {_('Schedules changed: %s.') % count}")
 

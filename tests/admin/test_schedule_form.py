@@ -154,6 +154,7 @@ def test_an_old_page_runs_no_job_that_it_has_not_shown(page, visit):
     actions = [listed.run(action, Schedule.objects.get()) for action in ("run_now", "switch_on")]
     for after in (*actions, post(page, **FIELDS, _run="1")):
         assert "was not started: its job or arguments changed" in after.text
+        assert "Switched on." not in after.text
     assert (JobRecord.objects.count(), Schedule.objects.get().enabled) == (0, False)
 
 
