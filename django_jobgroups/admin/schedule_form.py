@@ -84,6 +84,9 @@ class ScheduleForm(ModelForm):
             else:
                 message = _("Somebody else has changed this meanwhile. Load the page again.")
                 self.add_error(name, message)
+        if self.has_unseen_job and "enabled" in self.edited and data["enabled"]:
+            message = _("Its job or arguments changed after your page loaded. Load the page again.")
+            self.add_error("enabled", message)
         super().clean()
         return data
 

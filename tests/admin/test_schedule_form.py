@@ -170,3 +170,12 @@ def test_a_secret_is_masked_in_the_error_that_a_worker_has_noted(visit, log_in):
     for url in (SCHEDULES, url_of(schedule)):
         shown = visit(url, log_in("view_schedule"))
         assert ("KeyError: '********'" in shown.text, "hunter" in shown.html) == (True, False)
+
+
+def test_an_old_form_switches_on_no_job_that_it_has_not_shown(page, visit):
+    Schedule.objects.update(enabled=False)
+    shown_as_off = visit(page.url)
+    Schedule.objects.update(arguments={"label": "other"})
+    after = post(shown_as_off, **FIELDS)
+    assert Schedule.objects.get().enabled is False
+    assert "changed after your page loaded" in errors_of(after)["enabled"][0]
