@@ -19,7 +19,7 @@ def explain(snapshot: Snapshot) -> str:
     if snapshot.status == Status.CANCELLED:
         return _("Cancelled: %s") % group.cancel_reason if group.cancel_reason else _("Cancelled.")
     reasons = [*_closed(relatives.ancestors_of(group)), *_reasons(snapshot)]
-    return _("Not finished: %s.") % "; ".join(reasons)
+    return _("Not finished: %s.") % _joined(reasons, group)
 
 
 def innermost_awaited(snapshot: Snapshot) -> Snapshot:
@@ -71,11 +71,18 @@ def _reasons(snapshot: Snapshot) -> list[str]:
             "%(count)s groups inside it have not ended (%(group)s, for one: %(reasons)s)",
             count,
         )
-        words = {"group": formatting.label(inner.group), "reasons": "; ".join(_reasons(inner))}
+        its_reasons = _joined(_reasons(inner), inner.group)
+        words = {"group": formatting.label(inner.group), "reasons": its_reasons}
         reasons.append(template % {**words, "count": formatting.number(count)})
-    if reasons or snapshot.group.blocked_above:
-        return reasons
-    return [_("a worker has yet to record its end")]
+    return reasons
+
+
+def _joined(reasons: list[str], group: JobGroup) -> str:
+    if reasons:
+        return "; ".join(reasons)
+    if group.blocked_above:
+        return _("a worker has yet to release its jobs")
+    return _("a worker has yet to record its end")
 
 
 def _obstacles(snapshot: Snapshot) -> Iterator[str]:

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 
 from django_jobgroups.models import JobGroup
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
@@ -68,3 +69,13 @@ def test_how_a_group_ended():
     assert why(cancelled) == "Cancelled: Wrong file"
     assert why(drained()) == "Completed."
     assert why(drained(Raise(), failure_policy="continue")) == "Completed with 1 failed job."
+
+
+def test_an_unblock_that_has_not_reached_a_child_yet():
+    register_worker()
+    with JobGroup.objects.open(blocked=True) as root:
+        child = group_of(Noop(), parent=root)
+    with transaction.atomic():  # Settling waits for the commit.
+        root.unblock()
+        assert why(child) == "Not finished: a worker has yet to release its jobs."
+        assert why(root).endswith(": a worker has yet to release its jobs).")
