@@ -32,9 +32,17 @@ def innermost_awaited(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def keeping_back_members(group: JobGroup) -> Iterator[str]:
-    """What of a group or its ancestors lets none of its jobs start, as said of one of them."""
-    yield from _closed([*relatives.ancestors_of(group), group])
+def keeping_back(job: JobRecord) -> Iterator[str]:
+    """What of the job's group, or of those above it, does not let it start."""
+    for group in JobGroup.objects.filter(pk=job.group_id or 0):
+        above = [*relatives.ancestors_of(group), group]
+        yield from _closed(
+            [
+                each
+                for each in above
+                if each.state == JobGroup.State.ACTIVE or not job.outlasts_cancel
+            ]
+        )
 
 
 def _completion(progress: Progress) -> str:

@@ -15,7 +15,7 @@ from django_jobgroups.db.models import OnRow
 from django_jobgroups.job.eligibility import DECIDING_COLUMNS, JobState, groups_let_start, is_paused
 from django_jobgroups.limits import reports
 from django_jobgroups.limits.limit import Scope
-from django_jobgroups.models import JobGroup, JobRecord, Override, Worker
+from django_jobgroups.models import JobRecord, Override, Worker
 from django_jobgroups.reports import explanation, limits
 
 _IS_PAUSED = Q(OnRow(is_paused("job"), "job", DECIDING_COLUMNS, BooleanField()))
@@ -116,8 +116,7 @@ def reasons_for(job: JobRecord, standing: Standing) -> Iterator[str]:
     elif standing not in (Standing.RUNNING, Standing.FAILED):
         if job.state == JobState.RUNNING:
             yield _("its worker is gone, so another will take it over")
-        for group in JobGroup.objects.filter(pk=job.group_id or 0):
-            yield from explanation.keeping_back_members(group)
+        yield from explanation.keeping_back(job)
         yield from limits.obstacles_of(job, at_limits=standing == Standing.HELD_BY_LIMIT)
         live = Worker.objects.filter(expires_at__gte=Now())
         if not live.filter(Q(queues=[]) | Q(queues__contains=[job.queue])).exists():

@@ -172,3 +172,12 @@ def test_a_paused_key_stays_masked_when_its_jobs_have_gone(visit, paused_by):
     assert "hunter" not in said + page.html + visit(OVERVIEW).html + page.press("resume").html
     with pytest.raises(CommandError, match="Give it in full"):
         run("pause", "--key", "********/search")
+
+
+def test_a_cancellation_job_is_not_said_to_wait_for_the_cancel_that_it_outlasts(visit):
+    register_worker()
+    with JobGroup.objects.open() as root:
+        group_of(parent=root, blocked=True, on_cancellation_job=Noop())
+    root.cancel()
+    text = visit(url_of(JobRecord.objects.get())).text
+    assert ("State runnable" in text, "Why:" in text) == (True, False)
