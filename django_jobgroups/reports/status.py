@@ -23,7 +23,7 @@ from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.models import OnRow
 from django_jobgroups.groups.queryset import JobGroupQuerySet
-from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress
+from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Progress, Stage
 from django_jobgroups.reports import inspection, states
 
 # Over a shorter time, a rate would say more about batching than about the jobs.
@@ -176,9 +176,11 @@ def having_status(status: str, among: JobGroupQuerySet | None = None) -> Q:
     is_waiting = Q(waiting=True) | Q(blocked_above=True)
     match status:
         case Status.BLOCKED:
-            return Q(state=JobGroup.State.ACTIVE, blocked=True)
+            return Q(state=JobGroup.State.ACTIVE, blocked=True) & ~_being_doomed()
         case Status.WAITING:
-            return is_open & is_waiting
+            return is_open & is_waiting & ~_being_doomed()
+        case Status.CANCELLING:
+            return Q(state=JobGroup.State.CANCELLING) | _being_doomed()
         case Status.ACTIVE | Status.HELD_BY_FAILURES:
             groups = JobGroup.objects.all() if among is None else among
             held = groups.filter(is_open, ~is_waiting, _IS_HELD).order_by()
@@ -186,6 +188,13 @@ def having_status(status: str, among: JobGroupQuerySet | None = None) -> Q:
                 is_held = Q(pk__in=list(held.values_list("pk", flat=True)))
             return is_open & ~is_waiting & (~is_held if status == Status.ACTIVE else is_held)
     return Q(state=status)
+
+
+def _being_doomed() -> Q:
+    """A filter for the groups that come after a stage which is being cancelled."""
+    links = Stage.objects.filter(earlier__state=JobGroup.State.CANCELLING)
+    later = inspection.linked_groups(set(links.values_list("later", flat=True)), "later")
+    return Q(pk__in=later, state=JobGroup.State.ACTIVE, waiting=True)
 
 
 def having_failures() -> Q:

@@ -181,3 +181,13 @@ def test_a_cancellation_job_is_not_said_to_wait_for_the_cancel_that_it_outlasts(
     root.cancel()
     text = visit(url_of(JobRecord.objects.get())).text
     assert ("State runnable" in text, "Why:" in text) == (True, False)
+
+
+def test_stages_that_are_shown_as_cancelling_are_in_that_filter_alone(visit):
+    first = group_of(Noop())
+    second = group_of(after=[first], blocked=True)
+    third = group_of(after=[second])
+    start_jobs(1, register_worker())
+    first.cancel()
+    listed = [visit(f"{GROUPS}?state={each}").rows for each in ("cancelling", "waiting", "blocked")]
+    assert listed == [[third.pk, second.pk, first.pk], [], []]
