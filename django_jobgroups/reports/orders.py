@@ -97,7 +97,8 @@ def cancel_jobs(jobs: JobRecordQuerySet) -> ActionResult:
         (earlier, _("Asked to stop before, and still running: %s.")),
     ]
     message = " ".join(text % (only_one or formatting.jobs(n)) for n, text in sentences if n)
-    return ActionResult(cancelled > 0, message or _("Nothing was cancelled: no such job is left."))
+    message = message or _("Nothing was cancelled: no such job is waiting or running.")
+    return ActionResult(cancelled > 0, message)
 
 
 def failures_of(group: JobGroup, error_type: str | None) -> JobRecordQuerySet:

@@ -92,6 +92,11 @@ def test_cancel():
     )
 
 
+def test_a_failed_job_is_not_cancelled_and_not_said_to_be_gone():
+    job = drained(Raise()).failures().get()
+    assert "no such job is waiting or running" in run("cancel-job", job.pk)
+
+
 def test_an_unknown_id_is_named_and_nothing_is_changed():
     group = group_of(*noops(1))
     for unknown in (group.pk + 1, "Products", "9" * 30):
