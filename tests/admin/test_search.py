@@ -1,5 +1,6 @@
 """The same words find a job in the list of jobs and in the history."""
 
+import json
 from urllib.parse import quote
 
 import pytest
@@ -12,6 +13,7 @@ from tests.admin.pages import HISTORY, JOBS
 from tests.admin.scenes import Raise, group_of
 from tests.backend.framework import tasks_setting
 from tests.history.test_pages import listed
+from tests.management.test_command import run
 from tests.support.internals import search
 from tests.testapp.jobs import Note
 
@@ -88,3 +90,12 @@ def test_a_search_says_how_far_it_went_and_leads_on(visit, old_job, url, ids_in)
 @pytest.mark.parametrize("term", ["shipparcel", "connectionerror"])
 def test_a_class_or_an_exception_is_found_however_old(visit, old_job, term):
     assert found(visit, term) == ([old_job], [old_job])
+
+
+def test_the_command_searches_old_arguments_beside_old_names(old_job):
+    mention = Note(label="shipparcel").enqueue()
+    drain()
+    enqueue_many([Note(label="x")] * 4)
+    drain()
+    printed = json.loads(run("history", "--json", "--search", "shipparcel"))
+    assert [attempt["job_id"] for attempt in printed] == [mention.pk, old_job]

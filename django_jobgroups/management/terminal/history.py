@@ -66,7 +66,10 @@ def find(options: dict[str, Any]) -> search.Found:
         page = search.find(
             search.Search(**choices, before=before), options["limit"] - len(attempts)
         )
-        attempts, before = attempts + page.attempts, page.next_before
+        if page.arguments_stop_at:  # The page has looked ahead, but not into the arguments.
+            before = page.arguments_stop_at
+        else:
+            attempts, before = attempts + page.attempts, page.next_before
         by_id += page.by_id.attempts if page.by_id else []
         if not before or len(attempts) >= options["limit"]:
             return search.Found(
