@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.admin.evidence import Extent
-from django_jobgroups.db import database
+from django_jobgroups.db import database, encoding
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.groups.referrers import keys_to
 from django_jobgroups.job.models import JobRecordQuerySet
@@ -97,7 +97,7 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
 def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
     ids, failures = _ids(groups), _failures(groups)
     if error_type is not None:
-        failures = failures.filter(error_type=error_type)
+        failures = failures.filter(error_type=encoding.escaped(error_type))
     count = failures.count()
     consequences = [_("%s will be discarded.") % formatting.failed_jobs(count)]
     if error_type:

@@ -48,7 +48,7 @@ class ControlsAdmin(PageAdmin):
             if response := self._submit(request, form):
                 return response
         asked = request.GET.get("rows", "")
-        count = min(int(asked), MOST_ROWS) if formatting.is_id(asked) else ROWS_SHOWN
+        count = max(ROWS_SHOWN, min(int(asked) if formatting.is_id(asked) else 0, MOST_ROWS))
         keys = limits.busiest_keys(key, count)
         rows = _key_rows(keys.loads)
         known = targets.queues_and_classes() | {Scope.KEY: {row["name"] for row in rows}}
@@ -69,7 +69,7 @@ class ControlsAdmin(PageAdmin):
             **_overrides(key, count),
             keys=keys,
             key_rows=rows,
-            more_rows=str(5 * max(count, ROWS_SHOWN)),
+            more_rows=str(5 * count),
             changes=changes.select_related("user").order_by("-pk")[:CHANGES_SHOWN],
             may_view_jobs=self.may(request, "view", JobRecord),
             **context,

@@ -176,6 +176,7 @@ def test_a_search_does_not_hide_that_something_is_paused(visit):
     controls.pause(queue="mail")
     text = visit(f"{CONTROLS}?key=crm").text
     assert ("Nothing is paused" in text, "Something else is paused" in text) == (False, True)
+    assert "Nothing is paused" not in visit(f"{CONTROLS}?rows=0").text
 
 
 def test_a_job_that_was_run_now_shows_its_new_state(visit):

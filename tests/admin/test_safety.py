@@ -120,7 +120,10 @@ def test_users_text_stays_text_and_nothing_is_inline(visit):
 
 
 def test_odd_addresses_get_an_answer(operator):
-    group_of(*noops(1))
+    group = group_of(*noops(1))
+    assert (
+        post(operator, url_of(group), action="discard_failed", error_type="\0").status_code == 200
+    )
     for value in ("%00", "9" * 30, "-1", "%C2%B2", "x", ""):
         urls = [f"{GROUPS}?{name}={value}" for name in ("q", "state", "p", "o")]
         urls += [f"{JOBS}?{name}={value}" for name in ("q", "state", "queue", "group", "p", "o")]
