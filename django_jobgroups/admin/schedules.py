@@ -49,9 +49,7 @@ class StateFilter(admin.SimpleListFilter):
         known_to_be = ~Q(error="") | Q(job__in=[name for name in names if not registry.find(name)])
         others = list(queryset.exclude(known_to_be).order_by("due_at")[:CHECKED_BY_THE_FILTER])
         if len(others) == CHECKED_BY_THE_FILTER:
-            note = _(
-                "The arguments of the %d that fire next were checked. Others are as they fire."
-            )
+            note = _("Only the arguments of the %d schedules that fire next were checked.")
             messages.warning(request, note % CHECKED_BY_THE_FILTER)
         found = [each.pk for each in others if ScheduleDisplay(each).problem]
         return queryset.filter(known_to_be | Q(pk__in=found))

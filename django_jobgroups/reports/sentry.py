@@ -92,9 +92,8 @@ class _EventWalker(Walker):
 
     def _mask_frame(self, frame: dict[str, Any]) -> None:
         if (frame.get("module") or "").startswith("django_jobgroups."):
-            frame.pop(
-                "vars", None
-            )  # They hold the stored JSON, which the SDK may have cut anywhere.
+            # They hold the stored JSON, which the SDK may have cut anywhere.
+            frame.pop("vars", None)
         elif "vars" in frame:
             frame["vars"] = self.walk(frame["vars"])
         for name in frame.keys() & {"pre_context", "post_context"}:
