@@ -108,6 +108,21 @@ def check_tenants(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 @checks.register("jobgroups")
+def check_tenant_apps(**kwargs: Any) -> list[checks.CheckMessage]:
+    return [
+        checks.Error(
+            "django_jobgroups is in TENANT_APPS, so each tenant's jobs would go to tables of its "
+            "own, where no worker looks.",
+            hint="List it in SHARED_APPS alone. If you have migrated already, drop the jobgroups_ "
+            "tables in the tenants' schemas.",
+            id="django_jobgroups.E008",
+        )
+        for entry in getattr(settings, "TENANT_APPS", ())
+        if entry.partition(".")[0] == "django_jobgroups"
+    ]
+
+
+@checks.register("jobgroups")
 def check_job_classes(**kwargs: Any) -> list[checks.CheckMessage]:
     errors: list[checks.CheckMessage] = []
     for definition in dict.fromkeys(registry.definitions.values()):

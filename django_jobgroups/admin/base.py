@@ -24,6 +24,7 @@ from django.utils.translation import gettext as _
 
 from django_jobgroups.admin.confirmation import Act, Confirmation, Describe
 from django_jobgroups.admin.consequences import of_all_matching
+from django_jobgroups.carriers.schemas import is_in_a_tenants_schema
 from django_jobgroups.db import database, encoding
 from django_jobgroups.models import JobAttempt, JobGroup, JobRecord
 
@@ -48,10 +49,27 @@ def is_on_all_matching(request: HttpRequest) -> bool:
     return not object_id_in(request) and bool(field.clean(request.POST.get("select_across")))
 
 
+def has_permission(request: HttpRequest, codename: str) -> bool:
+    """The pages have all tenants' jobs, and in its own schema a tenant grants the permissions."""
+    return not is_in_a_tenants_schema() and request.user.has_perm(f"django_jobgroups.{codename}")
+
+
 class BaseAdmin(ModelAdmin):
     def may(self, request: HttpRequest, verb: str, model: type[Model] | None = None) -> bool:
         opts = (model or self.model)._meta
-        return request.user.has_perm(f"{opts.app_label}.{get_permission_codename(verb, opts)}")
+        return has_permission(request, get_permission_codename(verb, opts))
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, "view") or self.may(request, "change")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "add")
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, "change")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, "delete")
 
     def job_permissions(self, request: HttpRequest) -> dict[str, bool]:
         may_view = self.may(request, "view", JobRecord)

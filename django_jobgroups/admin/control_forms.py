@@ -85,7 +85,7 @@ class RowForm(ControlForm):
 
 
 class PauseForm(TypedForm):
-    model, permission = Pause, "django_jobgroups.pause_jobs"
+    model, permission = Pause, "pause_jobs"
     question = _("Pause %s anyway?")
 
     minutes = forms.IntegerField(
@@ -114,7 +114,7 @@ class ResumeForm(RowForm):
 
 
 class LimitForm(TypedForm):
-    model, permission = Override, "django_jobgroups.limit_jobs"
+    model, permission = Override, "limit_jobs"
     question = _("Limit %s anyway?")
 
     scope = forms.ChoiceField(label=_("Kind"), choices=KEY_OR_QUEUE)

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_jobgroups.admin.base import PageAdmin, shown_at
+from django_jobgroups.admin.base import PageAdmin, has_permission, shown_at
 from django_jobgroups.admin.consequences import Question
 from django_jobgroups.admin.control_forms import FORMS, ControlForm
 from django_jobgroups.admin.display import state_badge
@@ -76,7 +76,7 @@ class ControlsAdmin(PageAdmin):
         )
 
     def _allowed(self, request: HttpRequest) -> list[str]:
-        return [name for name, form in FORMS.items() if request.user.has_perm(form.permission)]
+        return [name for name, form in FORMS.items() if has_permission(request, form.permission)]
 
     def _submit(self, request: HttpRequest, form: ControlForm) -> HttpResponse | None:
         """Return None if the page is to be shown again, with the form as it was filled in."""

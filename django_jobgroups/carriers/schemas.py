@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from django.apps import apps
 from django.db import connections
 from django.db.models import BooleanField, Model
 from django.db.models.expressions import RawSQL
@@ -62,6 +63,16 @@ def _enter(tenant: Model | None) -> Iterator[None]:
     with schema_in_context(connection := _connection()):
         connection.set_schema_to_public() if tenant is None else connection.set_tenant(tenant)
         yield
+
+
+def is_in_a_tenants_schema() -> bool:
+    connection = schema_connection()
+    return bool(connection and connection.schema_name != _utils().get_public_schema_name())
+
+
+def schema_connection() -> Any:
+    """The connection on which django-tenants sets the schema. None without that package."""
+    return _connection() if apps.is_installed("django_tenants") else None
 
 
 def _utils() -> Any:

@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from typing import Any
 
+import psycopg
 from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db.migrations.executor import MigrationExecutor
 
+from django_jobgroups.carriers import pooling, schemas
 from django_jobgroups.compat import checking
 from django_jobgroups.db import database, encoding
 from django_jobgroups.job import eager
@@ -92,6 +94,7 @@ class Command(BaseCommand):
                 stack.enter_context(supervisor_connection())
                 require_migrations()
                 require_storable(config.queues)
+                require_separate_schemas()
                 supervisor = Supervisor(config)
                 if options["health_port"]:
                     host, port = address(options["health_port"])
@@ -129,6 +132,21 @@ def require_storable(queues: Sequence[str]) -> None:
             encoding.check("--queues", queue)
         except ValueError as error:
             raise CommandError(error) from None
+
+
+def require_separate_schemas() -> None:
+    if not (connection := schemas.schema_connection()):
+        return
+    try:
+        is_unsafe = pooling.mixes_search_paths(connection)
+    except psycopg.OperationalError as error:
+        raise CommandError(f"Cannot reach the database {connection.alias!r}: {error}") from error
+    if is_unsafe:
+        raise CommandError(
+            f"The pooler before the database {connection.alias!r} shares sessions, and "
+            "django-tenants sets its schema for a session. Jobs would reach other tenants' rows. "
+            "Connect workers directly, or through a pool in session mode."
+        )
 
 
 @contextmanager

@@ -70,6 +70,9 @@ class Where(Job):
     def perform(self):
         print(f"in the schema {connection.schema_name}\\n", end="")
 
+class Recount(Where):
+    pass
+
 class Old(Job):
     def perform(self):
         print("old job ran\\n", end="")
@@ -117,6 +120,7 @@ def switch_to_the_carrier(shop, heading):
         block
         for block in blocks(PAGE, heading)
         if block[1].startswith(("# shop/tenancy.py", "# mysite/settings.py"))
+        and "SCHEDULE" not in block[1]
     )
 
 

@@ -12,6 +12,7 @@ from tests.manual.tenants.shop import (
     switch_to_the_carrier,
 )
 from tests.support.manual import blocks
+from tests.support.servers import pgbouncer
 
 DJANGO_TENANTS = """# mysite/settings.py
 SHARED_APPS = ["django_tenants", "customers", *(app for app in INSTALLED_APPS if app != "shop")]
@@ -41,6 +42,14 @@ TAKE_OVER_THE_SCHEMAS_NAME = """
 """
 
 
+RUN_THE_SCHEDULE = """
+    from django_jobgroups.schedule import operating
+
+    [(entry, _)] = operating.in_settings()
+    operating.run_now(entry)
+"""
+
+
 def test_django_tenants(shop, page, way):
     shop.run("python -m django startapp customers")
     shop.follow([("python", DJANGO_TENANTS), ("python", CUSTOMERS)])
@@ -49,11 +58,14 @@ def test_django_tenants(shop, page, way):
     queue = shell(
         shop,
         """
+        from django.conf import settings
         from django.contrib.auth.models import User
         from django.test import Client
         from django_tenants.utils import schema_context
         from customers.models import Customer
 
+        CHOICES = "/admin/autocomplete/?app_label=django_jobgroups"
+        CHOICES += "&model_name=jobrecord&field_name=group"
         for name in ("public", "acme", "globex"):
             Customer.objects.create(schema_name=name).domains.create(domain=f"{name}.test")
         for name, others in [("acme", 0), ("globex", 2)]:
@@ -69,12 +81,13 @@ def test_django_tenants(shop, page, way):
                 client.force_login(User.objects.create_superuser("admin"))
             pages = "jobgroup jobgroup/1/change jobrecord jobattempt pause schedule worker".split()
             urls = [f"/admin/django_jobgroups/{page}/" for page in pages]
+            urls += [CHOICES] * (not hasattr(settings, "PUBLIC_SCHEMA_URLCONF"))
             print(name, *{client.get(url).status_code for url in urls})
         connection.set_schema_to_public()
         """,
         LOOK_AT_THE_QUEUE,
     )
-    assert {"public 200", "acme 404"} <= set(queue)
+    assert {"public 200", "acme 403" if way == "carriers" else "acme 404"} <= set(queue)
     if way == "switching":
         switch_to_the_carrier(shop, "A schema for each tenant")
     elif way == "carriers":
@@ -89,10 +102,10 @@ def test_django_tenants(shop, page, way):
 
     shell(
         shop,
+        "ForEachTenant(job=Where()).enqueue()" if way != "carriers" else RUN_THE_SCHEDULE,
         """
         from django_tenants.utils import schema_context
 
-        ForEachTenant(job=Where()).enqueue()
         with schema_context("acme"):
             Stubborn().enqueue()
         """,
@@ -101,6 +114,27 @@ def test_django_tenants(shop, page, way):
     ends = 4 * " PermanentError" if has_guard else " int int JobRecord int"
     expected = {"in the schema acme", "in the schema globex", f"stubborn{ends}"}
     assert expected <= set(shop.output.splitlines()), shop.output
+
+
+@pytest.mark.parametrize("way", ["carriers"])
+def test_what_would_leak_or_stall_is_refused(shop):
+    shop.run("python -m django startapp customers")
+    shop.follow([("python", DJANGO_TENANTS), ("python", CUSTOMERS)])
+    shop.run("python manage.py makemigrations customers shop; python manage.py migrate")
+    to_the_shop = f"dbname={shop.env['PGDATABASE']}"
+    with pgbouncer(mode="session", options=to_the_shop) as entry:
+        shop.run(f"{variables_of(entry)} python manage.py jobworker --burst")
+    with pgbouncer(mode="transaction", options=to_the_shop) as entry:
+        shop.run(f"! {variables_of(entry)} python manage.py jobworker --burst")
+    assert "Jobs would reach other tenants' rows." in shop.output
+
+    shop.follow([("python", '# mysite/settings.py\nTENANT_APPS += ["django_jobgroups"]\n')])
+    shop.run("! python manage.py check")
+    assert "django_jobgroups.E008" in shop.output
+
+
+def variables_of(entry):
+    return "PGHOST={HOST} PGPORT={PORT} PGPASSWORD={PASSWORD} PGDATABASE={NAME}".format(**entry)
 
 
 SWITCHING = """# shop/jobs.py
