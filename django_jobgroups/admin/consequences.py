@@ -23,6 +23,7 @@ from django_jobgroups.reports.relatives import descendants_of, loss_by_cancellin
 from django_jobgroups.utils import formatting
 
 RELATED_ROWS_LISTED = 200
+CANCELLED_STATES = (JobGroup.State.CANCELLING, JobGroup.State.CANCELLED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,9 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
     if running := chosen.running + later.running:
         template = ngettext("%s job is running.", "%s jobs are running.", running)
         consequences.append(template % formatting.number(running))
+    if around := _completing_without(ending):
+        template = _("%s will not be cancelled, and can then complete without this work.")
+        consequences.append(template % _names(around))
     consequences += [
         _(
             "A running job may finish, but is not retried. It is discarded if it calls "
@@ -94,10 +98,52 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
     )
 
 
+def of_interrupting(groups: JobGroupQuerySet) -> Question:
+    ids = _ids(groups)
+    inside = JobRecord.objects.filter(group__in=groups.with_descendants())
+    running = inside.filter(state=JobRecord.State.RUNNING).count()
+    return Question(
+        title=_("Interrupt the running jobs of %s?") % _names(ids),
+        consequences=[
+            _("Running, to be asked to stop and not retried: %s.") % formatting.jobs(running)
+        ],
+        extent=Extent(chosen_ids=ids),
+    )
+
+
+def of_reviving(groups: JobGroupQuerySet, error_type: str | None) -> Question:
+    """Retrying the failed jobs of groups, if any of that work has been cancelled."""
+    ids, failures = _ids(groups), _failures(groups, error_type)
+    count = failures.count()
+    return Question(
+        title=_("Retry the failed jobs of %s?") % _names(ids),
+        consequences=[
+            _("%s will run again.") % formatting.failed_jobs(count),
+            *revivals_in(failures),
+        ],
+        extent=Extent(chosen_ids=ids, counts={"failed": count}),
+        waiver=_("If more jobs fail meanwhile, retry those too"),
+    )
+
+
+def would_revive(groups: JobGroupQuerySet, error_type: str | None) -> bool:
+    return bool(revivals_in(_failures(groups, error_type)))
+
+
+def revivals_in(jobs: JobRecordQuerySet) -> list[str]:
+    """What there is to say before these jobs are retried, if their groups have been cancelled."""
+    own = JobGroup.objects.filter(pk__in=jobs.filter(state=JobRecord.State.FAILED).values("group"))
+    if not (cancelled := _ids(_with_ancestors(own).filter(state__in=CANCELLED_STATES))):
+        return []
+    template = _(
+        "Cancelled before: %s. The jobs run in a new group, which has no completion job. The jobs "
+        "and stages that the cancel discarded do not come back."
+    )
+    return [template % _names(cancelled)]
+
+
 def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
-    ids, failures = _ids(groups), _failures(groups)
-    if error_type is not None:
-        failures = failures.filter(error_type=encoding.escaped(error_type))
+    ids, failures = _ids(groups), _failures(groups, error_type)
     count = failures.count()
     consequences = [_("%s will be discarded.") % formatting.failed_jobs(count)]
     if error_type:
@@ -210,13 +256,13 @@ def of_cancelling_jobs(jobs: JobRecordQuerySet) -> Question:
     )
 
 
-def of_all_matching_jobs(title: str, jobs: JobRecordQuerySet) -> Question:
-    """For an action that destroys nothing. The title has a place for the count."""
+def of_running_jobs(title: str, jobs: JobRecordQuerySet, *, are_all_matching: bool) -> Question:
+    """For a retry or a "Run now". The title has a place for the count."""
     if not (count := jobs.count()):
         return Question(title=title % formatting.jobs(0), futility=_("No such job matches."))
     return Question(
         title=title % named(jobs, count),
-        consequences=[_reach_of_all(formatting.jobs(count))],
+        consequences=[_reach_of_all(formatting.jobs(count))] * are_all_matching + revivals_in(jobs),
         extent=Extent(counts={"jobs": count}),
         affected_jobs=jobs,
         waiver=_("If more jobs change meanwhile, leave those out"),
@@ -242,6 +288,19 @@ def _ids(groups: JobGroupQuerySet) -> set[int]:
     return set(groups.order_by().values_list("pk", flat=True))
 
 
+def _with_ancestors(groups: JobGroupQuerySet) -> JobGroupQuerySet:
+    paths = groups.order_by().values_list("path", flat=True).distinct()
+    above = {int(pk) for path in paths for pk in path.split("/")[:-1]}
+    return JobGroup.objects.filter(pk__in={*_ids(groups), *above})
+
+
+def _completing_without(ending: set[int]) -> set[int]:
+    """The parents that go on when these groups are cancelled."""
+    children = JobGroup.objects.filter(pk__in=ending, parent__state=JobGroup.State.ACTIVE)
+    paths = children.order_by().values_list("parent", "path").distinct()
+    return {pk for pk, path in paths if ending.isdisjoint(map(int, path.split("/")[:-1]))}
+
+
 def _names(ids: set[int]) -> str:
     first = JobGroup.objects.filter(pk__in=sorted(ids)[: formatting.NAMES_SHOWN]).order_by("pk")
     return formatting.some_of(
@@ -256,9 +315,10 @@ def _digests(rows: list[str]) -> set[int]:
     return {int.from_bytes(sha256(row.encode()).digest()[:7]) for row in rows}
 
 
-def _failures(groups: JobGroupQuerySet) -> JobRecordQuerySet:
+def _failures(groups: JobGroupQuerySet, error_type: str | None = None) -> JobRecordQuerySet:
+    kind = {} if error_type is None else {"error_type": encoding.escaped(error_type)}
     return JobRecord.objects.filter(
-        state=JobRecord.State.FAILED, group__in=groups.with_descendants()
+        state=JobRecord.State.FAILED, group__in=groups.with_descendants(), **kind
     )
 
 

@@ -16,6 +16,7 @@ from django.utils.translation import gettext_lazy
 
 from django_jobgroups.admin import consequences
 from django_jobgroups.admin.base import is_on_all_matching, object_id_in
+from django_jobgroups.admin.confirmation import Describe
 from django_jobgroups.admin.operating import OperatorAdmin
 from django_jobgroups.db import database
 from django_jobgroups.groups.queryset import JobGroupQuerySet
@@ -26,7 +27,6 @@ from django_jobgroups.utils import formatting
 
 MESSAGES_SHOWN = 5
 MAX_REASON_LENGTH = 500
-CANCELLED_STATES = (JobGroup.State.CANCELLING, JobGroup.State.CANCELLED)
 
 Order = Callable[[JobGroup], ActionResult]
 
@@ -90,20 +90,23 @@ class GroupActions(OperatorAdmin):
         permissions=["cancel"], description=gettext_lazy("Interrupt selected cancelling groups")
     )
     def interrupt(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        return self._give(request, "interrupt", queryset, orders.interrupt)
+        groups = self._chosen(request, queryset)
+        return self._ask(
+            request, "interrupt", groups, consequences.of_interrupting, orders.interrupt
+        )
 
     @admin.action(
         permissions=["retry_failed"],
         description=gettext_lazy("Retry failed jobs of selected groups"),
     )
     def retry_failed(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        def retry(group: JobGroup) -> ActionResult:
-            if "was_active" in request.POST and group.state in CANCELLED_STATES:
-                message = _("Nothing was retried: “%s” was cancelled after your page loaded.")
-                return ActionResult(False, message % formatting.label(group))
-            return orders.retry_failed(group, _error_type(request))
-
-        return self._give(request, "retry_failed", queryset, retry)
+        groups, error_type = self._chosen(request, queryset), _error_type(request)
+        order = partial(orders.retry_failed, error_type=error_type)
+        if consequences.would_revive(groups, error_type):
+            describe = partial(consequences.of_reviving, error_type=error_type)
+            return self._ask(request, "retry_failed", groups, describe, order)
+        apply = partial(self._apply, request, order=order)
+        return self.confirm_if_all(request, "retry_failed", groups, apply)
 
     @admin.action(
         permissions=["discard_failed"],
@@ -159,6 +162,17 @@ class GroupActions(OperatorAdmin):
     ) -> HttpResponse | None:
         apply = partial(self._apply, request, order=order)
         return self.confirm_if_all(request, action, self._chosen(request, queryset), apply)
+
+    def _ask(
+        self, request: HttpRequest, action: str, groups: Any, describe: Describe, order: Order
+    ) -> HttpResponse | None:
+        return self.confirm(
+            request,
+            action,
+            groups,
+            describe,
+            lambda shown, _jobs: self._apply(request, shown, order),
+        )
 
     def _apply(
         self,

@@ -71,8 +71,10 @@ class JobGroupAdmin(GroupActions):
         return str(_("A chosen group no longer exists: it has ended and was pruned or deleted."))
 
     @admin.display(description=_("name"), ordering="name")
-    def title(self, group: JobGroup) -> str:
-        return format_html('{}<div class="jg-preview">{}</div>', formatting.label(group), group.key)
+    def title(self, group: Any) -> str:
+        tenant = group.display.snapshot.tenant
+        about = " · ".join(filter(None, [tenant and _("tenant %s") % tenant, group.key]))
+        return format_html('{}<div class="jg-preview">{}</div>', formatting.label(group), about)
 
     @admin.display(description=_("state"))
     def status(self, group: Any) -> str:

@@ -35,12 +35,14 @@ class JobActions(OperatorAdmin):
     @admin.action(permissions=["retry"], description=gettext_lazy("Retry selected jobs"))
     def retry(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         failed = queryset.filter(state=JobRecord.State.FAILED)
-        return self._ask_if_all(request, "retry", failed, _("Retry %s?"), self._retry)
+        return self._ask_if_far_reaching(request, "retry", failed, _("Retry %s?"), self._retry)
 
     @admin.action(permissions=["run_now"], description=gettext_lazy("Run selected jobs now"))
     def run_now(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         scheduled = queryset.filter(state=JobRecord.State.SCHEDULED)
-        return self._ask_if_all(request, "run_now", scheduled, _("Run %s now?"), self._run_now)
+        return self._ask_if_far_reaching(
+            request, "run_now", scheduled, _("Run %s now?"), self._run_now
+        )
 
     @admin.action(permissions=["cancel"], description=gettext_lazy("Cancel selected jobs"))
     def cancel(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
@@ -63,7 +65,7 @@ class JobActions(OperatorAdmin):
             request, "delete_selected", queryset, consequences.of_deleting_jobs, delete
         )
 
-    def _ask_if_all(
+    def _ask_if_far_reaching(
         self,
         request: HttpRequest,
         action: str,
@@ -71,11 +73,12 @@ class JobActions(OperatorAdmin):
         title: str,
         act: Callable[[HttpRequest, Any], None],
     ) -> HttpResponse | None:
-        if not is_on_all_matching(request):
+        are_all_matching = is_on_all_matching(request)
+        if not (are_all_matching or consequences.revivals_in(jobs)):
             self._note_unreached(request, jobs)
             act(request, jobs)
             return None
-        describe = partial(consequences.of_all_matching_jobs, title)
+        describe = partial(consequences.of_running_jobs, title, are_all_matching=are_all_matching)
         return self.confirm(
             request, action, jobs, describe, lambda shown, same: act(request, shown.filter(same))
         )

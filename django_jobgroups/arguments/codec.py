@@ -17,7 +17,7 @@ from django_jobgroups.arguments.custom_types import converter_for
 from django_jobgroups.arguments.nested_jobs import NAME_KEY, NestableJob, Nested, StandIn
 from django_jobgroups.arguments.round_trip import SCALARS, find_change
 from django_jobgroups.arguments.size import size_of
-from django_jobgroups.exceptions import InvalidArguments, MissingInstance
+from django_jobgroups.exceptions import InvalidArguments, MissingInstance, UnknownJob
 
 MAX_BYTES = 16 * 1024 * 1024
 ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -96,7 +96,7 @@ class Codec:
         try:
             decoded = self._decode(encoded, dry_run.instance) if self.may_query else decode(encoded)
             change = find_change(value, decoded, self.declared_type)
-        except ENCODING_ERRORS as error:
+        except (*ENCODING_ERRORS, UnknownJob) as error:
             problem, _, path = str(error).partition(" - at `$")
             raise InvalidArguments(f"{self.label}{path.rstrip('`')}: {problem}") from error
         if change:

@@ -230,6 +230,11 @@ def job_class_for(
 
     mixins = [mixin for mixin in own.get("mixins", ()) if mixin is not Job]
     meta = {**defaults, **options_in(mixins), **{n: own[n] for n in META_OPTIONS if n in own}}
+    if meta["max_attempts"] == 1 and "max_attempts" not in own and getattr(task, "checks_calls", 0):
+        for option in sorted(own.keys() & {"retry_delay", "retry_on"}):
+            raise TypeError(
+                f"{option} would do nothing, as a task has one attempt: give max_attempts."
+            )
     meta |= {"name": name, "aliases": [alias + suffix for alias in own.get("aliases", ())]}
     meta |= {"queue": task.queue_name, "priority": int(task.priority)}
     is_async = inspect.iscoroutinefunction(task.func)

@@ -15,7 +15,9 @@ from django_jobgroups.utils import formatting
 def explain(snapshot: Snapshot) -> str:
     group = snapshot.group
     if snapshot.status == Status.COMPLETED:
-        return _completion(snapshot.progress)
+        has_failed = JobRecord.objects.filter(ended_group=group, state=JobRecord.State.FAILED)
+        note = [_("Its completion job has failed.")] * has_failed.exists()
+        return " ".join([_completion(snapshot.progress), *note])
     if snapshot.status == Status.CANCELLED:
         return _("Cancelled: %s") % group.cancel_reason if group.cancel_reason else _("Cancelled.")
     reasons = [*_closed(relatives.ancestors_of(group)), *_reasons(snapshot)]

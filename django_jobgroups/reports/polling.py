@@ -56,6 +56,9 @@ class Status:
     is_finished: bool = True  # Whether polling can stop.
     done: int | None = None
     total: int | None = None
+    # Of a group's jobs that are done, those that have not succeeded.
+    failed: int = 0
+    cancelled: int = 0
     message: str = ""
     result: Any = None
     error: str | None = None
@@ -139,4 +142,11 @@ def _of_group(reference: tokens.Reference) -> Status:
     }
     state = states.get(snapshot.status, "waiting")
     is_finished = progress.has_ended or state == "failed"
-    return Status(state=state, is_finished=is_finished, done=done, total=progress.total)
+    return Status(
+        state=state,
+        is_finished=is_finished,
+        done=done,
+        total=progress.total,
+        failed=progress.failed,
+        cancelled=progress.cancelled,
+    )

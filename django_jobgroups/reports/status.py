@@ -19,6 +19,7 @@ from django.db.models.functions import Now
 from django.db.models.lookups import IsNull
 from django.utils.translation import gettext_lazy as _
 
+from django_jobgroups.carriers import carrying
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
 from django_jobgroups.db.models import OnRow
@@ -87,6 +88,10 @@ class Snapshot:
         if self.group.waiting or self.group.blocked_above:
             return Status.WAITING
         return Status.HELD_BY_FAILURES if self.is_held_by_failures else Status.ACTIVE
+
+    @property
+    def tenant(self) -> str:
+        return carrying.tenant_in(carrying.from_stored(self.group.metadata)) or ""
 
     @property
     def has_holding_failures(self) -> bool:

@@ -1,7 +1,8 @@
 """A schedule entry, whether it is in ``JOBGROUPS["SCHEDULE"]`` or in the database."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -14,7 +15,9 @@ from django_jobgroups.db import encoding
 from django_jobgroups.exceptions import UnknownJob
 from django_jobgroups.job import enqueueing, origin, registry
 from django_jobgroups.job.enqueueing import EnqueueOptions
+from django_jobgroups.job.masking import Masker
 from django_jobgroups.job.origin import TRACE_KEY
+from django_jobgroups.masking.errors import masked_error
 from django_jobgroups.schedule.cron import Cron
 from django_jobgroups.utils import validation
 from django_jobgroups.utils.formatting import similar
@@ -119,7 +122,8 @@ class Entry:
 
     def enqueue(self) -> int:
         """Return the job's id. An entry in the settings has no tenant, whoever starts it."""
-        with self._at_its_origin() if self.is_stored else carrying.entered(None):
+        place = self._at_its_origin() if self.is_stored else carrying.entered(None)
+        with self._masking_errors(), place:
             inherited = carrying.from_stored(self._metadata)
             inherited.pop(TRACE_KEY, None)  # Or years of jobs would join one request's trace.
             return int(enqueueing.enqueue(self.build_job(), None, inherited, **self.options)["id"])
@@ -131,6 +135,18 @@ class Entry:
             )
         except UnknownJob as error:
             raise ValueError(error) from None
+
+    @contextmanager
+    def _masking_errors(self) -> Iterator[None]:
+        """An error of the job's own code is logged and stored, and may repeat a secret."""
+        try:
+            yield
+        except Exception as error:
+            arguments = json.dumps(self.arguments, default=str, skipkeys=True)
+            secrets = Masker(self.job_name, arguments, self._metadata or "").secrets
+            if (masked := masked_error(error, secrets)) is error:
+                raise
+            raise masked from masked.__cause__
 
     def _at_its_origin(self) -> AbstractContextManager[None]:
         if self._metadata is None:

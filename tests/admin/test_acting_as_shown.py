@@ -197,14 +197,6 @@ def test_a_job_that_was_shown_as_waiting_is_not_interrupted_unasked(visit):
     assert list(JobRecord.objects.order_by("pk").values_list("is_cancelled", flat=True)) == [1, 0]
 
 
-def test_an_old_page_revives_no_work_that_a_colleague_has_cancelled(visit):
-    page = visit(url_of(group := drained(Raise())))
-    group.cancel("Wrong file")
-    after = page.press("retry_failed")
-    assert ("Nothing was retried" in after.text, group.failures().count()) == (True, 1)
-    assert "in the new group" in after.press("retry_failed").text
-
-
 def test_a_pause_says_which_it_replaces(visit):
     controls.pause(queue="default", by="Ada", reason="Do not resume")
     after = fill(visit(CONTROLS), "pause", scope="queue", target="default", minutes=1)

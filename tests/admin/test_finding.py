@@ -86,7 +86,7 @@ def test_a_cancel_shows_its_reason_and_its_reach_at_once(visit):
     assert f"Last #{last.pk} cancelling" in page.text
     assert f"it will be cancelled after Products #{group.pk}" in visit(url_of(last)).text
     assert history()[0][1].endswith("Reason: Wrong file")
-    assert "Asked the running jobs of" in page.press("interrupt").text
+    assert "Asked the running jobs of" in page.press("interrupt").confirm().text
 
 
 def test_a_group_shows_the_errors_that_await_a_retry(visit):

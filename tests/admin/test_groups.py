@@ -1,16 +1,20 @@
+import io
 import re
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 from django.db.models import DO_NOTHING
 from django.db.models.functions import Now
 
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry
 from django_jobgroups.testing import drain
-from tests.admin.pages import GROUPS, history, url_of
+from tests.admin.pages import GROUPS, JOBS, history, url_of
 from tests.admin.scenes import Raise, drained, group_of, noops, register_worker, start_jobs
+from tests.carriers import samples
 from tests.testapp.jobs import Note
 from tests.testapp.models import Report, note
 
@@ -175,6 +179,53 @@ def test_retrying_an_ended_group_links_to_its_successor(visit):
     successor = JobRecord.objects.get().group
     assert f"Retried its 1 failed job in the new group {successor.pk}." in page.text
     assert url_of(successor) in page.links
+
+
+@pytest.mark.parametrize("place", ["its page", "its parent's page", "list", "job", "jobs"])
+def test_a_retry_asks_first_if_the_group_has_been_cancelled_since(visit, place):
+    root = JobGroup.objects.create(name="Import")
+    group = drained(Raise(), parent=root)
+    job = JobRecord.objects.get()
+    press = {
+        "its page": partial(visit(url_of(group)).press, "retry_failed"),
+        "its parent's page": partial(visit(url_of(root)).press, "retry_failed"),
+        "list": partial(visit(GROUPS).run, "retry_failed", root),
+        "job": partial(visit(url_of(job)).press, "retry"),
+        "jobs": partial(visit(JOBS).run, "retry", job),
+    }[place]
+    root.cancel()
+
+    question = press()
+
+    assert f"Cancelled before: “Import #{root.pk}”" in question.text
+    assert JobRecord.objects.get().state == "failed"
+    question.confirm()
+    assert JobRecord.objects.get().state == "ready"
+
+
+def test_cancelling_a_stage_says_that_the_group_around_it_goes_on(visit):
+    root = JobGroup.objects.create(name="Import")
+    stage = group_of(*noops(1), parent=root)
+    JobGroup.objects.create(parent=stage.parent, after=[stage])
+    warning = f"“Import #{root.pk}” will not be cancelled, and can then complete"
+    assert warning in visit(url_of(stage)).press("cancel").text
+    assert "will not be cancelled" not in visit(GROUPS).run("cancel", root, stage).text
+
+
+def test_a_group_names_its_tenant(visit, settings):
+    settings.JOBGROUPS = {"CARRY": [f"{samples.__name__}.tenant"]}
+    with samples.acting_for("acme"):
+        group = JobGroup.objects.create(key="upload:2")
+    assert "tenant acme · upload:2" in visit(GROUPS).text
+    assert "Tenant acme" in visit(url_of(group)).text
+    shown = io.StringIO()
+    call_command("jobgroups", "show", str(group.pk), stdout=shown)
+    assert "tenant acme, key upload:2" in shown.getvalue()
+
+
+def test_a_completed_group_says_that_its_completion_job_has_failed(visit):
+    group = drained(on_completion_job=Raise())
+    assert "Completed. Its completion job has failed." in visit(url_of(group)).text
 
 
 def test_a_page_shows_the_pipeline_running_members_and_callbacks(visit):

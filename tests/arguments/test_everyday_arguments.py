@@ -241,3 +241,16 @@ def test_a_model_is_refused_as_a_key():
     codec = Codec("Stock", dict[Account, int])
     with pytest.raises(InvalidArguments, match="a dict with a model as its key"):
         codec.dump({Account.objects.create(name="acme"): 1})
+
+
+class Wrap(Job):
+    job: Job
+
+    def perform(self):
+        pass
+
+
+@pytest.mark.parametrize("given", [{"name": "shop.jobs.Recount"}, {"$job": "shop.jobs.Gone"}])
+def test_a_dict_is_refused_for_a_job(db, given):
+    with pytest.raises(InvalidArguments, match="No job class has the name"):
+        Wrap(job=given).enqueue()

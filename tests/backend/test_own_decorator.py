@@ -80,6 +80,13 @@ def test_mixins_bring_their_hooks_callbacks_fields_and_options(heard):
     assert (heard[-1], status(result.id).state) == (("finished", "FAILED", ValueError), "failed")
 
 
+@pytest.mark.parametrize("option", [{"retry_delay": HOUR}, {"retry_on": (KeyError,)}])
+def test_an_option_for_retries_is_refused_without_attempts(option):
+    with pytest.raises(api.InvalidTask, match="would do nothing, as a task has one attempt"):
+        task(**option)(send)
+    assert task(**option, mixins=[Stamped])(send).enqueue(7).status == "READY"
+
+
 def test_a_mixins_field_is_shown_so_that_its_secret_can_be_masked():
     task(mixins=[Stamped])(send).enqueue(7)
     record = JobRecord.objects.get()

@@ -139,8 +139,10 @@ def test_a_group_through_its_life(django_assert_num_queries):
     drain(raise_errors=False)
     assert states(root.token, second.token) == [("failed", True), ("waiting", False)]
     assert (status(root.token).done, status(root.token).total) == (2, 3)
+    assert (status(root.token).failed, status(root.token).cancelled) == (1, 0)
     root.discard_failed()
     drain()
+    assert (status(root.token).failed, status(root.token).cancelled) == (0, 1)
     assert states(root.token) == [("succeeded", True)]
     token = root.token
     root.delete()

@@ -132,6 +132,15 @@ def test_an_error_does_not_cost_a_new_entry_its_first_run(monkeypatch):
     assert drain(advance=timedelta(minutes=5)) == 1
 
 
+@pytest.mark.django_db(transaction=True)
+def test_an_error_that_repeats_a_secret_is_masked(monkeypatch, caplog):
+    billing(password="hunter2222")
+    monkeypatch.setattr(Bill, "limited_by", lambda self: {}[self.password])
+    fire_after(1.5)
+    assert Schedule.objects.get().error == "KeyError: '********'"
+    assert ("did not fire" in caplog.text, "hunter" in caplog.text) == (True, False)
+
+
 def upsert(**changes):
     entry = Schedule(name="hourly", **{**NOTE, "every": HOUR, **changes})
     Schedule.objects.bulk_create(

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from django_jobgroups.management.terminal.text import plain, table
-from django_jobgroups.models import Progress
+from django_jobgroups.models import JobGroup, Progress
 from django_jobgroups.reports import relatives
 from django_jobgroups.reports.explanation import explain
 from django_jobgroups.reports.members import Failures, running_inside
@@ -65,9 +65,10 @@ def group_page(
     snapshot: Snapshot, stages: Sequence[Snapshot], failures: Sequence[Failures]
 ) -> Iterator[RenderableType]:
     key = f", key {snapshot.group.key}" if snapshot.group.key else ""
+    tenant = f", tenant {snapshot.tenant}" if snapshot.tenant else ""
     yield Text.assemble(
         plain(snapshot.group, "bold"),
-        plain(f" (id {snapshot.group.pk}{key})"),
+        plain(f" (id {snapshot.group.pk}{tenant}{key})"),
         "\n",
         plain(explain(snapshot)),
     )
@@ -75,7 +76,10 @@ def group_page(
         yield plain(f"Inside {' > '.join(map(formatting.label, ancestors))}")
     yield groups_table(stages)
     if counts := relatives.children_by_state(snapshot.group):
-        states = ", ".join(f"{formatting.number(n)} {state}" for state, n in counts.items())
+        states = ", ".join(
+            f"{formatting.number(n)} {'not ended' if state == JobGroup.State.ACTIVE else state}"
+            for state, n in counts.items()
+        )
         yield plain(f"Children: {states}. `list --parent {snapshot.group.pk}` shows them.")
     if running := running_inside(snapshot.group):
         jobs = (
@@ -97,6 +101,7 @@ GROUP_FIELDS = (
 def summary(snapshot: Snapshot) -> dict[str, Any]:
     return {
         **{name: getattr(snapshot.group, name) for name in GROUP_FIELDS},
+        "tenant": snapshot.tenant or None,
         "status": snapshot.status.value,
         "progress": {name: getattr(snapshot.progress, name) for name in PROGRESS_FIELDS},
         "rate": snapshot.rate,
