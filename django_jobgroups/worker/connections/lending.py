@@ -48,6 +48,7 @@ class PooledConnections(Connections):
         self._pool = pool
         self._opened: list[BaseDatabaseWrapper] = []
         self._taken: list[Pooled] = []
+        self._server_cursors: list[Any] = []
         self._refused: Loss | None = None
         self._to_stop: Claim | None = None
         self._is_cancelling = False
@@ -71,13 +72,17 @@ class PooledConnections(Connections):
 
     def release(self) -> None:
         """Give the connections back, with no transaction open."""
+        if self._server_cursors and self._open_cursors():
+            # Python closes those when it collects them, which would be amid another job's queries.
+            for pooled in self._taken:
+                pooled.renew = None
         for wrapper in self._opened:
             wrapper.queries_log.clear()  # With DEBUG on, Django keeps thousands.
             self._give_back(wrapper)
             compat.close_with_its_blocks(wrapper)
         for pooled in self._taken:
             pooled.connection.close()
-        self._opened, self._taken, self._refused = [], [], None
+        self._opened, self._taken, self._server_cursors, self._refused = [], [], [], None
         self.may_be_in_use = False
 
     def can_connect(self) -> bool:
@@ -123,11 +128,16 @@ class PooledConnections(Connections):
             time.sleep(0.001)
         if self._to_stop and not str(sql).startswith(("ROLLBACK", "RELEASE")):
             self._raise_once()
+        if getattr(cursor := rest[-1]["cursor"].cursor, "name", ""):
+            self._server_cursors = [*self._open_cursors(), cursor]
         try:
             return execute(sql, *rest)
         except db.OperationalError:
             self._raise_once()
             raise
+
+    def _open_cursors(self) -> list[Any]:
+        return [cursor for cursor in self._server_cursors if not cursor.closed]
 
     def _raise_once(self) -> None:
         """Raise ``Stopping`` if it is due, and only once, so that the job can still clean up."""

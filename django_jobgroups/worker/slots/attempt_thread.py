@@ -41,7 +41,6 @@ class WatchedConnections(PooledConnections):
         super().__init__(pool)
         self._permit = permit
         self._has_run_any = self._has_run_raw_sql = False
-        self._server_cursors: list[Any] = []
 
     def keep_state(self) -> bool:
         """Whether a later call could tell these connections from new ones."""
@@ -50,12 +49,11 @@ class WatchedConnections(PooledConnections):
             self._has_run_raw_sql
             or (bool(is_open) and not self._has_run_any)  # Someone holds a cursor.
             or any(w.vendor != "postgresql" or not w.autocommit for w in is_open)
-            or not all(cursor.closed for cursor in self._server_cursors)
+            or bool(self._open_cursors())
         )
 
     def release(self) -> None:
         self._has_run_any = self._has_run_raw_sql = False
-        self._server_cursors = []
         super().release()
         self._permit.give_back()
 
@@ -67,8 +65,6 @@ class WatchedConnections(PooledConnections):
         source = compat.source_of_statement(OWN_MODULES)
         self._has_run_any |= source != "connect"
         self._has_run_raw_sql |= source is None
-        if getattr(cursor := rest[-1]["cursor"].cursor, "name", ""):
-            self._server_cursors.append(cursor)
         return super()._execute(execute, sql, *rest)
 
 

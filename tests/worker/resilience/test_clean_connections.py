@@ -1,6 +1,7 @@
 """However a job comes by a connection or a thread, it finds nothing of an earlier job's there."""
 
 import asyncio
+import gc
 import sys
 from datetime import timedelta
 
@@ -48,6 +49,39 @@ def test_a_session_that_has_only_read_is_reset_too(jobworker):
     finally:
         query("DROP VIEW entering")
     assert not JobRecord.objects.exists()
+
+
+class LeavesACursor(Watched):
+    def work(self):
+        gc.disable()
+        rows = Account.objects.iterator()
+        for _ in rows:
+            raise ValueError  # Its traceback keeps the cursor until Python collects garbage.
+
+
+class LeavesACursorAsync(LeavesACursor):
+    async def perform(self):
+        await sync_to_async(self.work)()
+
+
+class CollectsGarbage(Watched):
+    class Meta:
+        atomic = True
+
+    def work(self):
+        query("SELECT 1")
+        gc.collect()
+
+
+@pytest.mark.parametrize("kind", [LeavesACursor, LeavesACursorAsync])
+def test_a_cursor_that_is_closed_late_breaks_no_other_jobs_transaction(jobworker, kind):
+    Account.objects.create()
+    kind(label="cursor").enqueue()
+    jobworker("--threads", 1)
+    wait_until_none_is_left()
+    CollectsGarbage(label="next").enqueue()
+    wait_until_none_is_left()
+    assert notes() == ["failed cursor: ValueError", "done next"]
 
 
 class Enters(Watched):
