@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-from django_jobgroups.claiming import lanes, workers
+from django_jobgroups.claiming import workers
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.background import start_essential_thread
 from django_jobgroups.worker.config import Identity, WorkerConfig
@@ -188,7 +188,7 @@ class Supervisor:
             child.may_miss_jobs = True
 
     def _look_for_suspects(self) -> None:
-        self._has_suspects = bool(lanes.survey(self._config.queues, quarantined=True))
+        self._has_suspects = recovery.a_suspect_may_start(self._config.queues)
 
     def _spawn_or_end(self) -> None:
         if self._grace is None:

@@ -2,10 +2,12 @@ import ctypes
 import os
 import resource
 import signal
+from datetime import timedelta
 
 import psutil
+import pytest
 
-from django_jobgroups import current_job, enqueue_many
+from django_jobgroups import Limit, controls, current_job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from tests.support.internals import ORPHANS_AT_ONCE
 from tests.support.marks import locked, mark, marks, wait_for
@@ -147,6 +149,24 @@ def test_a_job_whose_hook_kills_the_process_fails_without_its_hooks(jobworker):
     record.refresh_from_db()
     assert record.state == "failed"
     assert "exited with status 3" in record.last_error
+
+
+@pytest.mark.parametrize("obstacle", ["pause", "concurrency", "order"])
+def test_no_process_is_started_for_a_suspect_that_has_to_wait(jobworker, obstacle):
+    limit = Limit("key", ordered=True) if obstacle == "order" else Limit("key", concurrency=1)
+    earlier = Noop().enqueue(limit=limit, run_after=timedelta(days=1))
+    Note(label="suspect").enqueue(limit=limit)
+    JobRecord.objects.filter(state="ready").update(crashes=2, quarantined=True)
+    if obstacle == "pause":
+        controls.pause(key="key")
+    elif obstacle == "concurrency":
+        JobRecord.objects.filter(pk=earlier.pk).update(state="running")
+
+    assert (jobworker("--burst").process.wait(20), notes()) == (0, [])
+
+    controls.resume(key="key")
+    query("DELETE FROM jobgroups_job WHERE id = %s", earlier.pk)
+    assert (jobworker("--burst").wait(), notes()) == (0, ["suspect"])
 
 
 def test_a_worker_gives_up_when_its_processes_cannot_start(jobworker, tmp_path):
