@@ -26,7 +26,7 @@ class Bridge(Calls):
         self._loop = event_loop()
         self._context, self._on_loop, self._on_thread = Context(), Mirror(), Mirror()
         self._inbox: SimpleQueue[Function] = SimpleQueue()
-        self._task: asyncio.Task[Captured] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._is_waiting = False
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
@@ -46,9 +46,19 @@ class Bridge(Calls):
                 await self.ended()
             self._inbox.put(lambda: endings.append(ending))
 
+        def start(variables: Context) -> None:
+            def end_if_cancelled(task: asyncio.Task[None]) -> None:
+                if task.cancelled():  # Before it began, as by a job that cancels all tasks.
+                    discard(awaitable)
+                    ending = (None, asyncio.CancelledError()), variables
+                    self._inbox.put(lambda: endings.append(ending))
+
+            self._task = self._loop.create_task(step(variables), context=self._context)
+            self._task.add_done_callback(end_if_cancelled)
+
         self._is_waiting = True
         try:
-            self._loop.call_soon_threadsafe(self._start, step(copy_context()))
+            self._loop.call_soon_threadsafe(start, copy_context())
             while not endings:
                 self._inbox.get()()
         except BaseException:
@@ -72,9 +82,6 @@ class Bridge(Calls):
             # In two turns of the loop, so that the step has begun and can see the cancel.
             self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel)
         return is_waiting
-
-    def _start(self, step: Any) -> None:
-        self._task = self._loop.create_task(step, context=self._context)
 
     def _cancel(self) -> None:
         if self._task:

@@ -261,3 +261,29 @@ def test_a_crash_is_blamed_on_the_job_that_causes_it(jobworker):
     enqueue_many([Crash(label="crash"), AsyncWait(label="beside")])
     assert jobworker("--burst").wait() == 0
     assert sorted(notes()) == ["done beside", "failed crash: WorkerCrashed"]
+
+
+class CancelsAll(Job):
+    async def perform(self):
+        mark("cancelling")
+        while not marks("go"):
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                if task.cancel():
+                    mark("cancelled")
+            await asyncio.sleep(0)
+
+
+class WithAsyncHook(Noop):
+    async def on_before(self):
+        pass
+
+
+@pytest.mark.parametrize("job", [Async(label="async"), WithAsyncHook()], ids=["job", "hook"])
+def test_a_task_that_another_job_cancels_before_it_begins_strands_nothing(jobworker, job):
+    CancelsAll().enqueue()
+    jobworker()
+    wait_for("cancelling")
+    job.enqueue()
+    wait_for("cancelled")
+    mark("go")
+    eventually(lambda: not JobRecord.objects.filter(state="running").exists())

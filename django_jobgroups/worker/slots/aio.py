@@ -99,7 +99,7 @@ class AsyncSlot(Slot):
         self._group_row: Future[Captured] | None = None
 
     async def run(self, claim: Claim, now: float, group_row: Future[Captured] | None) -> Outcome:
-        self.claim, self._group_row = claim, group_row
+        self._group_row = group_row
         self.timer.occupy(claim.id, now)
         thread = self.connections = self._new_thread()
         thread.make_current()
@@ -223,6 +223,10 @@ class AsyncPool(SlotPool):
 
     def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
         self.ticks += 1
+        for slot in self._slots:
+            # A job may cancel all the loop's tasks, and one that had not begun reports nothing.
+            if slot.claim and slot.timer.task.done():
+                self._begin(slot, slot.claim)
         loop.call_later(TICK_SECONDS, self._tick, loop)
 
     def _fill_slots(self) -> None:
@@ -231,8 +235,11 @@ class AsyncPool(SlotPool):
                 claim = self.inbox.claims.get_nowait()
             except Empty:
                 return
-            slot = self._free.pop()
-            slot.timer.task = asyncio.Task(self._run(slot, claim), context=Context())
+            self._begin(self._free.pop(), claim)
+
+    def _begin(self, slot: AsyncSlot, claim: Claim) -> None:
+        slot.timer.task = asyncio.Task(self._run(slot, claim), context=Context())
+        slot.claim = claim
 
     async def _run(self, slot: AsyncSlot, claim: Claim) -> None:
         started_at = time.monotonic()
