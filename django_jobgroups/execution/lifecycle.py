@@ -229,7 +229,8 @@ class Lifecycle:
             interruption, error = error, JobTimeout(f"The job ran longer than {options.timeout}.")
             error.__cause__ = interruption
         error = retry_policy.checked_snooze(retry_policy.unwrap_task_group(error), self._claim)
-        loss = None if self._timer.has_expired else self._connections.loss_behind(error)
+        has_expired = self._timer.has_expired
+        loss = None if has_expired else retry_policy.loss_behind(error, self._connections)
 
         token = await self._current_token(is_in_doubt=isinstance(error, ClaimLost))
         if token is None and self._transaction.may_have_committed:

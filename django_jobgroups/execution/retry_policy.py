@@ -23,7 +23,7 @@ from django_jobgroups.exceptions import (
     UnknownJob,
     WorkerCrashed,
 )
-from django_jobgroups.execution.host import Loss
+from django_jobgroups.execution.host import Connections, Loss
 from django_jobgroups.execution.outcomes import (
     ErrorReport,
     Failed,
@@ -59,6 +59,12 @@ def comes_of_a_cancel(error: BaseException, claim: Claim) -> bool:
     return claim.notes.is_cancelled and (claim.notes.was_told_to_stop or is_interruption)
 
 
+def loss_behind(error: BaseException, connections: Connections) -> Loss | None:
+    """The loss of a connection that explains the error, or all that a TaskGroup has wrapped."""
+    losses = [connections.loss_behind(leaf) for leaf in _errors_in(error)]
+    return losses[0] if losses and all(losses) else None
+
+
 def without_an_attempt(
     error: BaseException, claim: Claim, options: Options, loss: Loss | None
 ) -> Outcome | None:
@@ -70,7 +76,7 @@ def without_an_attempt(
     if isinstance(error, Snooze):
         keys = keys_to_pause(error, claim)
         return Snoozed(error.delay, tuple((key, current_secrets().mask_key(key)) for key in keys))
-    if options.at_most_once or isinstance(error, Retry):
+    if options.at_most_once or requested_delay(error) is not None:
         return None
     if loss is Loss.REFUSED:
         logger.warning("Job %d got no database connection and returns to the queue.", claim.id)
@@ -78,8 +84,9 @@ def without_an_attempt(
     if loss is Loss.BROKEN and claim.free_retries < FREE_CONNECTION_LOSSES:
         logger.warning("Job %d lost its database connection and will run again.", claim.id)
         return Interrupted(error=ErrorReport.of(error), free_retries=claim.free_retries + 1)
-    is_conflict = errors.is_own_conflict(error) or (
-        options.atomic and errors.is_serializable_conflict(error)
+    is_conflict = all(
+        errors.is_own_conflict(leaf) or (options.atomic and errors.is_serializable_conflict(leaf))
+        for leaf in _errors_in(error)
     )
     if is_conflict and claim.free_retries < FREE_CONFLICTS:
         level = logging.WARNING if errors.is_lock_timeout(error) else logging.DEBUG
@@ -112,9 +119,9 @@ def checked_snooze(error: BaseException, claim: Claim) -> BaseException:
 
 
 def unwrap_task_group(error: BaseException) -> BaseException:
-    """The error itself, or the ``Snooze`` or ``Stopping`` that is all that a TaskGroup wraps."""
+    """The error itself or, if a TaskGroup wraps no real error, what it does wrap."""
     leaves = _leaves_of(error)
-    if all(isinstance(leaf, Stopping | Snooze) for leaf in leaves):
+    if all(isinstance(leaf, Stopping | Snooze | ClaimLost) for leaf in leaves):
         return max(
             leaves,
             key=lambda leaf: (

@@ -12,6 +12,7 @@ from datetime import timedelta
 
 import psutil
 import pytest
+from asgiref.sync import sync_to_async
 from django.core.cache import caches
 from django.db import close_old_connections, connection, connections
 from django.db.backends.signals import connection_created
@@ -20,6 +21,7 @@ from psycopg.types.string import TextLoader
 from django_jobgroups import PermanentError, Snooze, current_job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
+from tests.support.internals import database
 from tests.support.marks import mark, marks, path_of, wait_for
 from tests.support.processes import database_settings
 from tests.support.servers import query
@@ -339,3 +341,28 @@ def test_a_hand_back_in_a_task_group_uses_no_attempt(jobworker):
     wait_for("waiting")
     assert worker.stop() == 0
     assert JobRecord.objects.values_list("state", "attempts").get() == ("ready", 0)
+
+
+class UnluckyInATask(Watched):
+    async def perform(self):
+        mark(self.label)
+        async with asyncio.TaskGroup() as tasks:
+            if len(marks(self.label)) == 1:
+                tasks.create_task(sync_to_async(self.work)())
+
+    def work(self):
+        match self.label:
+            case "connection":
+                query("SELECT pg_terminate_backend(pg_backend_pid())")
+            case "conflict":
+                database.execute("DO 'BEGIN RAISE deadlock_detected; END'")
+            case "claim":
+                query("UPDATE jobgroups_job SET claim = claim + 1, state = 'ready'")
+                current_job().save_checkpoint(1)
+
+
+@pytest.mark.parametrize("lost", ["connection", "conflict", "claim"])
+def test_a_loss_in_a_task_group_is_no_error_of_the_jobs(jobworker, lost):
+    UnluckyInATask(label=lost).enqueue()
+    assert jobworker("--burst").wait() == 0
+    assert (notes(), len(marks(lost)), JobRecord.objects.count()) == ([], 2, 0)
