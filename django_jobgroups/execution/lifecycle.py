@@ -113,7 +113,7 @@ class Lifecycle:
         if receivers:
             ending = await self._unwind(receivers, ending, errors_count=True)
         if self._transaction.is_within_hooks and ending[1] is None:
-            ending = await self._confirm_commit(ending)
+            ending = await self._confirm_commit(ending, carried)
         return ending
 
     # Up to the success hooks, an exception is the attempt's error.
@@ -330,7 +330,7 @@ class Lifecycle:
                 ending = await self._after_exception(error, None)
         return ending
 
-    async def _confirm_commit(self, ending: Ending) -> Ending:
+    async def _confirm_commit(self, ending: Ending, carried: Carried | None) -> Ending:
         """The hooks that opened transactions around the work should have committed them."""
         connections = self._connections
         if await self._runner.by_connections()(connections.roll_back_to, connections.baseline):
@@ -339,7 +339,11 @@ class Lifecycle:
             problem = "A hook rolled the atomic job back."
         else:
             return ending
-        return await self._after_exception(TransactionManagementError(problem), None)
+        entered: list[Entered] = []
+        if carried:  # They were left first, since one of them may have had the transaction.
+            await self._enter_carriers(carried, entered)
+        ending = await self._after_exception(TransactionManagementError(problem), None)
+        return await self._unwind(entered, ending, errors_count=False)
 
     async def _call_late(self, hooks: Iterable[Callable[..., Any]], *arguments: object) -> None:
         for hook in hooks:

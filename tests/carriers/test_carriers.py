@@ -6,6 +6,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
+from django.db import transaction
 
 from django_jobgroups import InvalidArguments, Job, carriers, checks, enqueue_many, signals, tracing
 from django_jobgroups.models import JobGroup, JobRecord, Schedule
@@ -98,6 +99,19 @@ def test_nor_if_async_code_would_share_it(carry):
         "failed",
         True,
     )
+
+
+def test_an_error_that_is_found_last_is_reported_as_the_tenant(carry, connect):
+    class NeverCommits(Noop):
+        def on_before(self):
+            transaction.atomic().__enter__()
+
+    carry("tenant")
+    connect(signals.job_errored, lambda **kwargs: note(f"reported as {current.get()}"))
+    with acting_for("acme"):
+        NeverCommits().enqueue()
+    drain(raise_errors=False)
+    assert notes() == ["reported as acme"]
 
 
 @pytest.mark.parametrize("names", [(), ("renamed",)])
