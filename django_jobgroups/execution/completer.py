@@ -113,10 +113,7 @@ class Completer:
         return finishing.success_of(claims, results, has_receipts=has_receipts, records=records)
 
     def _goes_unrecorded(self, claim: Claim) -> bool:
-        """Whether this try leaves out the history, as every other does.
-
-        It may be all that is refused.
-        """
+        """Every second try leaves out the history, which may be all that is refused."""
         return self._refusals[claim.id, claim.token] % 2 == 1
 
     def _note_written(self, rows: list[database.Row]) -> None:

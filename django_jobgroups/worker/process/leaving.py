@@ -71,10 +71,7 @@ class Recycling:
             self._jobs_left = 0
 
     def is_due(self, running: int) -> bool:
-        """Whether the process has done enough.
-
-        A job counts from its start, as it may take hours.
-        """
+        """Whether the process has done enough. A job counts once begun, as it may take hours."""
         return self._jobs_left <= running
 
     def allowance(self, claimed: int) -> int:

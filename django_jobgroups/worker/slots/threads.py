@@ -197,9 +197,7 @@ class ThreadSlot(Slot):
 class ThreadPool(SlotPool):
     def __init__(self, size: int, report: Reporter) -> None:
         super().__init__(size, report)
-        self.waiting_for_lock: set[int] = (
-            set()
-        )  # Jobs that wait for a lock which a stuck one may have.
+        self.waiting_for_lock: set[int] = set()  # For one that a stuck job may have.
         self._slots: dict[int, ThreadSlot] = {}
         self._without_connection: set[int] = set()
 
