@@ -53,7 +53,7 @@ class Wait:
             return True
         longest = max(expected.values())
         self.look_at = now + min(max(longest / 10, SHORTEST_LOOK_SECONDS), PATIENCE_SECONDS)
-        far_off = {room.gate for room in self.head.rooms if _is_far_off(room.seconds_to_wait())}
+        far_off = {room.gate for room in self.head.rooms if is_far_off(room.seconds_to_wait())}
         self.wanted = {
             gate: self.wanted.get(gate, now) if gate in expected else now
             for gate, pace in self.paces.items()
@@ -62,7 +62,7 @@ class Wait:
         return len(self.paces) > 1 and expected.keys() <= self.paces.keys()
 
 
-def _is_far_off(seconds_to_token: float) -> bool:
+def is_far_off(seconds_to_token: float) -> bool:
     return reserving.LEASE_SECONDS < seconds_to_token < NEVER
 
 

@@ -1,6 +1,6 @@
 """Every use of private names, and every patch, that running jobs needs.
 
-``compat.checking`` tries each of them before a worker starts.
+``compat.checking`` tries most of them before a worker starts.
 """
 
 import logging

@@ -15,6 +15,7 @@ from django_jobgroups.worker.supervisor import recovery
 from django_jobgroups.worker.supervisor.child import Child
 from django_jobgroups.worker.supervisor.process_group import reap_adopted
 from django_jobgroups.worker.supervisor.recovery import Heartbeat
+from django_jobgroups.worker.supervisor.suspects import Suspects
 
 TICK_SECONDS = 0.1
 MAX_FAILED_STARTS = 3
@@ -39,7 +40,7 @@ class Supervisor:
         self._departed: list[Child] = []  # Gone, but their jobs are not yet released.
         self._wanted = config.processes  # In a burst, this falls as processes run dry.
         self._may_find_orphans = False
-        self._has_suspects = False
+        self._suspects = Suspects(config.queues, self._runs_a_suspect)
         self._failed_starts = 0
         self._is_staffed = False  # Enough processes have started, and none has been lost since.
         self._is_done = False
@@ -95,8 +96,8 @@ class Supervisor:
         """Return whether the supervisor is done."""
         self._watch_children()
         was_cut_off = self._database.is_cut_off
-        steps = self._beat, self._release_departed, self._recover_orphans, self._spawn_or_end
-        if self._database.take_turn(*steps):
+        steps = self._beat, self._release_departed, self._recover_orphans, self._suspects.renew
+        if self._database.take_turn(*steps, self._spawn_or_end):
             return self._is_done
         if self._database.is_cut_off and self._grace is None:
             self._failed_starts = 0  # An app that queries as it loads cannot start now.
@@ -166,7 +167,7 @@ class Supervisor:
                 running=child.shared.running(),
                 timed_out=child.timed_out,
             )
-            self._look_for_suspects()
+            self._suspects.look()
             if child.phase != Phase.DRAINED or child.is_quarantine:
                 self._expect_more_jobs()
             elif not child.may_miss_jobs:
@@ -179,7 +180,7 @@ class Supervisor:
             self._may_find_orphans = recovery.recover_orphans(self._heartbeat.reaped_hosts) > 0
             if self._may_find_orphans:
                 self._expect_more_jobs()
-            self._look_for_suspects()
+            self._suspects.look()
 
     def _expect_more_jobs(self) -> None:
         self._wanted = self._config.processes
@@ -187,8 +188,8 @@ class Supervisor:
         for child in self._children + self._departed:
             child.may_miss_jobs = True
 
-    def _look_for_suspects(self) -> None:
-        self._has_suspects = recovery.a_suspect_may_start(self._config.queues)
+    def _runs_a_suspect(self) -> bool:
+        return any(child.is_quarantine and child.shared.running() for child in self._children)
 
     def _spawn_or_end(self) -> None:
         if self._grace is None:
@@ -199,7 +200,7 @@ class Supervisor:
 
     def _spawn_missing(self) -> None:
         regular = [child for child in self._children if not child.is_quarantine]
-        if self._has_suspects and len(regular) == len(self._children):
+        if self._suspects.need_a_process and len(regular) == len(self._children):
             self._spawn(self._config.for_quarantine())
         # A retiring process may have hours of work left, so its successor does not wait for it.
         for _ in range(self._wanted - sum(not child.is_retiring for child in regular)):

@@ -1,25 +1,22 @@
 """Noticing that a process is gone, by heartbeats, and releasing its jobs."""
 
 import time
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping
 from functools import cache
 
 import psycopg
 from django import db
 
-from django_jobgroups.claiming import lanes, workers
+from django_jobgroups.claiming import workers
 from django_jobgroups.claiming.wakeups import Topic, wake
 from django_jobgroups.conf import conf
 from django_jobgroups.db import errors
-from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.execution import retry_policy
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import Committed, Outcome, Released
 from django_jobgroups.history.recording import process_name
 from django_jobgroups.job import progress, receipts
-from django_jobgroups.job.eligibility import JobState
 from django_jobgroups.job.rows import Claim
-from django_jobgroups.limits import heads
 from django_jobgroups.utils.formatting import some_of
 from django_jobgroups.utils.logs import logger
 
@@ -111,18 +108,6 @@ def recover_orphans(hosts: Mapping[int, str]) -> int:
         logger.warning("Recovered %d jobs from workers that vanished.", count)
         wake(Topic.MAINTENANCE)
     return count
-
-
-def a_suspect_may_start(queues: Sequence[str]) -> bool:
-    """Whether a quarantine process would have work, and not leave again at once.
-
-    It does wait for a rate, and it looks whether a held job's stage is in a deadlock with its key.
-    """
-    found = lanes.survey(queues, quarantined=True)
-    return not all(lane.has_gates for lane in found) or any(
-        head.holder_state in (None, JobState.HELD) and not any(room.is_full for room in head.rooms)
-        for head in filter(None, heads.of_lanes(found, bounded(), quarantined=True))
-    )
 
 
 def _take_away(claims: list[Claim], outcome_of: Callable[[Claim], Outcome]) -> int:

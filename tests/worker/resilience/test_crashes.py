@@ -2,13 +2,15 @@ import ctypes
 import os
 import resource
 import signal
+import time
 from datetime import timedelta
 
 import psutil
 import pytest
+from django.db import transaction
 
-from django_jobgroups import Limit, controls, current_job, enqueue_many
-from django_jobgroups.models import JobGroup, JobRecord, Worker
+from django_jobgroups import Job, Limit, controls, current_job, enqueue_many
+from django_jobgroups.models import JobAttempt, JobGroup, JobRecord, Worker
 from tests.support.internals import ORPHANS_AT_ONCE
 from tests.support.marks import locked, mark, marks, wait_for
 from tests.support.servers import TIMEOUT, query
@@ -149,6 +151,28 @@ def test_a_job_whose_hook_kills_the_process_fails_without_its_hooks(jobworker):
     record.refresh_from_db()
     assert record.state == "failed"
     assert "exited with status 3" in record.last_error
+
+
+class Endless(Job):
+    """It keeps its key busy until the suspect has run."""
+
+    def limited_by(self):
+        return Limit("key", concurrency=2)
+
+    def perform(self):
+        time.sleep(0.05)
+        if not notes():
+            Endless().enqueue()
+
+
+def test_a_suspect_gets_a_place_at_a_key_that_is_always_full(jobworker):
+    enqueue_many([Endless()] * 10)
+    jobworker()
+    eventually(lambda: JobAttempt.objects.count() > 10)
+    with transaction.atomic():
+        suspect = Note(label="suspect").enqueue(limit=Endless().limited_by())
+        JobRecord.objects.filter(pk=suspect.pk).update(crashes=2, quarantined=True)
+    eventually(notes)
 
 
 @pytest.mark.parametrize("obstacle", ["pause", "concurrency", "order"])
