@@ -22,6 +22,8 @@ from django_jobgroups.admin.display import breakable
 from django_jobgroups.admin.schedule_actions import ScheduleActions
 from django_jobgroups.admin.schedule_display import ScheduleDisplay, outcomes_of
 from django_jobgroups.admin.schedule_form import ScheduleForm, offered_jobs, offered_zones
+from django_jobgroups.carriers import carrying
+from django_jobgroups.carriers.carrier import tenant_carrier
 from django_jobgroups.db import encoding
 from django_jobgroups.job import registry
 from django_jobgroups.job.masking import Masker
@@ -76,6 +78,9 @@ class ScheduleAdmin(ScheduleActions):
 
     class Media:
         css = {"all": ["django_jobgroups/admin.css"]}
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return (*self.list_display, "tenant") if tenant_carrier() else self.list_display
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return ScheduleList
@@ -177,6 +182,10 @@ class ScheduleAdmin(ScheduleActions):
         else:
             self.run_entries(request, [ScheduleDisplay(obj)])
         return HttpResponseRedirect(request.get_full_path())
+
+    @admin.display(description=gettext_lazy("tenant"))
+    def tenant(self, schedule: Any) -> str:
+        return carrying.tenant_in_stored(schedule.metadata) or _("no tenant")
 
     @admin.display(description=gettext_lazy("job"), ordering="job")
     def job_name(self, schedule: Any) -> str:

@@ -52,6 +52,10 @@ def tenant_in(metadata: Mapping[str, Any]) -> str | None:
     return carrier._namespace_of(value) if carrier and value is not None else None
 
 
+def tenant_in_stored(stored: str | None) -> str | None:
+    return tenant_in(from_stored(stored))
+
+
 def have_different_tenants(one: str, other: str) -> bool:
     """Whether two stored metadata each have a tenant, and not the same."""
     if one == other or not (carrier := tenant_carrier()):

@@ -82,7 +82,7 @@ def _by_tenant(groups: JobGroupQuerySet) -> Iterable[tuple[str, list[int]]]:
         return [("", sorted(groups.values_list("pk", flat=True), reverse=True))]
     batches: dict[tuple[int, str | None], tuple[str, list[int]]] = {}
     for pk, path, metadata in groups.values_list("pk", "path", "metadata"):
-        tenant = carrying.tenant_in(carrying.from_stored(metadata))
+        tenant = carrying.tenant_in_stored(metadata)
         batches.setdefault((path.count("/"), tenant), (metadata, []))[1].append(pk)
     return [batches[key] for key in sorted(batches, key=itemgetter(0), reverse=True)]
 

@@ -91,7 +91,7 @@ class Snapshot:
 
     @property
     def tenant(self) -> str:
-        return carrying.tenant_in(carrying.from_stored(self.group.metadata)) or ""
+        return carrying.tenant_in_stored(self.group.metadata) or ""
 
     @property
     def has_holding_failures(self) -> bool:

@@ -86,7 +86,7 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
         if (tenant := carrying.tenant_in(carrying.capture(enforces_required=False))) is None:
             return
         for name, metadata in self.values_list("name", "metadata"):
-            if carrying.tenant_in(carrying.from_stored(metadata)) != tenant:
+            if carrying.tenant_in_stored(metadata) != tenant:
                 message = _("The schedule %r is not this tenant's. Put the tenant in each name.")
                 raise ValidationError(message % name)
 

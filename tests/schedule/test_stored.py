@@ -1,5 +1,6 @@
 """Intervals, overlap, entries in the database, and their admin."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -302,3 +303,12 @@ def test_an_entry_of_the_settings_that_is_off_is_not_even_locked(visit, settings
     before = connection.cursor().execute(versions).fetchall()
     fire()
     assert connection.cursor().execute(versions).fetchall() == before
+
+
+def test_the_list_names_each_entrys_tenant(visit, settings):
+    stored("everyone's")
+    assert "no tenant" not in visit(SCHEDULES).text
+    settings.JOBGROUPS = {"CARRY": [f"{samples.__name__}.tenant"]}
+    with samples.acting_for("acme"):
+        stored("their own")
+    assert re.search("everyone's .* no tenant .*their own .* acme", visit(SCHEDULES).text)
