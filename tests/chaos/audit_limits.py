@@ -66,10 +66,11 @@ VIOLATIONS = {
         SELECT key, job_id FROM chaos_run AS run WHERE {_exceeds("run.rate")}
     """,
     "more jobs ran at once than a further limit allows": f"""
-        SELECT job_id FROM chaos_run AS run WHERE {NEEDS_A_PLACE} AND 3 < (
-            SELECT count(*) FROM chaos_run WHERE {NEEDS_A_PLACE} AND claimed_at <= run.claimed_at
-            AND coalesce(ended_at, 'infinity') > run.claimed_at
-        )
+        SELECT job_id FROM (
+            SELECT job_id, change, sum(change) OVER (ORDER BY at) AS running FROM chaos_run,
+                   LATERAL (VALUES (claimed_at, 1), (ended_at, -1)) AS event (at, change)
+            WHERE {NEEDS_A_PLACE} AND at IS NOT NULL
+        ) AS moment WHERE change = 1 AND running > 3
     """,
     "jobs ran faster than a further limit's rate": f"""
         SELECT job_id FROM chaos_run AS run WHERE {NEEDS_QUOTA} AND 44 < (
