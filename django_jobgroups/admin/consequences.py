@@ -1,28 +1,22 @@
 """The questions that come before an action. They count jobs and never load them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any
 
-from django.contrib.admin import AdminSite
-from django.contrib.admin.utils import NestedObjects
-from django.db.models import DO_NOTHING, Count, Max, Model, ProtectedError, Q, QuerySet
-from django.http import HttpRequest
+from django.db.models import Count, Max, Q, QuerySet
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.admin.evidence import Extent
-from django_jobgroups.db import database, encoding
+from django_jobgroups.db import encoding
 from django_jobgroups.groups.queryset import JobGroupQuerySet
-from django_jobgroups.groups.referrers import keys_to
 from django_jobgroups.job.models import JobRecordQuerySet
-from django_jobgroups.models import JobGroup, JobRecord, Result
+from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.reports.orders import named
 from django_jobgroups.reports.relatives import descendants_of, loss_by_cancelling
 from django_jobgroups.utils import formatting
 
-RELATED_ROWS_LISTED = 200
 CANCELLED_STATES = (JobGroup.State.CANCELLING, JobGroup.State.CANCELLED)
 
 
@@ -44,7 +38,7 @@ class Question:
 
 
 def of_cancelling(groups: JobGroupQuerySet) -> Question:
-    ids = _ids(groups)
+    ids = ids_of(groups)
     loss = loss_by_cancelling(ids)
     chosen, later = loss.chosen, loss.later
     template = ngettext(
@@ -71,7 +65,7 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
         consequences.append(template % formatting.number(running))
     if around := _completing_without(ending):
         template = _("%s will not be cancelled, and can then complete without this work.")
-        consequences.append(template % _names(around))
+        consequences.append(template % names_of(around))
     consequences += [
         _(
             "A running job may finish, but is not retried. It is discarded if it calls "
@@ -80,7 +74,7 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
         _("Failed jobs stay."),
     ]
     return Question(
-        title=_("Cancel %s?") % _names(ids),
+        title=_("Cancel %s?") % names_of(ids),
         consequences=consequences,
         extent=Extent(
             chosen_ids=ids,
@@ -99,11 +93,11 @@ def of_cancelling(groups: JobGroupQuerySet) -> Question:
 
 
 def of_interrupting(groups: JobGroupQuerySet) -> Question:
-    ids = _ids(groups)
+    ids = ids_of(groups)
     inside = JobRecord.objects.filter(group__in=groups.with_descendants())
     running = inside.filter(state=JobRecord.State.RUNNING).count()
     return Question(
-        title=_("Interrupt the running jobs of %s?") % _names(ids),
+        title=_("Interrupt the running jobs of %s?") % names_of(ids),
         consequences=[
             _("Running, to be asked to stop and not retried: %s.") % formatting.jobs(running)
         ],
@@ -113,10 +107,10 @@ def of_interrupting(groups: JobGroupQuerySet) -> Question:
 
 def of_reviving(groups: JobGroupQuerySet, error_type: str | None) -> Question:
     """Retrying the failed jobs of groups, if any of that work has been cancelled."""
-    ids, failures = _ids(groups), _failures(groups, error_type)
+    ids, failures = ids_of(groups), failures_in(groups, error_type)
     count = failures.count()
     return Question(
-        title=_("Retry the failed jobs of %s?") % _names(ids),
+        title=_("Retry the failed jobs of %s?") % names_of(ids),
         consequences=[
             _("%s will run again.") % formatting.failed_jobs(count),
             *revivals_in(failures),
@@ -127,76 +121,34 @@ def of_reviving(groups: JobGroupQuerySet, error_type: str | None) -> Question:
 
 
 def would_revive(groups: JobGroupQuerySet, error_type: str | None) -> bool:
-    return bool(revivals_in(_failures(groups, error_type)))
+    return bool(revivals_in(failures_in(groups, error_type)))
 
 
 def revivals_in(jobs: JobRecordQuerySet) -> list[str]:
     """What there is to say before these jobs are retried, if their groups have been cancelled."""
     own = JobGroup.objects.filter(pk__in=jobs.filter(state=JobRecord.State.FAILED).values("group"))
-    if not (cancelled := _ids(_with_ancestors(own).filter(state__in=CANCELLED_STATES))):
+    if not (cancelled := ids_of(_with_ancestors(own).filter(state__in=CANCELLED_STATES))):
         return []
     template = _(
         "Cancelled before: %s. The jobs run in a new group, which has no completion job. The jobs "
         "and stages that the cancel discarded do not come back."
     )
-    return [template % _names(cancelled)]
+    return [template % names_of(cancelled)]
 
 
 def of_discarding(groups: JobGroupQuerySet, error_type: str | None) -> Question:
-    ids, failures = _ids(groups), _failures(groups, error_type)
+    ids, failures = ids_of(groups), failures_in(groups, error_type)
     count = failures.count()
     consequences = [_("%s will be discarded.") % formatting.failed_jobs(count)]
     if error_type:
         consequences.append(_("Only those that raised %s are affected.") % error_type)
     consequences.append(_("A group that nothing else holds then completes without them."))
     return Question(
-        title=_("Discard the failed jobs of %s?") % _names(ids),
+        title=_("Discard the failed jobs of %s?") % names_of(ids),
         consequences=consequences,
         extent=Extent(chosen_ids=ids, counts={"failed": count}),
         affected_jobs=failures,
         waiver=_("If more jobs fail meanwhile, keep those and discard the rest"),
-    )
-
-
-def of_deleting_groups(groups: JobGroupQuerySet, request: HttpRequest, site: AdminSite) -> Question:
-    ids = _ids(groups)
-    title = _("Delete %s?") % _names(ids)
-    try:
-        groups.refuse_if_needed()
-    except ProtectedError as error:
-        return Question(title=title, refusals=[error.args[0]])
-
-    failed, groups = _failures(groups).count(), groups.with_descendants()
-    results = Result.objects.filter(group__in=groups).count()
-    consequences = [_("%s will be discarded.") % formatting.failed_jobs(failed)]
-    if inside := groups.exclude(pk__in=ids).count():
-        consequences.append(_("%s inside will be deleted too.") % formatting.groups(inside))
-    if results:
-        template = ngettext(
-            "%s kept result will be deleted.", "%s kept results will be deleted.", results
-        )
-        consequences.append(template % formatting.number(results))
-    dependants: Any = _Dependants(using=groups.db, origin=groups)
-    dependants.collect(groups.filter(_referred_to_by_other_apps()))
-    related = []
-    for model, objects in dependants.model_objs.items():
-        if model._meta.app_label != JobGroup._meta.app_label:
-            words = {
-                "name": model._meta.verbose_name_plural,
-                "count": formatting.number(len(objects)),
-            }
-            consequences.append(_("Related %(name)s will be deleted too: %(count)s.") % words)
-            related += [f"{model._meta.label} {obj.pk}" for obj in objects]
-    return Question(
-        title=title,
-        consequences=consequences,
-        refusals=list(_refusals(dependants, request, site)),
-        extent=Extent(
-            chosen_ids=ids,
-            ending_groups=ids,
-            related_rows=_digests(related),
-            counts={"failed": failed, "results": results},
-        ),
     )
 
 
@@ -284,14 +236,14 @@ def _reach_of_all(count: str) -> str:
     return _("This reaches all that match, on every page and whatever is ticked: %s.") % count
 
 
-def _ids(groups: JobGroupQuerySet) -> set[int]:
+def ids_of(groups: JobGroupQuerySet) -> set[int]:
     return set(groups.order_by().values_list("pk", flat=True))
 
 
 def _with_ancestors(groups: JobGroupQuerySet) -> JobGroupQuerySet:
     paths = groups.order_by().values_list("path", flat=True).distinct()
     above = {int(pk) for path in paths for pk in path.split("/")[:-1]}
-    return JobGroup.objects.filter(pk__in={*_ids(groups), *above})
+    return JobGroup.objects.filter(pk__in={*ids_of(groups), *above})
 
 
 def _completing_without(ending: set[int]) -> set[int]:
@@ -301,54 +253,15 @@ def _completing_without(ending: set[int]) -> set[int]:
     return {pk for pk, path in paths if ending.isdisjoint(map(int, path.split("/")[:-1]))}
 
 
-def _names(ids: set[int]) -> str:
+def names_of(ids: set[int]) -> str:
     first = JobGroup.objects.filter(pk__in=sorted(ids)[: formatting.NAMES_SHOWN]).order_by("pk")
     return formatting.some_of(
         [f"“{formatting.label(group)}”" for group in first], len(ids)
     ) or formatting.groups(0)
 
 
-def _digests(rows: list[str]) -> set[int]:
-    """A number for each row or, to keep the form small, one for all."""
-    if len(rows) > RELATED_ROWS_LISTED:
-        rows = [repr(sorted(rows))]
-    return {int.from_bytes(sha256(row.encode()).digest()[:7]) for row in rows}
-
-
-def _failures(groups: JobGroupQuerySet, error_type: str | None = None) -> JobRecordQuerySet:
+def failures_in(groups: JobGroupQuerySet, error_type: str | None = None) -> JobRecordQuerySet:
     kind = {} if error_type is None else {"error_type": encoding.escaped(error_type)}
     return JobRecord.objects.filter(
         state=JobRecord.State.FAILED, group__in=groups.with_descendants(), **kind
     )
-
-
-def _is_in_sight(model: type[Model]) -> bool:
-    """A tenant's table may exist only in that tenant's schema."""
-    table = database.connection().ops.quote_name(model._meta.db_table)
-    return bool(database.execute("SELECT to_regclass(%(table)s) IS NOT NULL", table=table)[0][0])
-
-
-class _Dependants(NestedObjects):
-    def related_objects(self, related_model: Any, *args: Any, **kwargs: Any) -> Any:
-        rows = super().related_objects(related_model, *args, **kwargs)
-        return rows if _is_in_sight(related_model) else rows.none()
-
-
-def _referred_to_by_other_apps() -> Q:
-    referred = Q(pk__in=[])
-    for key in keys_to(JobGroup):
-        if key.remote_field.on_delete is not DO_NOTHING and _is_in_sight(key.model):
-            referred |= Q(pk__in=key.model._base_manager.values(key.name))
-    return referred
-
-
-def _refusals(dependants: Any, request: HttpRequest, site: AdminSite) -> Iterator[str]:
-    if dependants.protected:
-        names = sorted(f"{obj._meta.verbose_name} “{obj}”" for obj in dependants.protected)
-        yield _("Protected by %s.") % formatting.some_of(names)
-    for model, objects in dependants.model_objs.items():
-        if model is not JobGroup and site.is_registered(model):
-            may_delete = site.get_model_admin(model).has_delete_permission
-            if not all(may_delete(request, obj) for obj in objects):
-                name = model._meta.verbose_name_plural
-                yield _("You have no permission to delete the related %s.") % name

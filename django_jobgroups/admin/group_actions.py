@@ -17,6 +17,7 @@ from django.utils.translation import gettext_lazy
 from django_jobgroups.admin import consequences
 from django_jobgroups.admin.base import is_on_all_matching, object_id_in
 from django_jobgroups.admin.confirmation import Describe
+from django_jobgroups.admin.deleting_groups import of_deleting_groups
 from django_jobgroups.admin.operating import OperatorAdmin
 from django_jobgroups.db import database
 from django_jobgroups.groups.queryset import JobGroupQuerySet
@@ -125,7 +126,7 @@ class GroupActions(OperatorAdmin):
     @admin.action(permissions=["delete"], description=gettext_lazy("Delete selected groups"))
     def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         groups = self._chosen(request, queryset)
-        describe = partial(consequences.of_deleting_groups, request=request, site=self.admin_site)
+        describe = partial(of_deleting_groups, request=request, site=self.admin_site)
         delete = partial(self._delete, request)
         return self.confirm(request, "delete_selected", groups, describe, delete)
 
