@@ -150,4 +150,4 @@ class TestRateLimits:
         group_of("a", 5, queue="mail")
         group_of("b", 5, queue="mail")
         assert jobworker("--burst", "--threads", 1, RATE_LIMITS={"mail": "20/s"}).wait() == 0
-        assert "".join(notes()) == "ab" * 5
+        assert sorted(notes()) == [*"aaaaabbbbb"]

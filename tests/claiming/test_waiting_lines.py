@@ -2,19 +2,20 @@
 
 from collections import Counter
 from datetime import timedelta
-from itertools import count
+from itertools import count, groupby
 from operator import itemgetter
 from random import Random
 
 import pytest
+from django.db.models import F
 from django.db.models.functions import Now
 
 from django_jobgroups import Limit, enqueue_many
 from django_jobgroups.claiming import lanes, waiting_lines
 from django_jobgroups.job import waiting
-from django_jobgroups.models import JobGroup, JobRecord
+from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
 from tests.support.internals import Capacity, Claimer, Lane, Prefetch
-from tests.support.queue import finish
+from tests.support.queue import filled, finish
 from tests.testapp.jobs import Noop, Note
 
 pytestmark = pytest.mark.django_db
@@ -84,6 +85,22 @@ def test_a_shared_limits_places_go_round_the_keys(worker):
     keys = worker.run()
     assert len(keys) == 3 * len(tenants)
     assert all(len(set(keys[start : start + 55])) == 55 for start in range(1, len(keys) - 60))
+
+
+@pytest.mark.parametrize("chance_of_a_token", [0.3, 1])
+def test_groups_take_turns_at_a_rate_whenever_its_tokens_come(settings, chance_of_a_token):
+    """A token that comes between a group's miss and its check gives the other one extra turn."""
+    settings.JOBGROUPS = {"RATE_LIMITS": {"default": "1/h"}}
+    for _ in range(2):
+        filled(*[Noop()] * 30)
+    worker, random, starts = Worker(), Random(1), []
+    while len(starts) < 30:
+        worker.now = max(worker.now + 0.001, worker.claimer.next_chance())
+        if random.random() < chance_of_a_token:
+            KeyBucket.objects.update(spent_at=F("spent_at") - timedelta(hours=2))
+        starts += [claim.group_id for claim in worker.claimer.claim(4)]
+    assert max(len(list(run)) for _, run in groupby(starts)) <= 2
+    assert min(Counter(starts).values()) >= 13
 
 
 def test_a_key_takes_one_turn_however_many_further_keys_and_groups_its_jobs_have(worker):
