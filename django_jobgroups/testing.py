@@ -12,7 +12,7 @@ from django.db.models.functions import Now
 from django.test import TestCase
 
 from django_jobgroups import compat
-from django_jobgroups.claiming import lanes, statements
+from django_jobgroups.claiming import statements, surveys
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.db import sessions
 from django_jobgroups.db.local_settings import bounded
@@ -155,7 +155,7 @@ def _next_claim(fairness: Fairness, include_scheduled: bool) -> Claim | None:
         _settle_all()
         deadlocks = DeadlockBreaker(lambda: 0)
         for quarantined in (False, True):
-            fairness.replace(found := lanes.survey(None, quarantined=quarantined))
+            fairness.replace(found := surveys.survey(None, quarantined=quarantined))
             while lane := next(fairness.upcoming(), None):
                 claims = statements.claim(
                     [(lane, 1)], None, quarantined=quarantined, heeds_rates=False

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
-from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming import surveys
 from django_jobgroups.claiming.fairness import Fairness
 from django_jobgroups.claiming.gatekeeper import Gatekeeper
 from django_jobgroups.claiming.lanes import Branch, Lane, TrackKey, Turn
@@ -60,7 +60,7 @@ class Surveyor:
 
     def pass_over_next_job(self, lane: Lane, error: Exception) -> None:
         """Skip the lane's next job until the next survey, since the database refused its claim."""
-        if lanes.skip_expired(lane, quarantined=self._quarantined):
+        if surveys.skip_expired(lane, quarantined=self._quarantined):
             self._warnings.warn(f"Could not claim job {lane.next_id}, and passing over it: {error}")
             lane.next_id += 1
         else:
@@ -108,7 +108,7 @@ class Surveyor:
         fairness, started_at = self.fairness, self._clock()
         track, lap, _ = max(fairness.needing_pages(), key=lambda each: each[2])
         bounds = lap.last_listed, lap.ends_at, fairness.page_size
-        page = self._with_rates(lanes.page(track, *bounds, quarantined=self._quarantined))
+        page = self._with_rates(surveys.page(track, *bounds, quarantined=self._quarantined))
         if fairness.turn_page(track, page, self._sift(page)):
             self._survey_wanted, self._survey_allowed_at = True, 0
         if not page:
@@ -124,13 +124,13 @@ class Surveyor:
             self.pacer.hurry(started_at)
         self._survey_wanted, self._survey_due_at = False, 0  # Still due if a query fails.
         in_laps = fairness.in_laps()
-        found, paused_names, rates = lanes.survey_pages(
+        found, paused_names, rates = surveys.survey_pages(
             self._queues, fairness.page_size, in_laps, quarantined=self._quarantined
         )
         self._paused_names, self._queue_rates = set(paused_names), {**conf().rate_limits, **rates}
         found = self._with_rates([lane for lane in found if lane.track not in in_laps])
         self._skip_expired(found)
-        last_ids = lanes.last_ids() if len(found) >= fairness.page_size else None
+        last_ids = surveys.last_ids() if len(found) >= fairness.page_size else None
         fairness.replace(found, last_ids, self._sift(found))
         if begun := [track for track in fairness.in_laps() if track not in in_laps]:
             self._laps_begun_at |= dict.fromkeys(begun, started_at)
@@ -145,7 +145,7 @@ class Surveyor:
     def _find_newest(self) -> None:
         """New jobs need not wait for a lap through many lanes that cannot start any."""
         if slow := {track for track, _, gives in self.fairness.needing_pages() if not gives}:
-            found, self._newest_id = lanes.newest(
+            found, self._newest_id = surveys.newest(
                 self._newest_id, self._queues, quarantined=self._quarantined
             )
             for lane in self._with_rates([lane for lane in found if lane.track in slow]):
@@ -167,7 +167,7 @@ class Surveyor:
         known, self._expired_up_to = self._expired_up_to, {}
         for lane in [lane for lane in found if lane.has_expired][:EXPIRED_LANES_AT_ONCE]:
             lane.next_id = max(lane.next_id, known.get((lane.turn, lane.branch), 0))
-            if lanes.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
+            if surveys.skip_expired(lane, quarantined=self._quarantined) and lane.has_expired:
                 self._survey_wanted = True
             self._expired_up_to[lane.turn, lane.branch] = lane.next_id
 

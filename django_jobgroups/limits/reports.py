@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count, starmap
 from typing import NamedTuple, cast
 
-from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming import surveys
 from django_jobgroups.claiming.lanes import Lane, TrackKey
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database
@@ -149,7 +149,9 @@ def startable(*, exact: bool, until_found: bool) -> Iterator[heads.Startable]:
     The tracks are counted together, since they can share a gate.
     """
     pages: dict[TrackKey, list[Lane]] = {}
-    for lane in lanes.survey_pages(None, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY).lanes:
+    for lane in surveys.survey_pages(
+        None, PAGE_SIZE, quarantined=False, settings=INDEXES_ONLY
+    ).lanes:
         pages.setdefault(lane.track, []).append(lane)
     rates, served_queues = queue_rates(), set[str]()
     while pages:
@@ -174,7 +176,7 @@ def _following(pages: dict[TrackKey, list[Lane]]) -> dict[TrackKey, list[Lane]]:
     following = {}
     for track, page in pages.items():
         if len(page) >= PAGE_SIZE:
-            bounds = page[-1], lanes.last_ids()[track.kind], PAGE_SIZE
-            if found := lanes.page(track, *bounds, quarantined=False, settings=INDEXES_ONLY):
+            bounds = page[-1], surveys.last_ids()[track.kind], PAGE_SIZE
+            if found := surveys.page(track, *bounds, quarantined=False, settings=INDEXES_ONLY):
                 following[track] = found
     return following

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django import db
 
-from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming import surveys
 from django_jobgroups.claiming.wakeups import announce_promoted
 from django_jobgroups.conf import conf
 from django_jobgroups.db import database
@@ -196,7 +196,7 @@ class Maintenance:
     def _sweep(self, sweep: Sweep) -> float:
         if sweep not in self._outlook.sweeps:
             return NEVER
-        promoted = lanes.of_due_jobs() if sweep is waiting.PROMOTE else []
+        promoted = surveys.of_due_jobs() if sweep is waiting.PROMOTE else []
         count, has_more = self._sweeper.sweep_chunk(sweep, **recording.keeping())
         if count:
             self._on_new_jobs()

@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from django_jobgroups import Job
 from django_jobgroups.models import JobGroup, JobRecord, Worker
 from django_jobgroups.testing import drain
-from tests.support.internals import lanes, statements
+from tests.support.internals import statements, surveys
 from tests.testapp.jobs import Noop
 from tests.testapp.models import notes
 
@@ -60,5 +60,5 @@ def register_worker(*queues, host="host-a", alive=True):
 
 
 def start_jobs(count, worker_id, queue="default"):
-    lane = lanes.survey([queue], quarantined=False)[0]
+    lane = surveys.survey([queue], quarantined=False)[0]
     return statements.claim([(lane, count)], worker_id, quarantined=False)

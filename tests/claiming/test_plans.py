@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 
 from django_jobgroups import Limit, enqueue_many
-from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming import surveys
 from django_jobgroups.claiming.statements import claim
 from django_jobgroups.db import database
 from django_jobgroups.db.local_settings import INDEXES_ONLY
@@ -95,13 +95,13 @@ def group(request):
 
 
 def ten_of_a_lane():
-    return [(lanes.survey(None, quarantined=False)[1], 10)]
+    return [(surveys.survey(None, quarantined=False)[1], 10)]
 
 
 @pytest.mark.slow
 class TestOnlyTheRowsThatAreNeededAreRead:
     def test_by_a_survey(self, group, reads):
-        assert reads(lanes.survey, None, quarantined=False) == (
+        assert reads(surveys.survey, None, quarantined=False) == (
             {"jobgroups_job_lanes_by_tree", "jobgroups_job_lanes_by_key"},
             pytest.approx(6, abs=2),
         )
@@ -129,7 +129,7 @@ class TestOnlyTheRowsThatAreNeededAreRead:
         assert rows < 5
 
     def test_by_the_look_at_keys(self, group, reads):
-        keyed = [lane for lane in lanes.survey(None, quarantined=False) if lane.key]
+        keyed = [lane for lane in surveys.survey(None, quarantined=False) if lane.key]
         indexes, rows = reads(heads.of_lanes, keyed, INDEXES_ONLY, quarantined=False)
         assert {name.removeprefix("jobgroups_job_") for name in indexes} == {
             *("lanes_by_key", "lanes_by_tree", "key_order", "pkey", "members"),
@@ -146,8 +146,8 @@ def test_a_page_of_one_keys_many_lanes_reads_a_row_for_each(reads):
         group.enqueue_many(Keyed(key=f"key {number}") for number in range(1000))
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE jobgroups_job")
-    *_, first = lanes.survey(None, quarantined=False)[:1001]
-    found = reads(lanes.page, first.track, first, "z", 10, quarantined=False)
+    *_, first = surveys.survey(None, quarantined=False)[:1001]
+    found = reads(surveys.page, first.track, first, "z", 10, quarantined=False)
     assert found == ({"jobgroups_job_lanes_by_key"}, 10)
 
 

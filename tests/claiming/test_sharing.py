@@ -10,7 +10,7 @@ from django.db.models import F
 from django_jobgroups import Job, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
 from django_jobgroups.testing import drain
-from tests.support.internals import lanes, statements
+from tests.support.internals import statements, surveys
 from tests.support.queue import filled
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Flaky, Gate, Noop, Note, open_gate, wait_at_gate
@@ -107,7 +107,7 @@ class Crowded(Flaky):
 
 class TestRateLimits:
     def claim(self, size):
-        [lane] = lanes.survey(["mail"], quarantined=False)
+        [lane] = surveys.survey(["mail"], quarantined=False)
         lane.queue_rate = "100/h"
         return len(statements.claim([(lane, size)], None, quarantined=False))
 

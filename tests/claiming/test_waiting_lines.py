@@ -11,7 +11,7 @@ from django.db.models import F
 from django.db.models.functions import Now
 
 from django_jobgroups import Limit, enqueue_many
-from django_jobgroups.claiming import lanes, waiting_lines
+from django_jobgroups.claiming import surveys, waiting_lines
 from django_jobgroups.job import waiting
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket
 from tests.support.internals import Capacity, Claimer, Lane, Prefetch
@@ -178,7 +178,7 @@ def test_a_retry_need_not_wait_for_a_lap(worker):
     enqueue_many(crowd)
     assert worker.claimer.claim(4) == []
     JobRecord.objects.filter(pk=retry.pk).update(run_after=Now())
-    promoted = lanes.of_due_jobs()
+    promoted = surveys.of_due_jobs()
     waiting.catch_up()
     worker.claimer.surveyor.come_back_to(promoted)
     assert [claim.id for claim in worker.claimer.claim(4)] == [retry.pk]

@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django_jobgroups import GroupClosed, Job, current_job
 from django_jobgroups.models import JobGroup, JobRecord, LedgerEntry, Stage
 from django_jobgroups.testing import drain
-from tests.support.internals import lanes, ledger, prune_groups, settle
+from tests.support.internals import ledger, prune_groups, settle, surveys
 from tests.support.queue import callbacks, claim_members, counts, filled, finish, state
 from tests.testapp.jobs import Fail, Noop, Note
 from tests.testapp.models import Upload, note, notes
@@ -67,7 +67,7 @@ def test_a_tree_takes_one_turn():
     for _ in range(5):
         filled(Note(label="tree"), parent=root)
     filled(Note(label="other"), Note(label="other"))
-    assert len(lanes.survey(None, quarantined=False)) == 2
+    assert len(surveys.survey(None, quarantined=False)) == 2
     drain()
     assert [label for label in notes() if " " not in label][:4] == ["tree", "other"] * 2
 

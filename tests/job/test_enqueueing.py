@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString
 from django_jobgroups import InvalidArguments, Job, Limit, enqueue_many
 from django_jobgroups.models import JobGroup, JobRecord
 from django_jobgroups.testing import drain
-from tests.support.internals import Released, lanes, statements
+from tests.support.internals import Released, statements, surveys
 from tests.support.queue import finish
 from tests.support.transactions import Session, wait_until_someone_waits_for_a_lock
 from tests.testapp.jobs import Flaky, Noop, Note
@@ -195,7 +195,7 @@ class TestUniqueKey:
     @pytest.mark.parametrize("unstarted", [True, False])
     def test_a_job_that_is_handed_back_keeps_its_key_only_if_unstarted(self, unstarted):
         first = Noop().enqueue(unique_key="a")
-        [lane] = lanes.survey(None, quarantined=False)
+        [lane] = surveys.survey(None, quarantined=False)
         finish(
             statements.claim([(lane, 1)], None, quarantined=False),
             Released(has_started=not unstarted),

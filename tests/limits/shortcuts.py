@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django_jobgroups import Job, Limit, Snooze, current_job, enqueue_many
 from django_jobgroups.models import JobRecord
-from tests.support.internals import lanes, statements
+from tests.support.internals import statements, surveys
 from tests.testapp.jobs import Note
 from tests.testapp.models import note, notes
 
@@ -17,7 +17,7 @@ def claim_all(size=100):
     """What an eager worker would get just now."""
     return [
         claim
-        for lane in lanes.survey(None, quarantined=False)
+        for lane in surveys.survey(None, quarantined=False)
         for claim in statements.claim([(lane, size)], None, quarantined=False)
     ]
 

@@ -9,7 +9,7 @@ from django_jobgroups import Job, Limit, Snooze, controls, enqueue_many, hooks, 
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain, run
 from tests.limits.shortcuts import ORDERED, Throttled, add, claim_all, labels_of, states
-from tests.support.internals import Errored, lanes, pauses, rates, settle_fully, statements
+from tests.support.internals import Errored, pauses, rates, settle_fully, statements, surveys
 from tests.support.queue import FAILED, OOPS, filled, finish, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
@@ -152,7 +152,7 @@ class TestRate:
 
     def test_it_adds_to_the_queues(self):
         add(Limit("a", rate="100/d"), *range(20))
-        [lane] = lanes.survey(None, quarantined=False)
+        [lane] = surveys.survey(None, quarantined=False)
         lane.queue_rate = "1/h"
         claims = statements.claim([(lane, 20)], None, quarantined=False)
         assert (len(claims), len(claim_all())) == (1, 9)

@@ -11,7 +11,7 @@ from django_jobgroups.limits import reserving
 from django_jobgroups.models import JobGroup, JobRecord, KeyBucket, Pause
 from django_jobgroups.testing import drain
 from tests.limits.shortcuts import add, claim_all, labels_of
-from tests.support.internals import UNSTARTED, Cancelled, Postponed, lanes, statements
+from tests.support.internals import UNSTARTED, Cancelled, Postponed, statements, surveys
 from tests.support.queue import OOPS, RELEASED, finish
 from tests.support.transactions import Session
 from tests.testapp.jobs import Noop, Note
@@ -85,7 +85,7 @@ def test_a_job_that_waits_at_one_limit_uses_nothing_of_another():
 def test_one_claim_shares_a_limits_places_among_the_keys():
     for name in "abc":
         add([tenant(name), CRM], f"{name}1", f"{name}2")
-    portions = [(lane, 2) for lane in lanes.survey(None, quarantined=False)]
+    portions = [(lane, 2) for lane in surveys.survey(None, quarantined=False)]
     assert labels_of(statements.claim(portions, None, quarantined=False)) == ["a1", "b1"]
 
 
@@ -112,7 +112,7 @@ def test_max_concurrency_counts_only_running_members(obstacle):
     for name in "bcd":
         group.enqueue(Note(label=name), limit=tenant(name))
     served = ["default"] + [queue] * (obstacle != "unserved queue")
-    found = lanes.survey(served, quarantined=False)[::-1]
+    found = surveys.survey(served, quarantined=False)[::-1]
     claims = [c for lane in found for c in statements.claim([(lane, 9)], None, quarantined=False)]
     assert labels_of(claims) == ["c", "d"]
 
@@ -158,7 +158,7 @@ class TestTokens:
     @pytest.mark.parametrize("gate", ["first", "further", "override", "queue"])
     def test_only_a_start_spends_one(self, gate, outcome):
         def claim():
-            [lane] = lanes.survey(None, quarantined=False)
+            [lane] = surveys.survey(None, quarantined=False)
             lane.queue_rate = "1/h" if gate == "queue" else None
             return statements.claim([(lane, 2)], None, quarantined=False)
 
@@ -185,7 +185,7 @@ def test_a_locked_job_keeps_no_other_from_a_shared_place(transactional_db):
     add([tenant("b"), one], "free")
     with Session() as other, other.transaction():
         other.run(lambda: JobRecord.objects.select_for_update().earliest("pk"))
-        portions = [(lane, 1) for lane in lanes.survey(None, quarantined=False)]
+        portions = [(lane, 1) for lane in surveys.survey(None, quarantined=False)]
         assert labels_of(statements.claim(portions, None, quarantined=False)) == ["free"]
 
 

@@ -4,7 +4,7 @@ Only the tests of one mechanism import it themselves.
 """
 
 from django_jobgroups.arguments.codec import Codec
-from django_jobgroups.claiming import lanes, statements, workers
+from django_jobgroups.claiming import statements, surveys, workers
 from django_jobgroups.claiming.claimer import Claimer
 from django_jobgroups.claiming.fairness import PAGE_SIZE
 from django_jobgroups.claiming.lanes import Lane
@@ -94,7 +94,6 @@ __all__ = [
     "having_status",
     "inspection",
     "is_connection_error",
-    "lanes",
     "ledger",
     "listing",
     "local_settings",
@@ -120,6 +119,7 @@ __all__ = [
     "snapshots",
     "socket_of",
     "statements",
+    "surveys",
     "waiting",
     "workers",
 ]

@@ -1,4 +1,4 @@
-from django_jobgroups.claiming import lanes, statements
+from django_jobgroups.claiming import statements, surveys
 from django_jobgroups.execution.completer import complete
 from django_jobgroups.execution.outcomes import SUCCEEDED, ErrorReport, Failed, Released
 from django_jobgroups.models import JobGroup
@@ -31,7 +31,7 @@ def counts(group):
 
 def claim_members(group, size=100):
     """Claim as a worker does, for tests that must choose the moment of each finish."""
-    own = [lane for lane in lanes.survey(None, quarantined=False) if lane.group_id == group.pk]
+    own = [lane for lane in surveys.survey(None, quarantined=False) if lane.group_id == group.pk]
     return [c for lane in own for c in statements.claim([(lane, size)], None, quarantined=False)]
 
 

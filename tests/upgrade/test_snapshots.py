@@ -12,7 +12,7 @@ from django_jobgroups import controls
 from django_jobgroups.models import JobGroup, JobProgress, JobRecord, Override, Schedule
 from django_jobgroups.schedule import upcoming
 from tests.backend.framework import tasks_setting
-from tests.support.internals import lanes, statements
+from tests.support.internals import statements, surveys
 from tests.support.servers import query
 from tests.upgrade.jobs import Price, Step, double
 from tests.upgrade.newer_jobs import Wrapping
@@ -120,7 +120,9 @@ def test_a_queues_rate_owes_what_it_did():
     restore(SECOND)
     query("UPDATE jobgroups_key_bucket SET spent_at = now()")
     Step(label="late").enqueue(queue="limited", priority=100)
-    [lane] = [lane for lane in lanes.survey(["limited"], quarantined=False) if lane.priority == 100]
+    [lane] = [
+        lane for lane in surveys.survey(["limited"], quarantined=False) if lane.priority == 100
+    ]
     lane.queue_rate = "100/d"
     assert statements.claim([(lane, 1)], None, quarantined=False) == []
 

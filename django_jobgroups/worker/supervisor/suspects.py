@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from django_jobgroups.claiming import lanes
+from django_jobgroups.claiming import surveys
 from django_jobgroups.claiming.lanes import Gate
 from django_jobgroups.claiming.reservations import PATIENCE_SECONDS, is_far_off
 from django_jobgroups.db.local_settings import bounded
@@ -21,7 +21,7 @@ class Suspects:
         self._renew_at = math.inf
 
     def look(self) -> None:
-        found = lanes.survey(self._queues, quarantined=True)
+        found = surveys.survey(self._queues, quarantined=True)
         gated = [lane for lane in found if lane.has_gates]
         gated.sort(key=lambda lane: lane.priority)
         waiting = list(filter(None, heads.of_lanes(gated, bounded(), quarantined=True)))
