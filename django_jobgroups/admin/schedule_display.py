@@ -13,11 +13,10 @@ from django.utils.translation import gettext as _
 from django_jobgroups.admin.display import badge, state_badge
 from django_jobgroups.db.transactions import SavepointGuard
 from django_jobgroups.history.outcomes import FINAL
-from django_jobgroups.job.masking import Masker
 from django_jobgroups.models import JobAttempt, JobRecord, Schedule
 from django_jobgroups.reports.job_states import JobStates
 from django_jobgroups.schedule import operating
-from django_jobgroups.schedule.entries import Entry
+from django_jobgroups.schedule.entries import Entry, masker_for
 from django_jobgroups.schedule.models import Firing
 from django_jobgroups.utils import durations, formatting
 
@@ -77,8 +76,7 @@ class ScheduleDisplay:
     def masked(self, error: Exception | str) -> str:
         given = getattr(self.row, "arguments", None) or getattr(self.entry, "arguments", {})
         name = getattr(self.row, "job", None) or getattr(self.entry, "job_name", "")
-        documents = json.dumps(given, default=str), getattr(self.row, "metadata", "")
-        return Masker(str(name), *documents).error(str(error))
+        return masker_for(str(name), given, getattr(self.row, "metadata", "")).error(str(error))
 
 
 def digest(value: object) -> str:

@@ -142,8 +142,7 @@ class Entry:
         try:
             yield
         except Exception as error:
-            arguments = json.dumps(self.arguments, default=str, skipkeys=True)
-            secrets = Masker(self.job_name, arguments, self._metadata or "").secrets
+            secrets = masker_for(self.job_name, self.arguments, self._metadata or "").secrets
             if (masked := masked_error(error, secrets)) is error:
                 raise
             raise masked from masked.__cause__
@@ -152,6 +151,11 @@ class Entry:
         if self._metadata is None:
             return nullcontext()
         return origin.restored(self.job_name, self._metadata)
+
+
+def masker_for(job_name: str, arguments: object, metadata: str) -> Masker:
+    """For an entry's errors, also if it is malformed. Its arguments need not be JSON."""
+    return Masker(job_name, json.dumps(arguments, default=str, skipkeys=True), metadata)
 
 
 def times_of(rule: str) -> Interval | Cron:

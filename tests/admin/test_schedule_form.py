@@ -172,6 +172,13 @@ def test_a_secret_is_masked_in_the_error_that_a_worker_has_noted(visit, log_in):
         assert ("KeyError: '********'" in shown.text, "hunter" in shown.html) == (True, False)
 
 
+def test_a_broken_entry_in_the_settings_is_shown_whatever_its_arguments(visit, settings):
+    arguments = {"password": {(1, 2): "not JSON"}}
+    entry = {"job": f"{__name__}.Connect", "cron": "@daily", "arguments": arguments}
+    settings.JOBGROUPS = {"SCHEDULE": {"odd": entry}}
+    assert "broken" in visit(SCHEDULES).text
+
+
 def test_an_old_form_switches_on_no_job_that_it_has_not_shown(page, visit):
     Schedule.objects.update(enabled=False)
     shown_as_off = visit(page.url)
