@@ -10,6 +10,7 @@ from django.utils.translation import ngettext
 
 from django_jobgroups.admin.evidence import Extent
 from django_jobgroups.db import encoding
+from django_jobgroups.groups.conditions import ids_in
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.job.models import JobRecordQuerySet
 from django_jobgroups.models import JobGroup, JobRecord
@@ -242,7 +243,7 @@ def ids_of(groups: JobGroupQuerySet) -> set[int]:
 
 def _with_ancestors(groups: JobGroupQuerySet) -> JobGroupQuerySet:
     paths = groups.order_by().values_list("path", flat=True).distinct()
-    above = {int(pk) for path in paths for pk in path.split("/")[:-1]}
+    above = {pk for path in paths for pk in ids_in(path)}
     return JobGroup.objects.filter(pk__in={*ids_of(groups), *above})
 
 
@@ -250,7 +251,7 @@ def _completing_without(ending: set[int]) -> set[int]:
     """The parents that go on when these groups are cancelled."""
     children = JobGroup.objects.filter(pk__in=ending, parent__state=JobGroup.State.ACTIVE)
     paths = children.order_by().values_list("parent", "path").distinct()
-    return {pk for pk, path in paths if ending.isdisjoint(map(int, path.split("/")[:-1]))}
+    return {pk for pk, path in paths if ending.isdisjoint(ids_in(path))}
 
 
 def names_of(ids: set[int]) -> str:

@@ -6,16 +6,15 @@ from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import NestedObjects
-from django.db.models import DO_NOTHING, Model, ProtectedError, Q
+from django.db.models import DO_NOTHING, ProtectedError, Q
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobgroups.admin.consequences import Question, failures_in, ids_of, names_of
 from django_jobgroups.admin.evidence import Extent
-from django_jobgroups.db import database
 from django_jobgroups.groups.queryset import JobGroupQuerySet
-from django_jobgroups.groups.referrers import keys_to
+from django_jobgroups.groups.referrers import Referrers, tables_out_of_sight
 from django_jobgroups.models import JobGroup, Result
 from django_jobgroups.utils import formatting
 
@@ -71,22 +70,16 @@ def _digests(rows: list[str]) -> set[int]:
     return {int.from_bytes(sha256(row.encode()).digest()[:7]) for row in rows}
 
 
-def _is_in_sight(model: type[Model]) -> bool:
-    """A tenant's table may exist only in that tenant's schema."""
-    table = database.connection().ops.quote_name(model._meta.db_table)
-    return bool(database.execute("SELECT to_regclass(%(table)s) IS NOT NULL", table=table)[0][0])
-
-
 class _Dependants(NestedObjects):
     def related_objects(self, related_model: Any, *args: Any, **kwargs: Any) -> Any:
         rows = super().related_objects(related_model, *args, **kwargs)
-        return rows if _is_in_sight(related_model) else rows.none()
+        return rows.none() if tables_out_of_sight([related_model]) else rows
 
 
 def _referred_to_by_other_apps() -> Q:
     referred = Q(pk__in=[])
-    for key in keys_to(JobGroup):
-        if key.remote_field.on_delete is not DO_NOTHING and _is_in_sight(key.model):
+    for key in Referrers(JobGroup).keys_in_sight():
+        if key.remote_field.on_delete is not DO_NOTHING:
             referred |= Q(pk__in=key.model._base_manager.values(key.name))
     return referred
 

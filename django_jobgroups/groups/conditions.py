@@ -28,6 +28,11 @@ GROUP_IS_OPEN = "(state = 'active' AND NOT blocked AND NOT waiting AND NOT block
 GROUP_RUNS_MEMBERS = f"({GROUP_IS_OPEN} OR (state = 'cancelling' AND NOT blocked_above))"
 
 
+def ids_in(path: str) -> list[int]:
+    """The ancestors that a group's ``path`` lists."""
+    return [int(pk) for pk in path.split("/")[:-1]]
+
+
 def is_blocking(group: str) -> str:
     """Whether a group, given the name of its row, keeps back all that is inside it."""
     return f"({group}.state = 'active' AND ({group}.blocked OR {group}.waiting))"

@@ -15,6 +15,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.db import database, errors
 from django_jobgroups.db.local_settings import bounded
 from django_jobgroups.groups import changes
+from django_jobgroups.groups.conditions import ids_in
 from django_jobgroups.groups.models import JobGroup
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.groups.referrers import Referrers, keys_to
@@ -55,7 +56,7 @@ def _prune_trees(root_ids: list[int]) -> Iterator[None]:
         with carrying.entered_if_possible(metadata):
             needed = JobGroup.objects.filter(reduce(or_, _needs()), pk__in=chunk)
             for path, pk in needed.values_list("path", "pk"):
-                free.discard(int(path.partition("/")[0] or pk))
+                free.discard([*ids_in(path), pk][0])
     for position, (metadata, chunk) in enumerate(_chunks_of(free)):
         if position:
             yield
@@ -83,7 +84,7 @@ def _by_tenant(groups: JobGroupQuerySet) -> Iterable[tuple[str, list[int]]]:
     batches: dict[tuple[int, str | None], tuple[str, list[int]]] = {}
     for pk, path, metadata in groups.values_list("pk", "path", "metadata"):
         tenant = carrying.tenant_in_stored(metadata)
-        batches.setdefault((path.count("/"), tenant), (metadata, []))[1].append(pk)
+        batches.setdefault((len(ids_in(path)), tenant), (metadata, []))[1].append(pk)
     return [batches[key] for key in sorted(batches, key=itemgetter(0), reverse=True)]
 
 
@@ -96,7 +97,7 @@ def _try_to_delete(ids: list[int]) -> bool:
             chosen = set(_unneeded().filter(pk__in=locked).values_list("pk", flat=True))
             left_behind = JobGroup.objects.filter(parent__in=chosen).exclude(pk__in=chosen)
             for path in left_behind.values_list("path", flat=True).distinct():
-                chosen.difference_update(map(int, path.split("/")[:-1]))
+                chosen.difference_update(ids_in(path))
             _, deleted = JobGroup.objects.filter(pk__in=chosen).delete_unchecked()
             if any(not label.startswith(f"{APP_LABEL}.") for label in deleted):
                 raise IntegrityError("A key without a constraint was set after that look.")

@@ -3,6 +3,7 @@
 A tenant's table may exist only in that tenant's schema, where the ORM cannot reach it from here.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.db import models
@@ -33,15 +34,21 @@ def keys_to(group_model: type[models.Model]) -> list["models.ForeignKey[Any, Any
     ]
 
 
+def tables_out_of_sight(wanted: Iterable[type[models.Model]]) -> dict[str, list[str]]:
+    names = [model._meta.db_table for model in wanted]
+    quoted = [database.connection().ops.quote_name(name) for name in names]
+    return dict(database.execute(OUT_OF_SIGHT, names=names, quoted=quoted) if names else [])
+
+
 class Referrers:
     """The project's keys to groups, as this connection finds their tables just now."""
 
     def __init__(self, group_model: type[models.Model]) -> None:
         self._keys = keys_to(group_model)
-        names = [key.model._meta.db_table for key in self._keys]
-        quoted = [database.connection().ops.quote_name(name) for name in names]
-        rows = database.execute(OUT_OF_SIGHT, names=names, quoted=quoted) if names else []
-        self._elsewhere: dict[str, list[str]] = dict(rows)
+        self._elsewhere = tables_out_of_sight(key.model for key in self._keys)
+
+    def keys_in_sight(self) -> list["models.ForeignKey[Any, Any]"]:
+        return [key for key in self._keys if key.model._meta.db_table not in self._elsewhere]
 
     def needs(self) -> list[Q]:
         """The conditions under which a row refers to a group, and might not outlive it."""

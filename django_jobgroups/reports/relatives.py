@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db.models import Count, Q, QuerySet
 from django.db.models.functions import Length
 
-from django_jobgroups.groups.conditions import LIVE_STATES
+from django_jobgroups.groups.conditions import LIVE_STATES, ids_in
 from django_jobgroups.groups.queryset import JobGroupQuerySet
 from django_jobgroups.models import JobGroup, JobRecord, Stage
 from django_jobgroups.reports import inspection
@@ -19,7 +19,7 @@ CHILDREN_LOOKED_AT = 200
 
 def ancestors_of(group: JobGroup) -> list[JobGroup]:
     """The group's ancestors, from the root down."""
-    ids = group.path.split("/")[:-1]
+    ids = ids_in(group.path)
     return list(JobGroup.objects.filter(pk__in=ids).order_by("pk")) if ids else []
 
 
