@@ -84,11 +84,20 @@ def _cover(injector: Injector, seed: int, first: int) -> None:
     _wait(injector, injector.is_calm)
     for start in range(first, first + MOST_EXTRA_GROUPS, EXTRA_GROUPS_AT_ONCE):
         _wait_for_groups(injector)
-        if not coverage.shortfalls_so_far():
+        if not _shortfalls(injector):
             return
         for number in range(start, start + EXTRA_GROUPS_AT_ONCE):
             application.create_group(seed, number)
             singles.add(number)
+
+
+def _shortfalls(injector: Injector) -> list[str]:
+    """Counted on a thread, since that takes long and the probes must be watched meanwhile."""
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        counting = thread.submit(coverage.shortfalls_so_far)
+        thread.submit(db.connections.close_all)
+        _wait(injector, counting.done)
+    return counting.result()
 
 
 def _wait_for_groups(injector: Injector) -> None:
