@@ -14,10 +14,17 @@ from django.utils.translation import gettext as _
 
 from django_jobgroups.carriers import carrying
 from django_jobgroups.conf import conf
-from django_jobgroups.db import encoding
+from django_jobgroups.db import encoding, errors
+from django_jobgroups.db.transactions import SavepointGuard
 from django_jobgroups.exceptions import PermanentError
 from django_jobgroups.schedule.cron import Cron
-from django_jobgroups.schedule.entries import Entry, Interval, job_class_named, zone_named
+from django_jobgroups.schedule.entries import (
+    Entry,
+    Interval,
+    job_class_named,
+    masker_for,
+    zone_named,
+)
 from django_jobgroups.utils import validation
 
 if TYPE_CHECKING:
@@ -112,10 +119,17 @@ def _check_arguments(schedule: "Schedule") -> None:
     setting = {"job": schedule.job, "arguments": schedule.arguments, "cron": "@daily"}
     metadata = None if schedule._state.adding else schedule.metadata
     try:
-        Entry("any", setting, is_stored=True, metadata=metadata).check()
+        with SavepointGuard():
+            Entry("any", setting, is_stored=True, metadata=metadata).check()
     except (TypeError, ValueError, PermanentError) as error:
         sentences = [*_wrong_names(schedule), *_wrong_value(str(error))]
         raise ValueError(" ".join(sentences) or str(error)) from None
+    except Exception as error:  # Loading runs the project's code, and queries its tables.
+        if errors.is_connection_error(error):
+            raise
+        cause = f"{type(error).__name__}: {errors.summary_of(error)}"
+        cause = masker_for(schedule.job, schedule.arguments, metadata or "").error(cause)
+        raise ValueError(_("The arguments could not be loaded. %s") % cause) from None
 
 
 def _wrong_names(schedule: "Schedule") -> Iterator[str]:

@@ -1,7 +1,9 @@
 import re
+from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from hypothesis import given, strategies
 
 from django_jobgroups import Job
@@ -170,6 +172,49 @@ def test_a_secret_is_masked_in_the_error_that_a_worker_has_noted(visit, log_in):
     for url in (SCHEDULES, url_of(schedule)):
         shown = visit(url, log_in("view_schedule"))
         assert ("KeyError: '********'" in shown.text, "hunter" in shown.html) == (True, False)
+
+
+class Pay(Job):
+    account: Account
+
+    def perform(self): ...
+
+
+@dataclass
+class Login:
+    password: str
+
+    def __post_init__(self):
+        raise KeyError(self.password)
+
+
+class Dial(Job):
+    login: Login
+
+    def perform(self): ...
+
+
+@pytest.fixture
+def accounts_out_of_sight(visit):
+    """As a tenant's table is, from the public schema."""
+    connection.cursor().execute("ALTER TABLE testapp_account RENAME TO out_of_sight")
+    yield
+    connection.cursor().execute("ALTER TABLE out_of_sight RENAME TO testapp_account")
+
+
+@pytest.mark.usefixtures("accounts_out_of_sight")
+@pytest.mark.parametrize(
+    ("job", "arguments", "cause"),
+    [
+        ("Pay", '{"account": 1}', 'ProgrammingError: relation "testapp_account" does not exist'),
+        ("Dial", '{"login": {"password": "hunter2222"}}', "KeyError: '********'"),
+    ],
+)
+def test_any_error_in_loading_the_arguments_is_the_forms(visit, job, arguments, cause):
+    typed = FIELDS | {"job": f"{__name__}.{job}", "arguments": arguments}
+    after = post(visit(f"{SCHEDULES}add/"), **typed)
+    assert errors_of(after) == {"arguments": [f"The arguments could not be loaded. {cause}"]}
+    assert not Schedule.objects.exists()
 
 
 def test_a_broken_entry_in_the_settings_is_shown_whatever_its_arguments(visit, settings):
