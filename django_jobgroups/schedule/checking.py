@@ -121,15 +121,18 @@ def _check_arguments(schedule: "Schedule") -> None:
     try:
         with SavepointGuard():
             Entry("any", setting, is_stored=True, metadata=metadata).check()
-    except (TypeError, ValueError, PermanentError) as error:
-        sentences = [*_wrong_names(schedule), *_wrong_value(str(error))]
-        raise ValueError(" ".join(sentences) or str(error)) from None
     except Exception as error:  # Loading runs the project's code, and queries its tables.
         if errors.is_connection_error(error):
             raise
-        cause = f"{type(error).__name__}: {errors.summary_of(error)}"
-        cause = masker_for(schedule.job, schedule.arguments, metadata or "").error(cause)
-        raise ValueError(_("The arguments could not be loaded. %s") % cause) from None
+        masker = masker_for(schedule.job, schedule.arguments, metadata or "")
+        raise ValueError(masker.error(_explained(error, schedule))) from None
+
+
+def _explained(error: Exception, schedule: "Schedule") -> str:
+    if isinstance(error, TypeError | ValueError | PermanentError):
+        return " ".join([*_wrong_names(schedule), *_wrong_value(str(error))]) or str(error)
+    cause = f"{type(error).__name__}: {errors.summary_of(error)}"
+    return _("The arguments could not be loaded. %s") % cause
 
 
 def _wrong_names(schedule: "Schedule") -> Iterator[str]:

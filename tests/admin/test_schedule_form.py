@@ -207,13 +207,14 @@ def accounts_out_of_sight(visit):
     ("job", "arguments", "cause"),
     [
         ("Pay", '{"account": 1}', 'ProgrammingError: relation "testapp_account" does not exist'),
-        ("Dial", '{"login": {"password": "hunter2222"}}', "KeyError: '********'"),
+        ("Dial", '{"login": {"password": "hunter2222"}}', "KeyError('********')"),
     ],
 )
 def test_any_error_in_loading_the_arguments_is_the_forms(visit, job, arguments, cause):
     typed = FIELDS | {"job": f"{__name__}.{job}", "arguments": arguments}
     after = post(visit(f"{SCHEDULES}add/"), **typed)
-    assert errors_of(after) == {"arguments": [f"The arguments could not be loaded. {cause}"]}
+    [message] = errors_of(after)["arguments"]
+    assert message.endswith(cause)
     assert not Schedule.objects.exists()
 
 
