@@ -12,6 +12,8 @@ from django_jobgroups.job import registry
 MAX_WORDS = 8
 # What a row shows around a name and its value, as in order="A1", and what is stored differs.
 PUNCTUATION = re.compile(r"""[=:"“”,…#{}\[\]]+""")
+# A model instance is found by its primary key, as in order={"model": "shop.Order", "pk": "48213"}.
+BETWEEN_PARTS = r"\W+(model\W+\w+\.\w+\W+pk\W+)?"
 
 
 class Words:
@@ -90,7 +92,7 @@ def _whole(parts: list[str], as_stored: Callable[[str], str] = str) -> str:
         cases = (as_stored(case) for case in (letter, letter.lower(), letter.upper()))
         return "(" + "|".join(case.replace("\\", "\\\\") for case in cases) + ")"
 
-    spelt = r"\W+".join("".join(map(in_any_case, part)) for part in parts)
+    spelt = BETWEEN_PARTS.join("".join(map(in_any_case, part)) for part in parts)
     return rf"(^|\W|\\[nrt]){spelt}(\W|$)"
 
 

@@ -16,6 +16,7 @@ from tests.history.test_pages import listed
 from tests.management.test_command import run
 from tests.support.internals import search
 from tests.testapp.jobs import Note
+from tests.testapp.models import Account
 
 
 class ShipParcel(Job):
@@ -55,6 +56,19 @@ def test_what_people_type(visit, settings):
     ]:
         for term in terms:
             assert found(visit, term) == (expected, expected), term
+
+
+class CloseAccount(ShipParcel):
+    account: Account
+
+
+def test_a_model_argument_is_found_by_its_name_and_its_primary_key(visit):
+    account = Account.objects.create()
+    wanted = [CloseAccount(order=7, account=account).enqueue().pk]
+    drain(raise_errors=False)
+    for term in (f"account={account.pk}", f"pk={account.pk}", str(account.pk)):
+        assert found(visit, term) == (wanted, wanted), term
+    assert found(visit, f"order={account.pk}") == found(visit, "account=7") == ([], [])
 
 
 def test_a_match_by_id_is_set_apart(visit):
