@@ -82,6 +82,11 @@ class ScheduleAdmin(ScheduleActions):
     def get_list_display(self, request: HttpRequest) -> Any:
         return (*self.list_display, "tenant") if tenant_carrier() else self.list_display
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        if obj and carrying.current_tenant() not in (None, carrying.tenant_in_stored(obj.metadata)):
+            return False
+        return super().has_delete_permission(request, obj)
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return ScheduleList
 

@@ -56,6 +56,10 @@ def tenant_in_stored(stored: str | None) -> str | None:
     return tenant_in(from_stored(stored))
 
 
+def current_tenant() -> str | None:
+    return tenant_in(capture(enforces_required=False))
+
+
 def have_different_tenants(one: str, other: str) -> bool:
     """Whether two stored metadata each have a tenant, and not the same."""
     if one == other or not (carrier := tenant_carrier()):

@@ -77,13 +77,19 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
                 self.filter(Q(name__in=names) | Q(pk__in=ids))._begin_edit()
             return super().bulk_create(schedules, *args, **options)
 
+    def delete(self) -> tuple[int, dict[str, int]]:
+        self._refuse_other_tenants()
+        return super().delete()
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
     def _begin_edit(self) -> None:
         """Do what ``update()`` does, for a write in this transaction that goes around it."""
         self.update(name=F("name"))
 
     def _refuse_other_tenants(self) -> None:
         """Raise if a tenant is current, and one of the entries would fire as somebody else."""
-        if (tenant := carrying.tenant_in(carrying.capture(enforces_required=False))) is None:
+        if (tenant := carrying.current_tenant()) is None:
             return
         for name, metadata in self.values_list("name", "metadata"):
             if carrying.tenant_in_stored(metadata) != tenant:
@@ -160,6 +166,10 @@ class Schedule(Firing):
                 options["update_fields"] = EDITABLE if asked is None else asked
                 Schedule.objects.filter(pk=self.pk)._begin_edit()
             super().save(**options)
+
+    def delete(self, *args: Any, **options: Any) -> tuple[int, dict[str, int]]:
+        Schedule.objects.filter(pk=self.pk)._refuse_other_tenants()
+        return super().delete(*args, **options)
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:
         """Unlike ``clean()``, this is told which fields a form could not fill in."""

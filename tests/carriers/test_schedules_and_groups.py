@@ -73,13 +73,30 @@ def test_only_its_own_tenant_or_nobody_changes_a_schedule(carry, change, owner):
     assert notes() == [f"ran as {owner}"]
 
 
+@pytest.mark.parametrize("owner", ["acme", None])
+@pytest.mark.parametrize("delete", [Schedule.delete, lambda entry: Schedule.objects.all().delete()])
+def test_only_its_own_tenant_or_nobody_deletes_a_schedule(carry, delete, owner):
+    carry("tenant")
+    for allowed in (owner, None):
+        with acting_for(owner):
+            entry = schedule("a")
+        with acting_for("globex"), pytest.raises(ValidationError, match="not this tenant's"):
+            delete(entry)
+        assert Schedule.objects.exists()
+        with acting_for(allowed):
+            delete(entry)
+        assert not Schedule.objects.exists()
+
+
 def test_the_admin_says_that_a_schedule_is_another_tenants(carry, visit):
     carry("tenant")
     with acting_for("acme"):
         entry = schedule("a")
     with acting_for("globex"):
         page = visit("/admin/django_jobgroups/schedule/").run("switch_off", entry)
+        question = page.run("delete_selected", entry)
     assert "is not this tenant" in page.text
+    assert "have permission to delete" in question.text
     assert Schedule.objects.get().enabled
 
 
