@@ -24,9 +24,8 @@ IS_OLDER = f"""
 """
 
 # Every release takes an error of this class for a passing one, and blames no job for it.
-FUNCTION = """
-    CREATE OR REPLACE FUNCTION jobgroups_refuse_older_release() RETURNS trigger
-    LANGUAGE plpgsql AS $$ BEGIN
+FUNCTION_BODY = """
+    BEGIN
         IF TG_LEVEL = 'ROW' THEN
             IF OLD.state = 'running'
                AND EXISTS (SELECT FROM jobgroups_worker WHERE id = OLD.worker_id) THEN
@@ -37,7 +36,7 @@ FUNCTION = """
             'This process runs an older release of django_jobgroups than the database was migrated '
             'for. It starts no more jobs, and leaves groups and schedules to the new workers. '
             'Replace it.';
-    END $$
+    END
 """
 
 TRIGGERS = {
@@ -51,7 +50,12 @@ TRIGGERS = {
 
 def refuse(apps: Any, editor: Any) -> None:
     if is_migrated_here(apps.get_model("django_jobgroups", "jobrecord"), editor):
-        editor.execute(FUNCTION)
+        # django-multitenant's backend splits a statement at each semicolon, but not a parameter.
+        editor.execute(
+            "CREATE OR REPLACE FUNCTION jobgroups_refuse_older_release() RETURNS trigger "
+            "LANGUAGE plpgsql AS %s",
+            [FUNCTION_BODY],
+        )
         for table, (event, level) in TRIGGERS.items():
             with locked(editor, table, "SHARE ROW EXCLUSIVE"):
                 editor.execute(

@@ -70,10 +70,13 @@ def test_sqlmigrate_shows_the_triggers_that_stop_older_workers(transactional_db)
     migrate()
 
 
-def test_on_the_backend_of_django_pg_zero_downtime_migrations(manage):
+@pytest.mark.parametrize(
+    "engine",
+    ["django_zero_downtime_migrations.backends.postgres", "django_multitenant.backends.postgresql"],
+)
+def test_on_a_backend_with_its_own_schema_editor(manage, engine):
     usual = schema()
     migrate("zero")
-    engine = "django_zero_downtime_migrations.backends.postgres"
     settings = {"DATABASES": {"default": database_settings(ENGINE=engine)}}
     assert manage("migrate", settings=settings).wait() == 0
     assert schema() == usual

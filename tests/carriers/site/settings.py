@@ -34,6 +34,7 @@ if TENANCY == "schemas":
     STORAGES = {"default": {"BACKEND": "django_tenants.files.storage.TenantFileSystemStorage"}}
     MEDIA_ROOT = "/nowhere"
 elif TENANCY == "multitenant":
+    DATABASES["default"]["ENGINE"] = "django_multitenant.backends.postgresql"
     TENANT_USE_ASGIREF = "THREAD_BOUND" not in os.environ
 elif TENANCY == "databases":
     DATABASE_ROUTERS = ["tenancy.databases.Router"]
