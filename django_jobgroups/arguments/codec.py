@@ -82,9 +82,9 @@ class Codec:
                     + _instead_of(kind)
                 )
 
-    def dump(self, value: Any) -> str:
+    def dump(self, value: Any, check_instance: Callable[[Model], None] | None = None) -> str:
         """Encode, then decode and compare, because encoding alone accepts nearly anything."""
-        dry_run, decode = DryRun(self.max_bytes), self.decoder.decode
+        dry_run, decode = DryRun(self.max_bytes, check_instance), self.decoder.decode
         self.refuse_if_too_large(value)
         try:
             encoded = msgspec.json.encode(self._as_stored(value), enc_hook=dry_run.dump_custom)
@@ -163,7 +163,8 @@ class Codec:
 class DryRun:
     """A round trip that keeps model instances at hand, so that enqueueing makes no queries."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, check: Callable[[Model], None] | None = None) -> None:
+        self._check = check
         self._instances: dict[bytes, Model] = {}
         self._bytes_left = max_bytes
 
@@ -172,6 +173,8 @@ class DryRun:
             return inner
         if isinstance(value, Model):
             reference = instances.refer_to(value)
+            if self._check:
+                self._check(value)
             self._instances[msgspec.json.encode(reference)] = value
             return reference
         if isinstance(value, Nested):

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
 from django.utils.module_loading import import_string
 
 from django_jobgroups.conf import conf
@@ -44,6 +45,10 @@ class Carrier:
 
     def _namespace_of(self, value: Any) -> str:
         return as_namespace(value)
+
+    def _is_foreign(self, instance: Model) -> bool:
+        """Whether the instance is known to belong to another tenant than the current one."""
+        return False
 
 
 def as_namespace(value: Any) -> str:

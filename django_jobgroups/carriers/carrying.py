@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar
 from typing import Any
 
+from django.db.models import Model
+
 from django_jobgroups.arguments.codec import METADATA, Codec
 from django_jobgroups.carriers.carrier import Carrier, configured, tenant_carrier
 from django_jobgroups.db import encoding
@@ -58,6 +60,12 @@ def tenant_in_stored(stored: str | None) -> str | None:
 
 def current_tenant() -> str | None:
     return tenant_in(capture(enforces_required=False))
+
+
+def refuse_if_foreign(instance: Model) -> None:
+    """A job loads its instances past the tenant's filter, so it must be given none of another's."""
+    if (carrier := tenant_carrier()) and carrier._is_foreign(instance):
+        raise ValueError(f"{instance._meta.label} {instance.pk} belongs to another tenant")
 
 
 def have_different_tenants(one: str, other: str) -> bool:

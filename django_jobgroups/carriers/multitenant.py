@@ -22,6 +22,14 @@ class MultitenantCarrier(Carrier):
         references = value if isinstance(value, list) else [value]
         return as_namespace(",".join(sorted(reference["pk"] for reference in references)))
 
+    def _is_foreign(self, instance: Model) -> bool:
+        utils = _utils()
+        if not (utils.is_distributed_model(instance) and (own := utils.get_current_tenant_value())):
+            return False
+        field = utils.get_tenant_field(instance)
+        owner = field.to_python(getattr(instance, field.attname))
+        return owner not in [None, *map(field.to_python, own if isinstance(own, list) else [own])]
+
 
 def _capture() -> Any:
     if not (tenant := compat.evaluated(_utils().get_current_tenant())):

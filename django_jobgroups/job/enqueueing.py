@@ -198,7 +198,7 @@ def _new_job(
         options.name,
         resolved.queue or options.queue,
         options.priority if resolved.priority is None else resolved.priority,
-        encoding.escaped_json(definition.arguments.dump(job)),
+        encoding.escaped_json(definition.arguments.dump(job, carrying.refuse_if_foreign)),
         carrying.as_stored(metadata),
         run_at=resolved.run_at,
         delay=resolved.delay,

@@ -118,7 +118,7 @@ class Entry:
         """Raise if its job could not be enqueued."""
         with self._at_its_origin():
             job = self.build_job()
-            job._definition.arguments.dump(job)
+            job._definition.arguments.dump(job, carrying.refuse_if_foreign)
 
     def enqueue(self) -> int:
         """Return the job's id. An entry in the settings has no tenant, whoever starts it."""

@@ -135,3 +135,10 @@ def test_all_code_runs_as_its_tenant_or_not_at_all(site):
     errors = ["PermanentError"] * (not runs_async) + ["ValueError", "WorkerCrashed"]
     left = steps(site, "print_what_is_left")
     assert left == {"groups": 0, "acme": kept, "globex": kept, "errors": errors}, site.output
+
+
+@pytest.mark.parametrize("site", ["django-multitenant"], indirect=True)
+def test_another_tenants_instance_is_refused_as_an_argument(site):
+    accepted = ["accepted"] * 3
+    answers = steps(site, "set_up", "pass_anothers_product")
+    assert answers == {"acme": [1, 1, 1], "globex": accepted, "nobody": accepted}

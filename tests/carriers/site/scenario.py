@@ -100,6 +100,32 @@ def go_wrong():
             look("after a refused schedule", "acme")
 
 
+def pass_anothers_product():
+    """Print what each way of giving a job globex's product says to acme, globex and nobody."""
+    product = tenancy.products().get(name="own", tenant="globex")
+    job = jobs.Inspecting(owner="globex", products=[product])
+    entry = {**ENTRY, "job": "shop.jobs.Inspecting"}
+    arguments = {"owner": "globex", "products": [product.pk]}
+    ways = [
+        job.enqueue,
+        lambda: JobGroup.objects.create(on_completion_job=job),
+        lambda: Schedule.objects.create(name="inspect", arguments=arguments, **entry).delete(),
+    ]
+
+    def answer(way):
+        try:
+            way()
+        except (InvalidArguments, ValidationError) as error:
+            return str(error).count(f"shop.Product {product.pk} belongs to another tenant")
+        return "accepted"
+
+    answers = {"nobody": list(map(answer, ways))}
+    for name in LANGUAGES:
+        with as_tenant(name):
+            answers[name] = list(map(answer, ways))
+    print("printed:", json.dumps(answers))
+
+
 def read_results():
     for group in JobGroup.objects.filter(state="completed"):
         with as_tenant(caller := other_than(group.key)):

@@ -129,6 +129,12 @@ class Committing(Owned):
         transaction.on_commit(partial(self.look, "on_commit"))
 
 
+class Inspecting(Owned):
+    products: list[Product]
+
+    def perform(self): ...
+
+
 class Snoozing(Owned):
     def perform(self):
         write("before a snooze", self.owner)
