@@ -77,6 +77,12 @@ class ScheduleQuerySet(PinnedQuerySet["Schedule"]):
                 self.filter(Q(name__in=names) | Q(pk__in=ids))._begin_edit()
             return super().bulk_create(schedules, *args, **options)
 
+    def get_or_create(self, defaults: Any = None, **lookups: Any) -> tuple["Schedule", bool]:
+        """Refuse to take another tenant's entry for the one that the caller wants to have."""
+        schedule, created = super().get_or_create(defaults, **lookups)
+        Schedule.objects.filter(pk=schedule.pk)._refuse_other_tenants()
+        return schedule, created
+
     def delete(self) -> tuple[int, dict[str, int]]:
         self._refuse_other_tenants()
         return super().delete()

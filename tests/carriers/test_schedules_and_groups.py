@@ -88,6 +88,17 @@ def test_only_its_own_tenant_or_nobody_deletes_a_schedule(carry, delete, owner):
         assert not Schedule.objects.exists()
 
 
+@pytest.mark.parametrize("owner", ["acme", None])
+def test_get_or_create_takes_no_other_tenants_schedule_for_its_own(carry, owner):
+    carry("tenant")
+    with acting_for(owner):
+        entry, created = Schedule.objects.get_or_create(name="a", defaults=ENTRY)
+        assert created
+        assert Schedule.objects.get_or_create(name="a", defaults=ENTRY) == (entry, False)
+    with acting_for("globex"), pytest.raises(ValidationError, match="not this tenant's"):
+        Schedule.objects.get_or_create(name="a", defaults=ENTRY)
+
+
 def test_the_admin_says_that_a_schedule_is_another_tenants(carry, visit):
     carry("tenant")
     with acting_for("acme"):
