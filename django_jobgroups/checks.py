@@ -152,7 +152,10 @@ def check_schedule(**kwargs: Any) -> list[checks.CheckMessage]:
             try:
                 Entry(name, setting).check()
                 for carrier in filter(attrgetter("required"), configured()):
-                    raise ValueError(f"It has no value for the required carrier {carrier.name!r}.")
+                    raise ValueError(
+                        f"It has no value for the required carrier {carrier.name!r}. "
+                        "Create a Schedule as each tenant instead."
+                    )
             except (TypeError, ValueError) as error:
                 message = f"JOBGROUPS['SCHEDULE'][{name!r}]: {error}"
                 errors.append(checks.Error(message, id="django_jobgroups.E005"))

@@ -111,16 +111,19 @@ class Greet(Job):
 @pytest.mark.parametrize("way", ["carriers"])
 def test_your_own_carrier(shop):
     shop.follow([("python", ORGANIZATION), *blocks(PAGE, "Your own carrier"), ("python", GREET)])
+    shop.follow([*blocks(PAGE, "A job for each tenant"), *blocks(PAGE, "Requiring a tenant")])
     shop.run("python manage.py makemigrations shop; python manage.py migrate")
     shell(
         shop,
         """
-        for name in ("acme", "leaver"):
-            with acting_for(Organization.objects.create(name=name)):
-                Greet().enqueue(unique_key="greeting")
+        from shop.tenancy import required_tenant
+        assert required_tenant.required
+        for name in ("acme", "globex", "leaver"):
+            Organization.objects.create(name=name)
+        greet_all()
         Organization.objects.filter(name="leaver").delete()
         """,
     )
     shop.run("python manage.py jobworker --burst")
-    assert re.findall("hello .*", shop.output) == ["hello acme"]
-    assert "The carrier 'tenant' found nothing for 2." in shop.output
+    assert sorted(re.findall("hello .*", shop.output)) == ["hello acme", "hello globex"]
+    assert "The carrier 'tenant' found nothing for 3." in shop.output
