@@ -13,6 +13,8 @@ from django.utils.translation import gettext as _
 from django_jobgroups.admin.display import badge, job_bar, state_badge
 from django_jobgroups.admin.history import timeline_of
 from django_jobgroups.admin.job_actions import JobActions
+from django_jobgroups.carriers import carrying
+from django_jobgroups.exceptions import InvalidArguments
 from django_jobgroups.history.outcomes import AttemptOutcome
 from django_jobgroups.job.masking import Masker
 from django_jobgroups.job.tables import Ending
@@ -76,6 +78,7 @@ class JobPage(JobActions):
             "badge": state_badge(standing),
             "bar": job_bar(report) if (report := progress_of([obj.pk]).get(obj.pk)) else "",
             "reasons": "; ".join(reasons_for(obj, standing)),
+            "tenant": _tenant_of(obj),
             "queue_rate": queue_rates().get(obj.queue),
             "limits": [
                 (shown := masker.secrets.mask_key(key), shown == key, numbers)
@@ -123,6 +126,13 @@ class JobPage(JobActions):
             wider_changes=_wider_changes(timeline, ending, group) if may_view and last else [],
             **context,
         )
+
+
+def _tenant_of(job: JobRecord) -> str | None:
+    try:
+        return carrying.tenant_in_stored(job.metadata)
+    except InvalidArguments:  # The page is where people find out why a job cannot be loaded.
+        return None
 
 
 def _entries_for(model: Any, *ids: int) -> Q:

@@ -6,6 +6,7 @@ from django_jobgroups.models import JobRecord
 from django_jobgroups.testing import drain
 from tests.admin.pages import JOBS, history, url_of
 from tests.admin.scenes import Raise, failed_job, group_of, noops, register_worker, start_jobs
+from tests.carriers import samples
 from tests.support.internals import listing
 from tests.testapp.jobs import Flaky, Noop, Note
 
@@ -139,3 +140,12 @@ def test_a_job_with_no_history_is_said_to_be_gone(visit, settings):
     job = Noop().enqueue()
     drain()
     assert "That job is gone: it has succeeded" in visit(url_of(job)).text
+
+
+def test_a_job_names_its_tenant_unless_its_metadata_cannot_be_loaded(visit, settings):
+    settings.JOBGROUPS = {"CARRY": [f"{samples.__name__}.tenant"]}
+    with samples.acting_for("acme"):
+        job = Noop().enqueue()
+    assert "Tenant acme" in visit(url_of(job)).text
+    JobRecord.objects.update(metadata="{")
+    assert "Tenant" not in visit(url_of(job)).text
