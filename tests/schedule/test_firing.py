@@ -1,3 +1,4 @@
+import itertools
 import os
 import threading
 import time
@@ -15,7 +16,7 @@ from django.utils import timezone
 from django_jobgroups import Job, hooks, signals
 from django_jobgroups.backend import as_job
 from django_jobgroups.models import JobRecord, ScheduleSlot, Worker
-from django_jobgroups.schedule import upcoming
+from django_jobgroups.schedule import firing, upcoming
 from django_jobgroups.testing import enqueued
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
@@ -67,6 +68,12 @@ def schedule(settings):
 
 def go_down_for(**period):
     ScheduleSlot.objects.update(fired_until=Now() - timedelta(**period))
+
+
+def fire_what_is_due():
+    scheduler = Scheduler()
+    while scheduler.fire_due() == 0:
+        pass
 
 
 def test_a_new_entry_does_not_fire_for_the_past(schedule):
@@ -142,7 +149,10 @@ def test_no_query_is_made_before_a_slot_is_due(schedule, monkeypatch):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_bad_entries_hold_up_no_other_and_lose_no_slot(schedule, caplog):
+def test_bad_entries_hold_up_no_other_and_lose_no_slot(schedule, caplog, monkeypatch):
+    # On this clock, each call has time for one entry.
+    clock = itertools.count(step=0.6 * firing.FIRE_FOR_SECONDS)
+    monkeypatch.setattr(firing, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     schedule(
         malformed=entry("whenever"),
         unknown=entry(job="gone.Job"),
@@ -150,15 +160,15 @@ def test_bad_entries_hold_up_no_other_and_lose_no_slot(schedule, caplog):
         good=entry(),
     )
     with Session() as worker:
-        worker.run(lambda: Scheduler().fire_due())
+        worker.run(fire_what_is_due)
         go_down_for(days=2000)
-        worker.run(lambda: Scheduler().fire_due())
+        worker.run(fire_what_is_due)
         assert (len(enqueued(Note)), enqueued(Unwilling), notes()) == (1, [], [])
         for text in ("'malformed' is ignored", "'gone.Job'", "'unwilling' did not fire"):
             assert text in caplog.text
 
         note("mended")
-        worker.run(lambda: Scheduler().fire_due())
+        worker.run(fire_what_is_due)
     assert (len(enqueued(Note)), len(enqueued(Unwilling))) == (1, 1)
 
 
