@@ -52,6 +52,11 @@ def lift(scope: str, target: str) -> None:
     records.update(is_set=False)
 
 
+def lift_all() -> None:
+    for record in Control.objects.filter(is_set=True):
+        lift(record.scope, record.target)
+
+
 def pause_something(dice: Random) -> None:
     """It begins with the last step's pause, so that an outage leaves none behind."""
     own = Q(target__in=[*SHARED_QUEUES, *CLASSES]) | Q(scope="key", target__regex=OWN_KEYS)

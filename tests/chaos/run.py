@@ -39,14 +39,16 @@ def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
     pulse.start()
     with (
         open_routes(cluster) as routes,
-        _application_at_work(seed),
         closing(Fleet(routes.urls)) as fleet,
         closing(Injector(Scene(cluster, routes.relay, fleet, Random(seed)))) as injector,
     ):
         try:
-            _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
-            _cover(injector, seed, rounds * GROUPS_A_ROUND)
-            _wind_down(injector, fleet)
+            with _application_at_work(seed):
+                _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
+                _cover(injector, seed, rounds * GROUPS_A_ROUND)
+                _wind_down(injector, fleet)
+            # The application has stopped, so any write from here on is a worker's.
+            controlling.lift_all()
             restless = idling.restless_tables(fleet.tend)
         except TimeoutError:  # The audit tells what is stuck.
             stalls.append(f"after {injector.counts.total()} faults")
