@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -13,6 +14,7 @@ from django_jobgroups.models import JobGroup, JobRecord, Pause
 from tests.limits.shortcuts import ORDERED, add, states
 from tests.support.internals import PAGE_SIZE
 from tests.support.marks import mark, wait_for
+from tests.support.processes import database_settings
 from tests.support.queue import state
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Noop, Note
@@ -153,7 +155,30 @@ class Shared(Job):
         note(f"{running.count()} {own.count()}")
 
 
-def test_several_limits_and_max_concurrency_hold_over_workers_with_no_poll(jobworker, route):
+@pytest.fixture
+def listening_worker(jobworker, route):
+    """One that never polls. So it listens directly, as no notification comes through the pooler."""
+    databases = {"default": route or database_settings(), "direct": database_settings()}
+    return partial(
+        jobworker, settings={"DATABASES": databases}, LISTEN_DATABASE="direct", **NO_POLL
+    )
+
+
+def test_room_that_another_queues_worker_frees_is_used_with_no_poll(listening_worker):
+    crm = Limit("crm", concurrency=1)
+    Wait(label="holder").enqueue(queue="mail", limit=crm)
+    listening_worker("--queues", "mail")
+    wait_for("holder")
+    Note(label="behind").enqueue(limit=crm)
+    Note(label="beside").enqueue()
+    listening_worker("--queues", "default")
+    eventually(lambda: JobRecord.objects.count() == 2)
+    assert notes() == ["beside"]
+    mark("go")
+    eventually(lambda: notes("behind"))
+
+
+def test_several_limits_and_max_concurrency_hold_over_workers_with_no_poll(listening_worker):
     crm = Limit("crm", concurrency=3)
     for number in range(6):
         with JobGroup.objects.open(max_concurrency=2) as group:
@@ -161,7 +186,7 @@ def test_several_limits_and_max_concurrency_hold_over_workers_with_no_poll(jobwo
                 limits = [Limit(tenant, concurrency=2), crm, Limit("api", rate="1000/2s")]
                 group.enqueue_many([Shared()] * 5, limit=limits, queue=f"q{number % 2}")
     for flags in ([], ["--queues", "q1"]):
-        jobworker(*flags, database=route, **NO_POLL)
+        listening_worker(*flags)
     wait_until_none_is_left()
     counts = [[*map(int, label.split())] for label in notes()]
     assert len(counts) == 90
