@@ -20,6 +20,7 @@ from django_jobgroups.schedule import firing, upcoming
 from django_jobgroups.testing import enqueued
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
+from tests.schedule.shortcuts import fire
 from tests.support.internals import Contender, Scheduler, database, workers
 from tests.support.servers import query
 from tests.support.transactions import Session
@@ -68,12 +69,6 @@ def schedule(settings):
 
 def go_down_for(**period):
     ScheduleSlot.objects.update(fired_until=Now() - timedelta(**period))
-
-
-def fire_what_is_due():
-    scheduler = Scheduler()
-    while scheduler.fire_due() == 0:
-        pass
 
 
 def test_a_new_entry_does_not_fire_for_the_past(schedule):
@@ -160,15 +155,15 @@ def test_bad_entries_hold_up_no_other_and_lose_no_slot(schedule, caplog, monkeyp
         good=entry(),
     )
     with Session() as worker:
-        worker.run(fire_what_is_due)
+        worker.run(fire)
         go_down_for(days=2000)
-        worker.run(fire_what_is_due)
+        worker.run(fire)
         assert (len(enqueued(Note)), enqueued(Unwilling), notes()) == (1, [], [])
         for text in ("'malformed' is ignored", "'gone.Job'", "'unwilling' did not fire"):
             assert text in caplog.text
 
         note("mended")
-        worker.run(fire_what_is_due)
+        worker.run(fire)
     assert (len(enqueued(Note)), len(enqueued(Unwilling))) == (1, 1)
 
 

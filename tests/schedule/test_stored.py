@@ -14,7 +14,8 @@ from django_jobgroups.schedule import upcoming
 from django_jobgroups.testing import drain, enqueued
 from tests.admin.pages import SCHEDULES, history, url_of
 from tests.carriers import samples
-from tests.support.internals import Scheduler, operating
+from tests.schedule.shortcuts import fire
+from tests.support.internals import operating
 from tests.support.waiting import eventually
 from tests.testapp.jobs import Note
 from tests.testapp.models import Account, note, notes
@@ -41,12 +42,6 @@ def billing(**arguments):
     account = Account.objects.create(name="acme")
     arguments = {"account": str(account.pk), **arguments}
     return stored("billing", job=f"{__name__}.Bill", arguments=arguments)
-
-
-def fire():
-    scheduler = Scheduler()
-    while scheduler.fire_due() == 0:
-        pass
 
 
 def fire_after(hours):
