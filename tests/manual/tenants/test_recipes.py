@@ -118,12 +118,14 @@ def test_your_own_carrier(shop):
         """
         from shop.tenancy import required_tenant
         assert required_tenant.required
-        for name in ("acme", "globex", "leaver"):
-            Organization.objects.create(name=name)
-        greet_all()
+        for name in ("acme", "leaver"):
+            with acting_for(Organization.objects.create(name=name)):
+                Greet().enqueue(unique_key="greeting")
         Organization.objects.filter(name="leaver").delete()
+        Organization.objects.create(name="globex")
+        greet_all()
         """,
     )
     shop.run("python manage.py jobworker --burst")
-    assert sorted(re.findall("hello .*", shop.output)) == ["hello acme", "hello globex"]
-    assert "The carrier 'tenant' found nothing for 3." in shop.output
+    assert sorted(re.findall("hello (.*)", shop.output)) == ["acme", "acme", "globex"]
+    assert "The carrier 'tenant' found nothing for 2." in shop.output
