@@ -47,8 +47,8 @@ def run(cluster: Cluster, *, seed: int, rounds: int) -> int:
                 _drive(injector, seed, rounds * GROUPS_A_ROUND, rounds * len(KINDS))
                 _cover(injector, seed, rounds * GROUPS_A_ROUND)
                 _wind_down(injector, fleet)
-            # The application has stopped, so any write from here on is a worker's.
             controlling.lift_all()
+            # The application has stopped, since its writes would be taken for the workers'.
             restless = idling.restless_tables(fleet.tend)
         except TimeoutError:  # The audit tells what is stuck.
             stalls.append(f"after {injector.counts.total()} faults")
