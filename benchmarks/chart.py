@@ -6,7 +6,7 @@ from benchmarks.contenders import CLASSES
 from benchmarks.measure import PROJECT
 from benchmarks.report import Result, rounded
 
-WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 720, 160, 480, 22
+WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 820, 180, 560, 22
 # An image cannot know the page behind it, so all three are mid-tones.
 TEXT, OURS, THEIRS = "#767d86", "#2f81f7", "#8c959f"
 
