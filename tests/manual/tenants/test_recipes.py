@@ -71,8 +71,7 @@ class SayLater(Say):
 
 
 def test_language_and_time_zone(shop, page, way):
-    recipe = [] if way == "carriers" else blocks(page, "Language and time zone")
-    shop.follow([*recipe, ("python", LOCALE_JOBS)])
+    shop.follow([*blocks(page, "Language and time zone"), ("python", LOCALE_JOBS)])
     shop.run("python manage.py migrate")
     shell(
         shop,
@@ -87,7 +86,7 @@ def test_language_and_time_zone(shop, page, way):
         """,
     )
     if way == "switching":
-        switch_to_the_carrier(shop, "Tenants")
+        switch_to_the_carrier(shop, "Language and time zone")
     shop.run("python manage.py jobworker --burst --threads 1")
     expected = {"sync Ja Asia/Tokyo", "async Ja Asia/Tokyo", "next Yes UTC", "last Yes UTC"}
     assert {*expected, "fixed Yes +0200"} <= set(shop.output.splitlines())
