@@ -64,7 +64,7 @@ class Migration(migrations.Migration):
         AddField("scheduleslot", "earlier_job_ids", models.JSONField(editable=False, null=True)),
         AddField("schedule", "run_by_hand_at", models.DateTimeField(editable=False, null=True)),
         AddField("scheduleslot", "run_by_hand_at", models.DateTimeField(editable=False, null=True)),
-        AddField("scheduleslot", "rule_set_at", models.DateTimeField(null=True)),
+        AddField("scheduleslot", "rule_rank", models.BigIntegerField(null=True)),
         AddField("scheduleslot", "rule_set_by", models.TextField(null=True)),
         AddIndex(
             "jobgroup",

@@ -86,7 +86,7 @@ class Scheduler:
 
     def __init__(self, contender: Contender | None = None, ahead: timedelta = timedelta(0)) -> None:
         self._ahead = ahead  # How much time a test has let pass.
-        self._contender = contender or Contender(None, time.monotonic())
+        self._contender = contender or Contender()
         self._in_settings: dict[str, Entry] = {}
         for name, setting in settings_by_name().items():
             try:

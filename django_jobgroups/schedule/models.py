@@ -40,9 +40,9 @@ class ScheduleSlot(Firing):
     """How far an entry in the settings has fired."""
 
     name = models.TextField(primary_key=True)
-    # The host and pid of the supervisor whose worker has set the rule, and when.
+    # The host and pid of the supervisor whose worker has set the rule, and its rank.
     rule_set_by = models.TextField(null=True)  # noqa: DJ001
-    rule_set_at = models.DateTimeField(null=True)
+    rule_rank = models.BigIntegerField(null=True)
 
     class Meta(Table.Meta):
         db_table = "jobgroups_schedule"

@@ -3,8 +3,7 @@
 import os
 import signal
 import sys
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
@@ -19,6 +18,7 @@ class Identity(msgspec.Struct):
 
     id: int
     application_name: str
+    rank: int  # The id of its supervisor's first row, which orders supervisors without a clock.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,6 @@ class WorkerConfig:
     max_memory: int | None = None  # In megabytes.
     verbosity: int = 1
     quarantine: bool = False
-    started_at: float = field(default_factory=time.monotonic)  # The supervisor's start.
 
     @property
     def slots(self) -> int:

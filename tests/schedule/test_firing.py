@@ -1,7 +1,6 @@
 import itertools
 import os
 import threading
-import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -101,11 +100,15 @@ def test_a_changed_entry_does_not_fire_for_the_past(schedule):
 
 class TestWorkersThatDisagree:
     @pytest.fixture
-    def start(self, schedule):
-        def start(cron, pid, started_at=None):
+    def start(self, schedule, monkeypatch):
+        # The clock stands still, so that no real hour ends in the middle of a count.
+        moment = datetime(2100, 6, 1, 0, 5, tzinfo=UTC)
+        monkeypatch.setattr(database, "CLOCK", f"SELECT {moment.timestamp()}::float")
+
+        def start(cron, pid, rank=None):
             schedule(random=entry(cron))
             worker_id, _ = workers.register("host", pid, [], 1)
-            scheduler = Scheduler(Contender(worker_id, started_at or time.monotonic()))
+            scheduler = Scheduler(Contender(worker_id, rank or pid))
             scheduler.fire_due()
             return scheduler
 
@@ -122,17 +125,26 @@ class TestWorkersThatDisagree:
 
     @pytest.mark.parametrize("pids", [(1, 1, 1), (1, 2, 3)], ids=["processes", "workers"])
     def test_they_fire_once_a_period_and_warn(self, start, pids, monkeypatch, caplog):
-        started_at = time.monotonic() if pids == (1, 1, 1) else None
-        schedulers = [start(f"{20 * n} * * * *", pid, started_at) for n, pid in enumerate(pids)]
+        schedulers = [start(f"{20 * n} * * * *", pid) for n, pid in enumerate(pids)]
         assert self.pass_hours(3, schedulers, monkeypatch) == 3
-        assert ScheduleSlot.objects.get().rule.startswith("0 " if started_at else "40 ")
+        assert ScheduleSlot.objects.get().rule.startswith("0 " if pids == (1, 1, 1) else "40 ")
         assert caplog.text.count("in another process, whose times count") == 2
+
+    def test_the_last_to_start_counts_whoever_gets_to_the_entry_first(self, start):
+        for cron, pid in [("@hourly", 1), ("0 5 * * *", 3), ("@weekly", 2)]:
+            start(cron, pid)
+        assert ScheduleSlot.objects.get().rule.startswith("0 5 ")
+
+    def test_a_restart_under_the_same_host_and_pid_sets_the_rule(self, start):
+        start("@hourly", pid=1, rank=1)
+        start("0 5 * * *", pid=1, rank=2)
+        assert ScheduleSlot.objects.get().rule.startswith("0 5 ")
 
     def test_a_rule_lasts_no_longer_than_its_worker(self, start, monkeypatch):
         wanted, _outdated = start("0 * * * *", 1), start("@yearly", 2)
         assert self.pass_hours(2, [wanted], monkeypatch) == 0
         Worker.objects.filter(pid=2).delete()
-        assert self.pass_hours(2, [wanted], monkeypatch) in (2, 3)
+        assert self.pass_hours(2, [wanted], monkeypatch) == 2
 
 
 def test_no_query_is_made_before_a_slot_is_due(schedule, monkeypatch):
@@ -228,6 +240,19 @@ def test_real_workers_fire_each_slot_once(jobworker):
     assert [worker.stop() for worker in workers] == [0, 0]
     fired = notes("slot")
     assert len(set(fired)) == len(fired) == len(notes("ran")) + JobRecord.objects.count()
+
+
+def test_a_later_worker_sets_the_times_and_an_earlier_ones_new_process_leaves_them(jobworker):
+    def rule():
+        return ScheduleSlot.objects.values_list("rule", flat=True).first()
+
+    earlier = jobworker("--queues=first", "--max-jobs=1", SCHEDULE={"a": entry("0 0 1 1 *")})
+    eventually(lambda: rule() == "0 0 1 1 * UTC")
+    jobworker("--queues=second", SCHEDULE={"a": entry("0 0 2 1 *")})
+    eventually(lambda: rule() == "0 0 2 1 * UTC")
+    Note(label="its last").enqueue(queue="first")
+    earlier.wait_for_output("whose times count")
+    assert rule() == "0 0 2 1 * UTC"
 
 
 def test_a_burst_fires_and_runs_what_was_missed(schedule, jobworker):

@@ -16,7 +16,7 @@ from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import UNSTARTED, Report, Succeeded
 from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
-from django_jobgroups.worker.config import WorkerConfig
+from django_jobgroups.worker.config import Identity, WorkerConfig
 from django_jobgroups.worker.connections.own import OwnConnection
 from django_jobgroups.worker.connections.pool import ConnectionPool
 from django_jobgroups.worker.logs import Summary
@@ -44,9 +44,9 @@ class Dispatcher:
     """A process's main loop. It is the ``worker`` that the worker signals carry."""
 
     def __init__(
-        self, config: WorkerConfig, worker_id: int, shared: SharedState, pool: ConnectionPool
+        self, config: WorkerConfig, identity: Identity, shared: SharedState, pool: ConnectionPool
     ) -> None:
-        self.id = worker_id
+        self.id = identity.id
         self.queues = config.queues
         self.pools = Pools(config, shared, pool)
         self.warnings: deque[str] = deque()  # The watchdog's, which does not log.
@@ -54,13 +54,13 @@ class Dispatcher:
         self._round_trips: deque[float] = deque(maxlen=3)
         self._shared = shared
         self._database = OwnConnection("dispatcher")
-        self._claimer = Claimer(config.queues, worker_id, self.pools.capacity, config.quarantine)
+        self._claimer = Claimer(config.queues, self.id, self.pools.capacity, config.quarantine)
         self._surveyor = self._claimer.surveyor
         self._completer = Completer()
         self._maintenance = Maintenance(
-            lambda: self._wake(Wakeup(Topic.CLAIM)), Contender(worker_id, config.started_at)
+            lambda: self._wake(Wakeup(Topic.CLAIM)), Contender(self.id, identity.rank)
         )
-        self._burst = Burst(config, worker_id, self._surveyor, self._maintenance)
+        self._burst = Burst(config, self.id, self._surveyor, self._maintenance)
         self._recycling = Recycling(config)
         self._summary = Summary()
         self._running_jobs = RunningJobs()

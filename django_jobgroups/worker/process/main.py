@@ -50,7 +50,7 @@ def run(launch: Launch) -> None:
     _collect_garbage_less_often()
 
     pool = ConnectionPool(ownership, launch.config.threads)
-    dispatcher = Dispatcher(launch.config, launch.identity.id, shared, pool)
+    dispatcher = Dispatcher(launch.config, launch.identity, shared, pool)
     Watchdog(dispatcher, shared, launch.supervisor_pid).start()
     dispatcher.run()
     if shared.running():

@@ -41,6 +41,7 @@ class Supervisor:
         self._wanted = config.processes  # In a burst, this falls as processes run dry.
         self._may_find_orphans = False
         self._suspects = Suspects(config.queues, self._runs_a_suspect)
+        self._rank: int | None = None
         self._failed_starts = 0
         self._is_staffed = False  # Enough processes have started, and none has been lost since.
         self._is_done = False
@@ -208,5 +209,6 @@ class Supervisor:
 
     def _spawn(self, config: WorkerConfig) -> None:
         host, pid = socket.gethostname(), os.getpid()
-        identity = Identity(*workers.register(host, pid, config.queues, config.threads))
-        self._children.append(Child(config, identity))
+        worker_id, name = workers.register(host, pid, config.queues, config.threads)
+        self._rank = self._rank or worker_id
+        self._children.append(Child(config, Identity(worker_id, name, self._rank)))
