@@ -14,6 +14,7 @@ from hypothesis import settings as hypothesis_settings
 
 from example_project import localdb
 from tests.admin.pages import Page
+from tests.support.internals import settler
 from tests.support.manual import Project
 from tests.support.processes import Manage
 from tests.support.tables import empty_tables
@@ -50,6 +51,14 @@ def pytest_xdist_auto_num_workers(config):
 def _quick_teardown():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TransactionTestCase, "_fixture_teardown", lambda self: empty_tables())
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _callers_settle_fully():
+    """Or how far a cancel() has got when it returns would depend on the machine's speed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settler, "CALLER_SECONDS", float("inf"))
         yield
 
 

@@ -7,7 +7,7 @@ from django_jobgroups import GroupClosed
 from django_jobgroups.models import JobGroup
 from django_jobgroups.testing import drain
 from tests.groups.test_lifecycle import FanOut
-from tests.support.internals import ledger, settle
+from tests.support.internals import ledger, settle, settler
 from tests.support.queue import counts, filled, state
 from tests.support.transactions import Session
 from tests.testapp.jobs import Fail, Noop, Note
@@ -22,6 +22,15 @@ def diamond(**options):
     top = stage("top", **options)
     left, right = stage("left", top), stage("right", top, blocked=True)
     return top, left, right, stage("bottom", left, right)
+
+
+def test_workers_go_on_where_a_caller_has_run_out_of_time(monkeypatch):
+    top, *_, bottom = diamond()
+    monkeypatch.setattr(settler, "CALLER_SECONDS", 0)
+    top.cancel()
+    assert (state(top), state(bottom)) == ("cancelling", "active")
+    drain()
+    assert (state(top), state(bottom)) == ("cancelled", "cancelled")
 
 
 def test_a_stage_waits_for_all_before_it_whatever_unblock_is_told():

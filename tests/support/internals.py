@@ -27,7 +27,7 @@ from django_jobgroups.execution.outcomes import (
     Snoozed,
     Succeeded,
 )
-from django_jobgroups.groups import changes, ledger, nesting, settling
+from django_jobgroups.groups import changes, ledger, nesting, settler, settling
 from django_jobgroups.groups.pruning import prune_groups
 from django_jobgroups.groups.settler import settle, settle_fully
 from django_jobgroups.history import metrics, pruning, search
@@ -115,6 +115,7 @@ __all__ = [
     "sessions",
     "settle",
     "settle_fully",
+    "settler",
     "settling",
     "snapshots",
     "socket_of",
