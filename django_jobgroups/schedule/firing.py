@@ -171,6 +171,8 @@ class Scheduler:
             if source is STORED or self._contender.takes_over(name):
                 # Like a new entry, a changed one has no past.
                 since = state.changed_at or max(since, self._just_before_visit(name, now))
+                if source is SETTINGS and state.rule:
+                    _warn_of_change(entry, state.rule)
             else:
                 rule, times = state.rule, times_of(state.rule)
                 self._warn_of_overruling(entry, rule)
@@ -204,9 +206,18 @@ class Scheduler:
             self._overruled.add(entry.name)
             logger.warning(
                 "The schedule entry %r is %r here, but %r in another process, whose times count. "
-                "Unless a deploy is under way, the settings give each process other times.",
+                "If you have edited the settings, restart the worker. Otherwise, unless a deploy "
+                "is under way, they give each process other times.",
                 *(entry.name, entry.rule, rule),
             )
+
+
+def _warn_of_change(entry: Entry, old_rule: str) -> None:
+    logger.warning(
+        "The schedule entry %r has changed from %r to %r, and makes up for no earlier run. "
+        "If the settings give it other times at each start, it may never fire.",
+        *(entry.name, old_rule, entry.rule),
+    )
 
 
 def _lock(source: Source, name: str) -> State | None:

@@ -89,13 +89,17 @@ def test_after_downtime_it_fires_once(schedule, settings, use_tz):
     assert JobRecord.objects.values_list("queue", "priority").get() == ("reports", 5)
 
 
-def test_a_changed_entry_does_not_fire_for_the_past(schedule):
+@pytest.mark.parametrize("times", [{"cron": "0 0 5 1 *"}, {"every": timedelta(days=1)}])
+def test_a_changed_entry_does_not_fire_for_the_past_and_says_so(schedule, caplog, times):
     schedule(invoices=entry("0 0 1 1 *"))
     Scheduler().fire_due()
     go_down_for(days=2000)
-    schedule(invoices=entry("0 0 5 1 *"))
+    schedule(invoices={"job": "tests.testapp.jobs.Note", "arguments": {"label": "x"}, **times})
+    Scheduler().fire_due()
     Scheduler().fire_due()
     assert enqueued(Note) == []
+    [message] = caplog.messages
+    assert "'invoices' has changed from '0 0 1 1 * UTC'" in message
 
 
 class TestWorkersThatDisagree:
