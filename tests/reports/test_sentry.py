@@ -59,6 +59,7 @@ def test_the_recipe_reports_each_error_once(jobworker, settings, tmp_path):
         (hanging, 1, "JobTimeout"),
     ]
     for event in events:
+        assert event["transaction"] == event["tags"]["job.name"]
         assert event["transaction"].startswith("tests.")
         assert ("customer" in event["tags"]) == event["transaction"].endswith("AlwaysRaises")
 

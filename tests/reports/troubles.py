@@ -3,6 +3,7 @@ from datetime import timedelta
 import sentry_sdk
 
 from django_jobgroups import Job, PermanentError, Snooze
+from django_jobgroups.models import JobRecord
 
 
 class Succeeds(Job):
@@ -21,6 +22,7 @@ class AlwaysRaises(Job):
 
     def perform(self):
         sentry_sdk.set_tag("customer", "one job's own")
+        JobRecord.objects.exists()  # Sentry would name the event after a query outside any span.
         raise ValueError("again")
 
     def retry_delay(self, attempt):
@@ -29,6 +31,7 @@ class AlwaysRaises(Job):
 
 class RaisesAsynchronously(Job):
     async def perform(self):
+        await JobRecord.objects.aexists()
         raise PermanentError
 
 
