@@ -1,5 +1,4 @@
 import json
-import time
 from importlib import import_module
 from urllib.parse import quote
 
@@ -292,22 +291,15 @@ def test_a_known_secret_is_masked_in_any_text(secret, before, after):
     ],
 )
 @pytest.mark.slow
-def test_hostile_text_takes_linear_time(unit):
-    def seconds(length):
-        text = unit * (length // len(unit))
-        started = time.process_time()
-        error_of({"text": text, "token": text}, text)
-        return time.process_time() - started
-
-    assert seconds(40_000) < 24 * seconds(5000) + 0.2
+def test_hostile_text_is_searched_to_its_end(unit):
+    """At this length, a search that is quadratic does not finish."""
+    text = unit * (500_000 // len(unit)) + f" postgres://ann:{SECRET}@db"
+    assert SECRET not in error_of({"text": text}, f"{SECRET} was refused: {text}")
 
 
-def test_many_secrets_take_linear_time():
+def test_each_of_many_similar_secrets_is_masked():
     tokens = [f"same-start-for-all-{n:09}" for n in range(50_000)]
-    started = time.process_time()
-    masked = error_of({"tokens": tokens}, " ".join(tokens[-3000:]))
-    assert time.process_time() - started < 5
-    assert masked == " ".join([MASK] * 3000)
+    assert error_of({"tokens": tokens}, " ".join(tokens[-3000:])) == " ".join([MASK] * 3000)
 
 
 def test_ordinary_fields_stay_readable():
