@@ -207,17 +207,21 @@ class Scheduler:
             logger.warning(
                 "The schedule entry %r is %r here, but %r in another process, whose times count. "
                 "If you have edited the settings, restart the worker. Otherwise, unless a deploy "
-                "is under way, they give each process other times.",
-                *(entry.name, entry.rule, rule),
+                "is under way, the settings give each process other times.",
+                *(entry.name, _with_unit(entry.rule), _with_unit(rule)),
             )
 
 
 def _warn_of_change(entry: Entry, old_rule: str) -> None:
     logger.warning(
         "The schedule entry %r has changed from %r to %r, and makes up for no earlier run. "
-        "If the settings give it other times at each start, it may never fire.",
-        *(entry.name, old_rule, entry.rule),
+        "That is expected after an edit. Times that change at each start may never come.",
+        *(entry.name, _with_unit(old_rule), _with_unit(entry.rule)),
     )
+
+
+def _with_unit(rule: str) -> str:
+    return f"{rule} seconds" if rule.startswith("every ") else rule
 
 
 def _lock(source: Source, name: str) -> State | None:

@@ -100,6 +100,7 @@ def test_a_changed_entry_does_not_fire_for_the_past_and_says_so(schedule, caplog
     assert enqueued(Note) == []
     [message] = caplog.messages
     assert "'invoices' has changed from '0 0 1 1 * UTC'" in message
+    assert ("to 'every 86400.0 seconds'" in message) == ("every" in times)
 
 
 class TestWorkersThatDisagree:
