@@ -117,6 +117,11 @@ def test_a_site_needs_nothing_that_only_a_worker_does(manage):
         ("import psycopg; psycopg.Connection.adapters = psycopg.adapters", "with psycopg"),
         ("import sentry_sdk; sentry_sdk.scope.add_global_event_processor = id", "with sentry-sdk"),
         (
+            "import sentry_sdk; sentry_sdk.VERSION = '3.9'\n"
+            "sentry_sdk.Scope.apply_to_telemetry = id; del sentry_sdk.Scope.apply_to_telemetry",
+            "with sentry-sdk",
+        ),
+        (
             "from django.db.backends.postgresql.base import Database, DatabaseWrapper\n"
             "DatabaseWrapper.get_new_connection = lambda self, given: Database.connect(**given)",
             "with Django",

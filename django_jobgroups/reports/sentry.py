@@ -1,8 +1,7 @@
-"""Masking the running job's secrets in Sentry's events, in a project that uses Sentry."""
+"""Masking the running job's secrets in what is sent to Sentry, in a project that uses it."""
 
 import re
 import sys
-from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cache
@@ -16,7 +15,7 @@ from django_jobgroups.masking.walking import Walker
 # The other parts of an event are the SDK's own ids, times and versions.
 PARTS = {
     *("exception", "threads", "message", "logentry", "breadcrumbs", "spans"),
-    *("extra", "tags", "contexts", "user", "request"),
+    *("extra", "tags", "contexts", "user", "request", "transaction"),
 }
 PROBE = "django_jobgroups.probe"
 
@@ -25,23 +24,33 @@ _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default
 
 def install() -> None:
     """Does nothing unless the project has imported the SDK, or if it is done already."""
-    if add := getattr(sys.modules.get("sentry_sdk.scope"), "add_global_event_processor", None):
-        _install_with(add)
+    if hasattr(scopes := sys.modules.get("sentry_sdk.scope"), "add_global_event_processor"):
+        _install_in(scopes)
 
 
 @cache
-def _install_with(add: Callable[..., None]) -> None:
-    add(_process)
+def _install_in(scopes: Any) -> None:
+    scopes.add_global_event_processor(_process)
+    # Spans, logs and metrics pass no event processor, and their before_send is the project's.
+    if apply := getattr(scopes.Scope, "apply_to_telemetry", None):
+
+        def apply_and_mask(scope: Any, telemetry: Any) -> None:
+            apply(scope, telemetry)
+            if running_job.get():
+                _mask_telemetry(telemetry)
+
+        scopes.Scope.apply_to_telemetry = apply_and_mask
 
 
 def sees_every_event() -> bool:
-    """Whether Sentry's events pass through the masking. True if the project has no Sentry."""
+    """Whether what is sent passes through the masking. True if the project has no Sentry."""
     if not (sdk := sys.modules.get("sentry_sdk")):
         return True
     install()
     hint = {PROBE: False}
     sdk.Scope().apply_to_event({}, hint)
-    return hint[PROBE]
+    has_telemetry = int(sdk.VERSION.partition(".")[0]) >= 3
+    return hint[PROBE] and (not has_telemetry or hasattr(sdk.Scope, "apply_to_telemetry"))
 
 
 def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -55,6 +64,19 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
     for part in event.keys() & PARTS:
         event[part] = walker.walk(event[part])
     return event
+
+
+def _mask_telemetry(telemetry: Any) -> None:
+    walker = _EventWalker(current_secrets())
+    if isinstance(telemetry, dict):  # A log or a metric.
+        for part in telemetry.keys() & {"name", "body", "attributes"}:
+            telemetry[part] = walker.walk(telemetry[part])
+    else:
+        telemetry.name = walker.walk(telemetry.name)
+        attributes = telemetry.get_attributes()
+        masked = walker.walk(attributes)
+        attributes.clear()
+        attributes.update(masked)
 
 
 def _is_duplicate(hint: dict[str, Any]) -> bool:

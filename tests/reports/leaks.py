@@ -1,6 +1,7 @@
 """Jobs that are careless with a secret."""
 
 import sentry_sdk
+from django.db import connection
 
 from django_jobgroups import Job
 from tests.backend.framework import task
@@ -32,6 +33,25 @@ class Charge(Job):
             raise KeyError(self.api_token)
         except KeyError as error:
             raise Refused(self.api_token) from error
+
+
+class Query(Job):
+    api_token: str
+
+    class Meta:
+        max_attempts = 1
+
+    def perform(self):
+        start = sentry_sdk.start_span
+        with start(name="Signing in"), start(name=f"Checking {self.api_token}"):
+            if sentry_sdk.VERSION >= "3":
+                attributes = {"urls": [f"/?q={self.api_token}"]}
+                sentry_sdk.get_current_span().set_attributes(attributes)
+                sentry_sdk.logger.info("Sending {what}", what=self.api_token)
+                sentry_sdk.metrics.count("checks", 1, attributes={"of": self.api_token})
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT '{self.api_token}'")
+        raise ValueError("No such account.")
 
 
 @task

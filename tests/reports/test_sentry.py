@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
+import sentry_sdk
 from django.db.models.functions import Now
 
 from django_jobgroups.backend import as_job
@@ -110,3 +111,28 @@ def test_no_event_holds_a_secret(jobworker, settings, tmp_path, recipe):
     assert variables["copied"] == ["'kept'", "'********'"]
     assert "Trying ********" in [crumb["message"] for crumb in events[0]["breadcrumbs"]["values"]]
     assert events[0]["extra"]["is_refusal"] is True
+
+
+@pytest.mark.parametrize(
+    ("project", "recipe"),
+    [("sentry_project", "job_errored"), ("sentry_project", ""), ("late_sentry_project", "")],
+    ids=["recipe", "init only", "late init"],
+)
+def test_nothing_else_that_is_sent_holds_a_secret(jobworker, tmp_path, project, recipe):
+    leaks.Query(api_token=leaks.SECRET).enqueue()
+    leaks.Query(api_token="of-the-next-job").enqueue()
+    env = {
+        "TEST_JOB_MODULES": f"tests.reports.{project}",
+        "REPORT": str(tmp_path / "events.json"),
+        "ENVELOPES": str(envelopes := tmp_path / "envelopes"),
+        "RECIPE": recipe,
+    }
+    assert jobworker("--burst", "--threads", 1, env=env).wait() == 0
+
+    sent = envelopes.read_text()
+    assert sent.count("SELECT '********'") >= 2
+    assert leaks.SECRET not in sent
+    if sentry_sdk.VERSION >= "3":  # Which sends these apart from events.
+        for text in ("Checking", "/?q=", "Sending", '"checks"'):
+            assert text in sent
+        assert ("jobgroups_worker" in sent) == (not recipe)  # The manual's sampler drops these.

@@ -14,6 +14,7 @@ from django_jobgroups.conf import conf
 from django_jobgroups.db import sessions
 from django_jobgroups.execution.completer import Completer
 from django_jobgroups.execution.outcomes import UNSTARTED, Report, Succeeded
+from django_jobgroups.reports import sentry
 from django_jobgroups.schedule.rules import Contender
 from django_jobgroups.utils.logs import logger
 from django_jobgroups.worker.config import Identity, WorkerConfig
@@ -75,6 +76,7 @@ class Dispatcher:
         """Work until the phase says that the process is leaving."""
         status = self._shared.status
         with signals.worker_started.wrapping(Dispatcher, worker=self), self._database.adopted():
+            sentry.install()  # A receiver may have imported it.
             while status.phase == Phase.STARTING:
                 self._take_turn(self._start)
             while status.phase < Phase.LEAVING:
