@@ -116,6 +116,7 @@ def test_a_site_needs_nothing_that_only_a_worker_does(manage):
         ("asgiref.sync._restore_context = id", "with asgiref"),
         ("import psycopg; psycopg.Connection.adapters = psycopg.adapters", "with psycopg"),
         ("import sentry_sdk; sentry_sdk.scope.add_global_event_processor = id", "with sentry-sdk"),
+        ("import sentry_sdk; del sentry_sdk.client.current_stacktrace", "with sentry-sdk"),
         (
             "import sentry_sdk; sentry_sdk.VERSION = '3.9'\n"
             "sentry_sdk.Scope.apply_to_telemetry = id; del sentry_sdk.Scope.apply_to_telemetry",

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cache
@@ -17,6 +18,7 @@ PARTS = {
     *("exception", "threads", "message", "logentry", "breadcrumbs", "spans"),
     *("extra", "tags", "contexts", "user", "request", "transaction"),
 }
+DEPENDENCIES = {"django", "psycopg", "asgiref", *sys.stdlib_module_names}
 PROBE = "django_jobgroups.probe"
 
 _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default=None)
@@ -24,38 +26,40 @@ _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default
 
 def install() -> None:
     """Does nothing unless the project has imported the SDK, or if it is done already."""
-    if hasattr(scopes := sys.modules.get("sentry_sdk.scope"), "add_global_event_processor"):
-        _install_in(scopes)
+    if hasattr(sdk := sys.modules.get("sentry_sdk"), "init"):
+        _install_in(sdk)
 
 
 @cache
-def _install_in(scopes: Any) -> None:
-    scopes.add_global_event_processor(_process)
-    # Spans, logs and metrics pass no event processor, and their before_send is the project's.
-    if apply := getattr(scopes.Scope, "apply_to_telemetry", None):
-
-        def apply_and_mask(scope: Any, telemetry: Any) -> None:
-            apply(scope, telemetry)
-            if running_job.get():
-                _mask_telemetry(telemetry)
-
-        scopes.Scope.apply_to_telemetry = apply_and_mask
+def _install_in(sdk: Any) -> bool:
+    """Return whether the SDK has every place at which something has to be masked."""
+    try:
+        sdk.scope.add_global_event_processor(_process)
+        # The stack of an event without an exception is added after the processors have run.
+        sdk.client.current_stacktrace = _masking_stacks(sdk.client.current_stacktrace)
+        # Spans, logs and metrics pass no processor, and their before_send is the project's.
+        if hasattr(sdk.Scope, "apply_to_telemetry") or not sdk.VERSION.startswith(("1.", "2.")):
+            sdk.Scope.apply_to_telemetry = _masking_telemetry(sdk.Scope.apply_to_telemetry)
+    except AttributeError:
+        return False
+    return True
 
 
 def sees_every_event() -> bool:
     """Whether what is sent passes through the masking. True if the project has no Sentry."""
     if not (sdk := sys.modules.get("sentry_sdk")):
         return True
-    install()
-    hint = {PROBE: False}
+    is_installed, hint = _install_in(sdk), {PROBE: False}
     sdk.Scope().apply_to_event({}, hint)
-    has_telemetry = int(sdk.VERSION.partition(".")[0]) >= 3
-    return hint[PROBE] and (not has_telemetry or hasattr(sdk.Scope, "apply_to_telemetry"))
+    return is_installed and hint[PROBE]
 
 
 def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, Any] | None:
     if hint and PROBE in hint:
         hint[PROBE] = True
+    for part in event.keys() & {"exception", "threads"}:
+        for value in event[part].get("values", ()) if isinstance(event[part], dict) else ():
+            _drop_our_variables(value.get("stacktrace") or {})
     if running_job.get() is None:
         return event
     if hint and hint.get("exc_info") and _is_duplicate(hint):
@@ -66,17 +70,43 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
     return event
 
 
-def _mask_telemetry(telemetry: Any) -> None:
-    walker = _EventWalker(current_secrets())
-    if isinstance(telemetry, dict):  # A log or a metric.
-        for part in telemetry.keys() & {"name", "body", "attributes"}:
-            telemetry[part] = walker.walk(telemetry[part])
-    else:
-        telemetry.name = walker.walk(telemetry.name)
-        attributes = telemetry.get_attributes()
-        masked = walker.walk(attributes)
-        attributes.clear()
-        attributes.update(masked)
+def _masking_stacks(take_stack: Callable[..., Any]) -> Callable[..., Any]:
+    def take_masked_stack(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True  # Keeps this frame out of the stack.
+        _drop_our_variables(stack := take_stack(*args, **kwargs))
+        if running_job.get():
+            _EventWalker(current_secrets()).mask_frames(stack)
+        return stack
+
+    return take_masked_stack
+
+
+def _masking_telemetry(apply: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    def apply_and_mask(scope: Any, telemetry: Any) -> None:
+        apply(scope, telemetry)
+        if running_job.get() is None:
+            return
+        walker = _EventWalker(current_secrets())
+        if isinstance(telemetry, dict):  # A log or a metric.
+            for part in telemetry.keys() & {"name", "body", "attributes"}:
+                telemetry[part] = walker.walk(telemetry[part])
+        else:
+            telemetry.name = walker.walk(telemetry.name)
+            attributes = telemetry.get_attributes()
+            masked = walker.walk(attributes)
+            attributes.clear()
+            attributes.update(masked)
+
+    return apply_and_mask
+
+
+def _drop_our_variables(stack: dict[str, Any]) -> None:
+    """The library's frames, and those that work for them, hold any job's stored arguments."""
+    is_ours = False
+    for frame in stack.get("frames", ()):
+        package = (frame.get("module") or "").partition(".")[0]
+        if is_ours := package == "django_jobgroups" or (is_ours and package in DEPENDENCIES):
+            frame.pop("vars", None)
 
 
 def _is_duplicate(hint: dict[str, Any]) -> bool:
@@ -105,20 +135,17 @@ class _EventWalker(Walker):
         trace = items.get("stacktrace") if isinstance(items, dict) else None
         if not (isinstance(items, dict) and isinstance(trace, dict)):
             return super().collection(value, items, depth)
-        for frame in trace.get("frames", ()):
-            self._mask_frame(frame)
+        self.mask_frames(trace)
         return {
             **super().collection(value, {**items, "stacktrace": None}, depth),
             "stacktrace": trace,
         }
 
-    def _mask_frame(self, frame: dict[str, Any]) -> None:
-        if (frame.get("module") or "").startswith("django_jobgroups."):
-            # They hold the stored JSON, which the SDK may have cut anywhere.
-            frame.pop("vars", None)
-        elif "vars" in frame:
-            frame["vars"] = self.walk(frame["vars"])
-        for name in frame.keys() & {"pre_context", "post_context"}:
-            frame[name] = [self.secrets.mask(str(line), is_code=True) for line in frame[name]]
-        if isinstance(line := frame.get("context_line"), str):
-            frame["context_line"] = self.secrets.mask(line, is_code=True)
+    def mask_frames(self, stack: dict[str, Any]) -> None:
+        for frame in stack.get("frames", ()):
+            if "vars" in frame:
+                frame["vars"] = self.walk(frame["vars"])
+            for name in frame.keys() & {"pre_context", "post_context"}:
+                frame[name] = [self.secrets.mask(str(line), is_code=True) for line in frame[name]]
+            if isinstance(line := frame.get("context_line"), str):
+                frame["context_line"] = self.secrets.mask(line, is_code=True)

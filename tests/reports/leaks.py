@@ -51,6 +51,8 @@ class Query(Job):
                 sentry_sdk.metrics.count("checks", 1, attributes={"of": self.api_token})
         with connection.cursor() as cursor:
             cursor.execute(f"SELECT '{self.api_token}'")
+        copied = self.api_token
+        sentry_sdk.capture_message(f"It has {len(copied)} characters.")
         raise ValueError("No such account.")
 
 

@@ -26,7 +26,8 @@ class InMemory(Transport):
 
 
 def before_send(event, hint):
-    event.setdefault("extra", {})["is_refusal"] = isinstance(hint["exc_info"][1], Refused)
+    _, error, _ = hint.get("exc_info", [None] * 3)
+    event.setdefault("extra", {})["is_refusal"] = isinstance(error, Refused)
     return event
 
 
@@ -44,6 +45,7 @@ sentry_sdk.init(
     transport=InMemory,
     before_send=before_send,
     release="test",
+    attach_stacktrace=True,
     auto_enabling_integrations=False,
     integrations=[DjangoIntegration(), *([] if only_failures else [logs])],
     traces_sampler=sampler if os.environ.get("ENVELOPES") else None,

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 import sentry_sdk
+from django.db import DataError
 from django.db.models.functions import Now
 
 from django_jobgroups.backend import as_job
@@ -12,6 +13,7 @@ from django_jobgroups.models import JobRecord
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
 from tests.reports import leaks, troubles
+from tests.support.internals import database, sentry
 
 YESTERDAY = Now() - timedelta(hours=25)
 
@@ -123,7 +125,7 @@ def test_nothing_else_that_is_sent_holds_a_secret(jobworker, tmp_path, project, 
     leaks.Query(api_token="of-the-next-job").enqueue()
     env = {
         "TEST_JOB_MODULES": f"tests.reports.{project}",
-        "REPORT": str(tmp_path / "events.json"),
+        "REPORT": str(report := tmp_path / "events.json"),
         "ENVELOPES": str(envelopes := tmp_path / "envelopes"),
         "RECIPE": recipe,
     }
@@ -132,7 +134,25 @@ def test_nothing_else_that_is_sent_holds_a_secret(jobworker, tmp_path, project, 
     sent = envelopes.read_text()
     assert sent.count("SELECT '********'") >= 2
     assert leaks.SECRET not in sent
+    assert "of-the-next-job" not in sent
+    events = map(json.loads, report.read_text().splitlines())
+    message = next(event for event in events if "message" in event)
+    assert message["threads"]["values"][0]["stacktrace"]["frames"][-1]["vars"]["copied"] == (
+        "'********'"
+    )
     if sentry_sdk.VERSION >= "3":  # Which sends these apart from events.
         for text in ("Checking", "/?q=", "Sending", '"checks"'):
             assert text in sent
         assert ("jobgroups_worker" in sent) == (not recipe)  # The manual's sampler drops these.
+
+
+def test_the_workers_own_error_has_no_variables_of_the_librarys(db):
+    stored = json.dumps({"api_token": leaks.SECRET})
+    with pytest.raises(DataError) as raised:
+        database.execute("SELECT %(stored)s::text, 1 / 0", stored=stored)
+    event, hint = sentry_sdk.utils.event_from_exception(raised.value)
+    *_, error = sentry._process(event, hint)["exception"]["values"]
+    own, *others = error["stacktrace"]["frames"]
+    assert "stored" in own["vars"]
+    assert others
+    assert not any("vars" in frame for frame in others)
