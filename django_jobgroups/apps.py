@@ -2,11 +2,12 @@
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules, import_string
 from django.utils.translation import gettext_lazy as _
 
 from django_jobgroups.job import eager
-from django_jobgroups.reports import log_records
+from django_jobgroups.reports import log_records, sentry
 from django_jobgroups.worker import config
 
 # Before any app's models load, since a project's log format may rely on the attributes.
@@ -26,6 +27,8 @@ class JobGroupsConfig(AppConfig):
         autodiscover_modules("jobs")
         if _runs_tasks():
             autodiscover_modules("tasks")
+        sentry.install()
+        request_started.connect(sentry.install)  # For an SDK that wsgi.py imports after the setup.
 
 
 def _runs_tasks() -> bool:

@@ -1,13 +1,13 @@
-"""Masking the running job's secrets in what is sent to Sentry, in a project that uses it."""
+"""Keeping jobs' secrets out of what is sent to Sentry, in a project that uses it."""
 
 import re
 import sys
-from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cache
 from typing import Any
 
+from django_jobgroups.compat.sentry import intercept
 from django_jobgroups.job.context import current_secrets, running_job
 from django_jobgroups.masking.contents import Items
 from django_jobgroups.masking.errors import original_of
@@ -24,7 +24,7 @@ PROBE = "django_jobgroups.probe"
 _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default=None)
 
 
-def install() -> None:
+def install(**kwargs: object) -> None:
     """Does nothing unless the project has imported the SDK, or if it is done already."""
     if hasattr(sdk := sys.modules.get("sentry_sdk"), "init"):
         _install_in(sdk)
@@ -32,17 +32,7 @@ def install() -> None:
 
 @cache
 def _install_in(sdk: Any) -> bool:
-    """Return whether the SDK has every place at which something has to be masked."""
-    try:
-        sdk.scope.add_global_event_processor(_process)
-        # The stack of an event without an exception is added after the processors have run.
-        sdk.client.current_stacktrace = _masking_stacks(sdk.client.current_stacktrace)
-        # Spans, logs and metrics pass no processor, and their before_send is the project's.
-        if hasattr(sdk.Scope, "apply_to_telemetry") or not sdk.VERSION.startswith(("1.", "2.")):
-            sdk.Scope.apply_to_telemetry = _masking_telemetry(sdk.Scope.apply_to_telemetry)
-    except AttributeError:
-        return False
-    return True
+    return intercept(sdk, _process, _mask_stack, _mask_telemetry)
 
 
 def sees_every_event() -> bool:
@@ -57,9 +47,12 @@ def sees_every_event() -> bool:
 def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, Any] | None:
     if hint and PROBE in hint:
         hint[PROBE] = True
-    for part in event.keys() & {"exception", "threads"}:
-        for value in event[part].get("values", ()) if isinstance(event[part], dict) else ():
-            _drop_our_variables(value.get("stacktrace") or {})
+    # These hold the arguments of jobs other than the running one, so they cannot be masked.
+    for value in (*_values_in(event, "exception"), *_values_in(event, "threads")):
+        _drop_our_variables(value.get("stacktrace") or {})
+    breadcrumbs = _values_in(event, "breadcrumbs")
+    breadcrumbs[:] = map(_without_our_parameters, breadcrumbs)
+
     if running_job.get() is None:
         return event
     if hint and hint.get("exc_info") and _is_duplicate(hint):
@@ -70,38 +63,42 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
     return event
 
 
-def _masking_stacks(take_stack: Callable[..., Any]) -> Callable[..., Any]:
-    def take_masked_stack(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True  # Keeps this frame out of the stack.
-        _drop_our_variables(stack := take_stack(*args, **kwargs))
-        if running_job.get():
-            _EventWalker(current_secrets()).mask_frames(stack)
-        return stack
-
-    return take_masked_stack
+def _mask_stack(stack: dict[str, Any]) -> None:
+    _drop_our_variables(stack)
+    if running_job.get():
+        _EventWalker(current_secrets()).mask_frames(stack)
 
 
-def _masking_telemetry(apply: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    def apply_and_mask(scope: Any, telemetry: Any) -> None:
-        apply(scope, telemetry)
-        if running_job.get() is None:
-            return
-        walker = _EventWalker(current_secrets())
-        if isinstance(telemetry, dict):  # A log or a metric.
-            for part in telemetry.keys() & {"name", "body", "attributes"}:
-                telemetry[part] = walker.walk(telemetry[part])
-        else:
-            telemetry.name = walker.walk(telemetry.name)
-            attributes = telemetry.get_attributes()
-            masked = walker.walk(attributes)
-            attributes.clear()
-            attributes.update(masked)
+def _mask_telemetry(telemetry: Any) -> None:
+    if running_job.get() is None:
+        return
+    walker = _EventWalker(current_secrets())
+    if isinstance(telemetry, dict):  # A log or a metric.
+        for part in telemetry.keys() & {"name", "body", "attributes"}:
+            telemetry[part] = walker.walk(telemetry[part])
+    else:
+        telemetry.name = walker.walk(telemetry.name)
+        attributes = telemetry.get_attributes()
+        masked = walker.walk(attributes)
+        attributes.clear()
+        attributes.update(masked)
 
-    return apply_and_mask
+
+def _values_in(event: dict[str, Any], part: str) -> list[Any]:
+    found = event.get(part) or []
+    values: list[Any] = found.get("values", []) if isinstance(found, dict) else found
+    return values
+
+
+def _without_our_parameters(breadcrumb: dict[str, Any]) -> dict[str, Any]:
+    """Each of the library's tables and prepared statements has this prefix."""
+    if breadcrumb.get("category") == "query" and "jobgroups_" in str(breadcrumb.get("message")):
+        return {**breadcrumb, "data": {}}
+    return breadcrumb
 
 
 def _drop_our_variables(stack: dict[str, Any]) -> None:
-    """The library's frames, and those that work for them, hold any job's stored arguments."""
+    """From the library's frames, and from those that work for them."""
     is_ours = False
     for frame in stack.get("frames", ()):
         package = (frame.get("module") or "").partition(".")[0]

@@ -156,3 +156,32 @@ def test_the_workers_own_error_has_no_variables_of_the_librarys(db):
     assert "stored" in own["vars"]
     assert others
     assert not any("vars" in frame for frame in others)
+
+
+SITE = """
+import sentry_sdk
+from django.contrib.auth.models import User
+from django.core.signals import request_started
+from django_jobgroups.models import JobGroup, Schedule
+from tests.reports import leaks, sentry_project
+request_started.send(None)
+
+job = leaks.Query(api_token=leaks.SECRET)
+job.enqueue(unique_key="one")
+JobGroup.objects.create(on_completion_job=job).enqueue_many([job, job])
+arguments = {"api_token": leaks.SECRET}
+name = "tests.reports.leaks.Query"
+Schedule.objects.create(name=name, job=name, cron="@daily", arguments=arguments)
+User.objects.filter(username="-".join(["the", "sites", "own"])).exists()
+del job, arguments
+sentry_sdk.capture_message("Enqueued.")
+print(b"".join(sentry_project.envelopes).decode())
+"""
+
+
+def test_a_site_sends_no_parameters_of_the_librarys_queries(manage):
+    site = manage("shell", "-c", SITE, env={"RECIPE": ""})
+    assert site.wait() == 0
+    assert "jobgroups_job" in site.output
+    assert leaks.SECRET not in site.output
+    assert ("the-sites-own" in site.output) == (sentry_sdk.VERSION >= "3")
