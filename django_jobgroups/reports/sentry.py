@@ -18,8 +18,11 @@ PARTS = {
     *("exception", "threads", "message", "logentry", "breadcrumbs", "spans"),
     *("extra", "tags", "contexts", "user", "request", "transaction"),
 }
+PACKAGE = "django_jobgroups"
 DEPENDENCIES = {"django", "psycopg", "asgiref", *sys.stdlib_module_names}
 PROBE = "django_jobgroups.probe"
+
+Frame = dict[str, Any]
 
 _last_error: ContextVar[BaseException | None] = ContextVar("last_error", default=None)
 
@@ -47,15 +50,17 @@ def sees_every_event() -> bool:
 def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, Any] | None:
     if hint and PROBE in hint:
         hint[PROBE] = True
+    # A cause's stack goes on from that of its effect, which comes later in the event.
+    values = *_values_in(event, "threads"), *reversed(_values_in(event, "exception"))
+    frames = [frame for value in values for frame in _frames_in(value.get("stacktrace"))]
     # These hold the arguments of jobs other than the running one, so they cannot be masked.
-    for value in (*_values_in(event, "exception"), *_values_in(event, "threads")):
-        _drop_our_variables(value.get("stacktrace") or {})
+    _drop_our_variables(frames)
     breadcrumbs = _values_in(event, "breadcrumbs")
     breadcrumbs[:] = map(_without_our_parameters, breadcrumbs)
 
-    if running_job.get() is None:
+    if running_job.get() is None and not any(_package_of(frame) == PACKAGE for frame in frames):
         return event
-    if hint and hint.get("exc_info") and _is_duplicate(hint):
+    if running_job.get() and hint and hint.get("exc_info") and _is_duplicate(hint):
         return None
     walker = _EventWalker(current_secrets())
     for part in event.keys() & PARTS:
@@ -64,7 +69,7 @@ def _process(event: dict[str, Any], hint: dict[str, Any] | None) -> dict[str, An
 
 
 def _mask_stack(stack: dict[str, Any]) -> None:
-    _drop_our_variables(stack)
+    _drop_our_variables(_frames_in(stack))
     if running_job.get():
         _EventWalker(current_secrets()).mask_frames(stack)
 
@@ -90,19 +95,36 @@ def _values_in(event: dict[str, Any], part: str) -> list[Any]:
     return values
 
 
+def _frames_in(stack: dict[str, Any] | None) -> list[Frame]:
+    frames: list[Frame] = (stack or {}).get("frames", [])
+    return frames
+
+
+def _package_of(frame: Frame) -> str:
+    return str(frame.get("module")).partition(".")[0]
+
+
+def _is_our_statement(sql: object) -> bool:
+    """The library's tables, prepared statements and channel all have this in their names."""
+    return "jobgroups" in str(sql)
+
+
 def _without_our_parameters(breadcrumb: dict[str, Any]) -> dict[str, Any]:
-    """Each of the library's tables and prepared statements has this prefix."""
-    if breadcrumb.get("category") == "query" and "jobgroups_" in str(breadcrumb.get("message")):
-        return {**breadcrumb, "data": {}}
-    return breadcrumb
+    is_ours = breadcrumb.get("category") == "query" and _is_our_statement(breadcrumb.get("message"))
+    return {**breadcrumb, "data": {}} if is_ours else breadcrumb
 
 
-def _drop_our_variables(stack: dict[str, Any]) -> None:
+def _drop_our_variables(frames: list[Frame]) -> None:
     """From the library's frames, and from those that work for them."""
     is_ours = False
-    for frame in stack.get("frames", ()):
-        package = (frame.get("module") or "").partition(".")[0]
-        if is_ours := package == "django_jobgroups" or (is_ours and package in DEPENDENCIES):
+    for frame in frames:
+        package, variables = _package_of(frame), frame.get("vars") or {}
+        is_ours = (
+            package == PACKAGE
+            or (is_ours and package in DEPENDENCIES)
+            or ("params" in variables and _is_our_statement(variables.get("sql")))  # A wrapper's.
+        )
+        if is_ours:
             frame.pop("vars", None)
 
 
@@ -139,7 +161,7 @@ class _EventWalker(Walker):
         }
 
     def mask_frames(self, stack: dict[str, Any]) -> None:
-        for frame in stack.get("frames", ()):
+        for frame in _frames_in(stack):
             if "vars" in frame:
                 frame["vars"] = self.walk(frame["vars"])
             for name in frame.keys() & {"pre_context", "post_context"}:

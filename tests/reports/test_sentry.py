@@ -1,15 +1,17 @@
 """Sentry patches much of the standard library for good, so it runs in a worker only."""
 
 import json
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
 import sentry_sdk
-from django.db import DataError
+from django.core.exceptions import ValidationError
+from django.db import DataError, connection
 from django.db.models.functions import Now
 
 from django_jobgroups.backend import as_job
-from django_jobgroups.models import JobRecord
+from django_jobgroups.models import JobRecord, Schedule
 from tests.backend import examples
 from tests.backend.framework import tasks_setting
 from tests.reports import leaks, troubles
@@ -146,27 +148,51 @@ def test_nothing_else_that_is_sent_holds_a_secret(jobworker, tmp_path, project, 
         assert ("jobgroups_worker" in sent) == (not recipe)  # The manual's sampler drops these.
 
 
-def test_the_workers_own_error_has_no_variables_of_the_librarys(db):
-    stored = json.dumps({"api_token": leaks.SECRET})
-    with pytest.raises(DataError) as raised:
-        database.execute("SELECT %(stored)s::text, 1 / 0", stored=stored)
-    event, hint = sentry_sdk.utils.event_from_exception(raised.value)
-    *_, error = sentry._process(event, hint)["exception"]["values"]
-    own, *others = error["stacktrace"]["frames"]
-    assert "stored" in own["vars"]
-    assert others
-    assert not any("vars" in frame for frame in others)
+def passing_on(execute, sql, params, many, context):
+    return execute(sql, params, many, context)
+
+
+def report_of(raised):
+    return sentry._process(*sentry_sdk.utils.event_from_exception(raised.value))
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_failed_query_of_the_librarys_shows_no_parameters(db, is_wrapped):
+    wrapper = connection.execute_wrapper(passing_on) if is_wrapped else nullcontext()
+    kept = "the caller's"
+    with wrapper, pytest.raises(DataError) as raised:
+        database.execute("SELECT %(text)s::text, 1 / 0 AS jobgroups_x", text=leaks.SECRET)
+    cause, error = (event := report_of(raised))["exception"]["values"]
+    assert cause["stacktrace"]["frames"]
+    assert kept in error["stacktrace"]["frames"][0]["vars"]["kept"]
+    assert leaks.SECRET not in str(event)
+
+
+def test_an_error_that_passes_through_the_library_is_masked_outside_a_job(db):
+    with pytest.raises(ValidationError) as raised:
+        Schedule.objects.create(name="s", job="gone", arguments={"api_token": leaks.SECRET})
+    masked, (unmasked, _) = report_of(raised), sentry_sdk.utils.event_from_exception(raised.value)
+    assert leaks.SECRET in str(unmasked)
+    assert leaks.SECRET not in str(masked)
+
+
+def test_any_other_error_is_left_alone():
+    with pytest.raises(ValueError, match="token") as raised:
+        raise ValueError(f"token={leaks.SECRET}")
+    assert leaks.SECRET in report_of(raised)["exception"]["values"][0]["value"]
 
 
 SITE = """
 import sentry_sdk
 from django.contrib.auth.models import User
 from django.core.signals import request_started
+from django_jobgroups import Limit
 from django_jobgroups.models import JobGroup, Schedule
 from tests.reports import leaks, sentry_project
 request_started.send(None)
 
 job = leaks.Query(api_token=leaks.SECRET)
+job.enqueue(limit=Limit(f"api:{leaks.SECRET}", concurrency=1))  # The first one notifies.
 job.enqueue(unique_key="one")
 JobGroup.objects.create(on_completion_job=job).enqueue_many([job, job])
 arguments = {"api_token": leaks.SECRET}
@@ -183,5 +209,6 @@ def test_a_site_sends_no_parameters_of_the_librarys_queries(manage):
     site = manage("shell", "-c", SITE, env={"RECIPE": ""})
     assert site.wait() == 0
     assert "jobgroups_job" in site.output
+    assert "SELECT pg_notify" in site.output
     assert leaks.SECRET not in site.output
     assert ("the-sites-own" in site.output) == (sentry_sdk.VERSION >= "3")
