@@ -293,8 +293,9 @@ def test_a_known_secret_is_masked_in_any_text(secret, before, after):
 @pytest.mark.slow
 def test_hostile_text_is_searched_to_its_end(unit):
     """At this length, a search that is quadratic does not finish."""
-    text = unit * (500_000 // len(unit)) + f" postgres://ann:{SECRET}@db"
-    assert SECRET not in error_of({"text": text}, f"{SECRET} was refused: {text}")
+    hostile = unit * (500_000 // len(unit))
+    text = f"{hostile} postgres://ann:{SECRET}@db"
+    assert SECRET not in error_of({"text": text, "token": hostile}, f"{SECRET} was refused: {text}")
 
 
 def test_each_of_many_similar_secrets_is_masked():

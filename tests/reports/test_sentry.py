@@ -1,4 +1,4 @@
-"""Sentry patches much of the standard library for good, so it runs in a worker only."""
+"""Sentry patches much of the standard library for good, so only other processes start it."""
 
 import json
 from contextlib import nullcontext
